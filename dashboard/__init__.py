@@ -1,0 +1,1 @@
+"""The browser interface: pages, forms and the live socket."""

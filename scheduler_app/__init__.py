@@ -1,0 +1,3 @@
+"""Corral, a cluster scheduler."""
+
+__version__ = "0.1.0"

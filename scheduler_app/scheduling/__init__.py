@@ -1,0 +1,1 @@
+"""Pure decisions: no Django, I/O, clock or hidden state."""

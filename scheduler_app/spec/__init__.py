@@ -1,0 +1,1 @@
+"""Jobs, nodes and agent messages as frozen types. Nothing here imports Django."""

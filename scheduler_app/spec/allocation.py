@@ -1,0 +1,84 @@
+"""An allocation is one copy of a group on one node: what it was granted, and how it fares."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import Field
+
+from scheduler_app.spec.node import Frozen
+from scheduler_app.spec.units import Nanos
+
+
+class DesiredStatus(StrEnum):
+    RUN = "run"
+    STOP = "stop"
+
+
+class ClientStatus(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    COMPLETE = "complete"
+    FAILED = "failed"
+    LOST = "lost"
+
+    @property
+    def ended(self) -> bool:
+        """An ended status never changes again."""
+        return self not in (ClientStatus.PENDING, ClientStatus.RUNNING)
+
+
+@dataclass(frozen=True, slots=True)
+class GrantedPort:
+    label: str
+    value: int
+    host_ip: str
+    to: int = 0
+    shared: bool = False  # Asked for with `ignore_collision`: it neither blocks nor is blocked.
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """An allocation's share of its node. `cpu` includes the MHz of its cores."""
+
+    cpu: int
+    memory_mb: int
+    disk_mb: int
+    ports: tuple[GrantedPort, ...] = ()
+    cores: dict[str, tuple[int, ...]] = field(default_factory=dict)  # Core IDs by task.
+
+    @property
+    def held_ports(self) -> frozenset[tuple[str, int]]:
+        return frozenset((port.host_ip, port.value) for port in self.ports if not port.shared)
+
+    @property
+    def held_cores(self) -> frozenset[int]:
+        return frozenset(core for cores in self.cores.values() for core in cores)
+
+
+@dataclass(frozen=True, slots=True)
+class RescheduleEvent:
+    time: Nanos
+    previous_allocation_id: str
+    previous_node_id: str
+    delay: Nanos
+
+
+class TaskEvent(Frozen):
+    type: str  # Nomad's names: "Received", "Started", "Terminated", "Restarting", "Killed" ...
+    time: Nanos
+    message: str = ""
+    exit_code: int | None = None
+    signal: int | None = None
+    fails_task: bool = False
+
+
+class TaskState(Frozen):
+    state: Literal["pending", "running", "dead"] = "pending"
+    failed: bool = False
+    restarts: int = Field(default=0, ge=0, lt=2**31)
+    pid: int | None = None
+    started_at: Nanos | None = None
+    finished_at: Nanos | None = None
+    last_restart: Nanos | None = None
+    events: tuple[TaskEvent, ...] = ()  # The latest few, oldest first.

@@ -1,0 +1,93 @@
+"""What a node says about itself."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+POOL_NAME = r"^[a-zA-Z0-9_-]{1,128}$"
+
+Amount = Annotated[int, Field(ge=0, lt=2**31)]
+PortNumber = Annotated[int, Field(ge=1, le=65_535)]
+
+
+class Frozen(BaseModel):
+    """Unknown keys are ignored, so that a newer peer can add fields."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+class NodeStatus(StrEnum):
+    READY = "ready"
+    DOWN = "down"
+
+
+class HostNetwork(Frozen):
+    """One address that ports can be bound on. Several may share a name."""
+
+    name: str = "default"
+    address: str
+    device: str = ""
+    mbits: Amount = 1_000
+    reserved_ports: frozenset[PortNumber] = frozenset()
+
+
+class Reserved(Frozen):
+    """The share of a node that is kept from jobs."""
+
+    cpu: Amount = 0
+    cores: frozenset[Amount] = frozenset()
+    memory_mb: Amount = 0
+    disk_mb: Amount = 0
+    ports: frozenset[PortNumber] = frozenset()
+
+
+class NodeSpec(Frozen):
+    name: str = Field(min_length=1, max_length=255)
+    datacenter: str = Field(default="dc1", min_length=1, max_length=255)
+    node_pool: str = Field(default="default", pattern=POOL_NAME)
+    node_class: str = ""
+    attributes: dict[str, str] = Field(default_factory=dict)
+    meta: dict[str, str] = Field(default_factory=dict)
+    drivers: tuple[str, ...] = ()
+    cpu: Amount  # MHz over all cores.
+    cores: tuple[Amount, ...] = ()  # Their IDs.
+    memory_mb: Amount
+    disk_mb: Amount
+    reserved: Reserved = Reserved()
+    networks: tuple[HostNetwork, ...] = ()
+    min_dynamic_port: PortNumber = 20_000
+    max_dynamic_port: PortNumber = 32_000
+
+    @property
+    def mhz_per_core(self) -> int:
+        return self.cpu // len(self.cores) if self.cores else 0
+
+    @property
+    def usable_cpu(self) -> int:
+        kept_cores = len(self.reserved.cores.intersection(self.cores))
+        return max(0, self.cpu - self.reserved.cpu - kept_cores * self.mhz_per_core)
+
+    @property
+    def usable_memory_mb(self) -> int:
+        return max(0, self.memory_mb - self.reserved.memory_mb)
+
+    @property
+    def usable_disk_mb(self) -> int:
+        return max(0, self.disk_mb - self.reserved.disk_mb)
+
+    def lookup(self, node_id: str, variable: str) -> str | None:
+        """The value of `node.datacenter`, `attr.cpu.arch`, `meta.rack` and so on; None if the node has none."""
+        scope, _, key = variable.partition(".")
+        if scope == "attr":
+            return self.attributes.get(key)
+        if scope == "meta":
+            return self.meta.get(key)
+        return {
+            "node.unique.id": node_id,
+            "node.unique.name": self.name,
+            "node.datacenter": self.datacenter,
+            "node.pool": self.node_pool,
+            "node.class": self.node_class,
+            "node.region": "global",
+        }.get(variable)

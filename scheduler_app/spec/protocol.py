@@ -1,0 +1,178 @@
+"""The agent protocol: JSON text messages on WebSockets that the agent dials.
+
+Sync is by state, not by command: either side may lose or repeat any message. Within one protocol version, fields
+are only ever added, with defaults, and a message of an unknown type is skipped.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field, TypeAdapter
+
+from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Grant, TaskState
+from scheduler_app.spec.job import Job
+from scheduler_app.spec.node import Frozen, NodeSpec
+from scheduler_app.spec.units import Nanos
+
+PROTOCOL_VERSION = 1
+
+# The agent makes up its ID (a UUID) and secret once. The token is needed only until the server knows both.
+CONNECT_PATH = "/v1/agent/connect"
+NODE_ID_HEADER = "x-corral-node-id"
+NODE_SECRET_HEADER = "x-corral-node-secret"
+TOKEN_HEADER = "x-nomad-token"
+
+STREAM_PATH = "/v1/agent/stream"
+TICKET_HEADER = "x-corral-ticket"
+
+MAX_MESSAGE_BYTES = 16 * 2**20  # From agent to server; an agent splits its reports to stay below.
+LOG_TAIL_BYTES = 64 * 2**10
+
+LogStream = Literal["stdout", "stderr"]
+
+
+class Binary(Frozen):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+
+# From the agent
+
+
+class Hello(Frozen):
+    """The first message of a connection."""
+
+    type: Literal["hello"] = "hello"
+    protocol: int = PROTOCOL_VERSION
+    node: NodeSpec
+
+
+class Heartbeat(Frozen):
+    type: Literal["heartbeat"] = "heartbeat"
+
+
+class LogTail(Binary):
+    task: str
+    stream: LogStream
+    data: bytes = Field(max_length=LOG_TAIL_BYTES)
+
+
+class AllocationReport(Frozen):
+    """An allocation's whole state. The report that ends it carries the end of each task's output."""
+
+    id: str
+    sequence: int = Field(ge=1, lt=2**63)  # Rises with each change of this allocation, across agent restarts too.
+    status: ClientStatus
+    description: str = ""
+    tasks: dict[str, TaskState] = Field(default_factory=dict)
+    log_tails: tuple[LogTail, ...] = ()
+
+
+class Report(Frozen):
+    type: Literal["report"] = "report"
+    allocations: tuple[AllocationReport, ...]
+
+
+# From the server
+
+
+class Welcome(Frozen):
+    type: Literal["welcome"] = "welcome"
+    protocol: int = PROTOCOL_VERSION
+    heartbeat_interval: Nanos
+
+
+class Refusal(Frozen):
+    """Sent before the server closes a connection that it would be pointless to repeat."""
+
+    type: Literal["refusal"] = "refusal"
+    reason: str
+
+
+class Assignment(Frozen):
+    id: str
+    job_key: int  # Names a job version in `Sync.jobs`. An in-place update changes it.
+    group: str
+    index: int
+    desired: DesiredStatus
+    grant: Grant
+    previous_id: str = ""  # If that one is on this node, it must exit first.
+
+
+class Sync(Frozen):
+    """Every allocation of the node that the server has not seen end. Whatever else runs there must stop.
+
+    `jobs` holds the versions that the previous `Sync` of this connection did not name.
+    """
+
+    type: Literal["sync"] = "sync"
+    allocations: tuple[Assignment, ...]
+    jobs: dict[int, Job] = Field(default_factory=dict)
+
+
+class Ack(Frozen):
+    """These reports are committed: the sequence number, by allocation ID."""
+
+    type: Literal["ack"] = "ack"
+    sequences: dict[str, int]
+
+
+class LogsRequest(Frozen):
+    """Answered with `LogFrame`s. Following ends once the task has ended for good and its output has been sent."""
+
+    kind: Literal["logs"] = "logs"
+    allocation_id: str
+    task: str
+    stream: LogStream
+    follow: bool = False
+    origin: Literal["start", "end"] = "start"
+    offset: int = 0
+
+
+class StatsRequest(Frozen):
+    """Answered with one `Stats`: an allocation's, or the host's if none is named."""
+
+    kind: Literal["stats"] = "stats"
+    allocation_id: str = ""
+
+
+StreamRequest = Annotated[LogsRequest | StatsRequest, Field(discriminator="kind")]
+
+
+class OpenStream(Frozen):
+    """Asks the agent to dial `STREAM_PATH` with this one-time ticket, answer there, and close."""
+
+    type: Literal["open_stream"] = "open_stream"
+    ticket: str
+    request: StreamRequest
+
+
+# From the agent, on a stream
+
+
+class LogFrame(Binary):
+    """The first frame comes at once, empty if need be, to show that the stream is good."""
+
+    type: Literal["log"] = "log"
+    file: str  # Such as `alloc/logs/web.stdout.0`.
+    offset: int  # Where this data ends in that file.
+    data: bytes
+
+
+class Stats(Frozen):
+    type: Literal["stats"] = "stats"
+    body: dict[str, object]  # In the shape of Nomad's `client/stats` or `client/allocation/:id/stats`.
+
+
+class NotAvailable(Frozen):
+    """The node does not have what was asked for (any more)."""
+
+    type: Literal["not_available"] = "not_available"
+    reason: str
+
+
+AgentMessage = Hello | Heartbeat | Report
+ServerMessage = Welcome | Refusal | Sync | Ack | OpenStream
+StreamMessage = LogFrame | Stats | NotAvailable
+
+FROM_AGENT: TypeAdapter[AgentMessage] = TypeAdapter(Annotated[AgentMessage, Field(discriminator="type")])
+FROM_SERVER: TypeAdapter[ServerMessage] = TypeAdapter(Annotated[ServerMessage, Field(discriminator="type")])
+ON_STREAM: TypeAdapter[StreamMessage] = TypeAdapter(Annotated[StreamMessage, Field(discriminator="type")])
