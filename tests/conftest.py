@@ -1,0 +1,29 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+_untimed = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow], "print_blob": True}
+settings.register_profile("quick", max_examples=60, derandomize=True, database=None, **_untimed)
+settings.register_profile("soak", max_examples=5_000, derandomize=False, **_untimed)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+def _tool(found, name):
+    if found:
+        return Path(found)
+    if os.environ.get("CORRAL_TEST_REQUIRE_TOOLS"):
+        pytest.fail(f"{name} is not installed")
+    pytest.skip(f"{name} is not installed")
+
+
+@pytest.fixture(scope="session")
+def nomad_binary():
+    return _tool(shutil.which("nomad"), "nomad")
+
+
+@pytest.fixture(scope="session")
+def chromium_binary():
+    return _tool(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
