@@ -1,0 +1,1 @@
+"""The node agent: runs what the server assigns, and reports how it fares."""

@@ -1,0 +1,68 @@
+"""How an agent is set up."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from scheduler_app.spec.node import Reserved
+from scheduler_app.spec.units import DAY, MINUTE, SECOND, Nanos
+
+
+class AgentError(Exception):
+    """The agent cannot go on. The message is one sentence for the operator."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostNetworkConfig:
+    """Names the machine's addresses that lie in `cidr`, or on `interface`, or both if both are given."""
+
+    name: str
+    cidr: str = ""
+    interface: str = ""
+    reserved_ports: frozenset[int] = frozenset()
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentConfig:
+    data_dir: Path
+    address: str  # The server's http or https URL.
+    token: str = field(default="", repr=False)
+    ca_file: Path | None = None
+
+    name: str = ""  # Empty means the host name.
+    datacenter: str = "dc1"
+    node_pool: str = "default"
+    node_class: str = ""
+    meta: dict[str, str] = field(default_factory=dict)
+    raw_exec: bool = False
+
+    # None means detected.
+    cpu: int | None = None  # MHz over all cores.
+    memory_mb: int | None = None
+    disk_mb: int | None = None
+    reserved: Reserved = field(default_factory=Reserved)
+
+    network_interface: str = ""  # Empty means that of the default route, else loopback.
+    host_networks: tuple[HostNetworkConfig, ...] = ()
+    min_dynamic_port: int = 20_000
+    max_dynamic_port: int = 32_000
+
+    max_kill_timeout: Nanos = 30 * SECOND  # Caps each task's `kill_timeout`.
+
+    # An ended allocation's directory is deleted once it is this old, or sooner when a threshold is passed.
+    gc_interval: Nanos = MINUTE
+    gc_max_age: Nanos = 3 * DAY
+    gc_disk_usage_threshold: float = 80  # Percent of the data directory's file system.
+    gc_inode_usage_threshold: float = 70
+
+
+@dataclass(frozen=True)
+class SimulationConfig:
+    address: str
+    token: str = field(repr=False)
+    nodes: int
+    cpu: int = 32_000
+    memory_mb: int = 65_536
+    racks: int = 0  # If not 0, `meta.rack` is r0, r1 ... in turn.
+    passive: bool = False  # Only register and heartbeat.
+    ca_file: Path | None = None
+    prefix: str = "sim"
