@@ -1,0 +1,1 @@
+"""The composition root: settings, URLs, the ASGI and Celery applications, and supervision."""

@@ -1,0 +1,108 @@
+"""The server's data directory. Free of Django, because every CLI command looks here."""
+
+import fcntl
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+DEFAULT_ADDRESS = "http://127.0.0.1:4646"
+
+
+class ServerError(Exception):
+    """A server command cannot go on, for a reason that fits in a sentence."""
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @classmethod
+    def at(cls, path: Path | None = None) -> "Home":
+        """The given directory, else `$CORRAL_DATA_DIR`, else the user's own."""
+        data_home = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share")
+        return cls(Path(path or os.environ.get("CORRAL_DATA_DIR") or data_home / "corral").expanduser().resolve())
+
+    @property
+    def database(self) -> Path:
+        return self.path / "corral.db"
+
+    @property
+    def token_file(self) -> Path:
+        return self.path / "admin.token"
+
+    @property
+    def address_file(self) -> Path:
+        return self.path / "address"
+
+    @property
+    def agent_dir(self) -> Path:
+        return self.path / "agent"
+
+    @property
+    def _lock_file(self) -> Path:
+        return self.path / "server.pid"
+
+    def create(self) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path.chmod(0o700)
+
+    def token(self) -> str:
+        """The first management token, or "" if there is none. It may be sent to `address()` only."""
+        return _read(self.token_file)
+
+    def address(self) -> str:
+        """Where the server of this directory last listened."""
+        return _read(self.address_file) or DEFAULT_ADDRESS
+
+    def secret_key(self) -> str:
+        """Signs sessions. Made on first use."""
+        file = self.path / "secret.key"
+        if not file.exists():
+            self.create()
+            write_private(file, secrets.token_urlsafe(48))
+        return _read(file)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be this directory's one server. The kernel frees the lock however the process ends."""
+        self.create()
+        with self._lock_file.open("a+") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                pid = _read(self._lock_file)
+                raise ServerError(f"another `corral up` (pid {pid}) is using the data directory {self.path}") from None
+            file.truncate(0)
+            print(os.getpid(), file=file, flush=True)
+            yield
+
+    def server_pid(self) -> int | None:
+        """The process that holds the lock, if any does."""
+        try:
+            with self._lock_file.open() as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except FileNotFoundError:
+            return None
+        except BlockingIOError:
+            return int(_read(self._lock_file) or 0) or None
+        return None
+
+
+def write_private(path: Path, text: str) -> None:
+    """Replace a file, all at once and durably, with one that only its owner can read."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except FileNotFoundError:
+        return ""

@@ -1,0 +1,21 @@
+"""What `corral up` was asked for."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from scheduler_app.agent.config import AgentConfig
+from scheduler_app.server.home import Home
+from scheduler_app.spec.config import ServerConfig
+
+
+@dataclass(frozen=True)
+class UpOptions:
+    home: Home
+    bind: str = "127.0.0.1"
+    port: int = 4646  # 0 takes any free port.
+    public_url: str = ""
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    bootstrap: bool = True
+    server: ServerConfig = field(default_factory=ServerConfig)
+    agent: AgentConfig | None = None  # The local node. Its address and token are filled in at start.
