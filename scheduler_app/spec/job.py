@@ -1,4 +1,7 @@
-"""A job in its canonical form: every default filled in, in the shape that `GET /v1/job/:id` returns."""
+"""A job in its canonical form: every default filled in, in the shape that `GET /v1/job/:id` returns.
+
+Fields typed `Json` (but for a task's config) hold blocks that are kept as written and not acted on: see `unsupported`.
+"""
 
 from enum import StrEnum
 from typing import Literal
@@ -61,14 +64,17 @@ class Network(Wire):
     m_bits: int = 0
     reserved_ports: tuple[Port, ...] = ()
     dynamic_ports: tuple[Port, ...] = ()
+    hostname: str = ""
+    dns: Json | None = None
 
 
 class Resources(Wire):
     cpu: int = 100  # MHz; 0 when whole cores are asked for.
     cores: int = 0
     memory_mb: int = 300
-    memory_max_mb: int = 0
+    memory_max_mb: int = 0  # -1 means no limit.
     networks: tuple[Network, ...] = ()
+    devices: tuple[Json, ...] = ()
 
 
 class RestartPolicy(Wire):
@@ -113,6 +119,17 @@ class Task(Wire):
     log_config: LogConfig = LogConfig()
     kill_signal: str = ""  # Empty means SIGINT.
     kill_timeout: Nanos = 5 * SECOND
+    leader: bool = False
+    shutdown_delay: Nanos = 0
+    lifecycle: Json | None = None
+    services: tuple[Json, ...] = ()
+    templates: tuple[Json, ...] = ()
+    artifacts: tuple[Json, ...] = ()
+    volume_mounts: tuple[Json, ...] = ()
+    dispatch_payload: Json | None = None
+    identity: Json | None = None
+    identities: tuple[Json, ...] = ()
+    actions: tuple[Json, ...] = ()
 
 
 class Group(Wire):
@@ -127,6 +144,13 @@ class Group(Wire):
     ephemeral_disk: EphemeralDisk = EphemeralDisk()
     restart_policy: RestartPolicy = RestartPolicy()
     reschedule_policy: ReschedulePolicy | None = None  # System and sysbatch jobs have none.
+    shutdown_delay: Nanos | None = None
+    update: Json | None = None
+    migrate: Json | None = None
+    disconnect: Json | None = None
+    scaling: Json | None = None
+    services: tuple[Json, ...] = ()
+    volumes: dict[str, Json] = Field(default_factory=dict)
 
     @property
     def ports(self) -> tuple[Port, ...]:
@@ -153,6 +177,8 @@ class Job(Wire):
     task_groups: tuple[Group, ...] = ()
     periodic: Json | None = None
     parameterized_job: Json | None = None
+    update: Json | None = None
+    ui: Json | None = Field(default=None, alias="UI")
 
     @property
     def is_template(self) -> bool:

@@ -1,11 +1,49 @@
 """Instants and durations are integer nanoseconds everywhere, as on Nomad's wire."""
 
+import re
+from fractions import Fraction
 from typing import TypeAlias
 
 Nanos: TypeAlias = int
 
-MILLISECOND = 1_000_000
+MICROSECOND = 1_000
+MILLISECOND = 1_000 * MICROSECOND
 SECOND = 1_000 * MILLISECOND
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
+
+# Go takes both the micro sign and the Greek letter.
+_UNITS = {"ns": 1, "ms": MILLISECOND, "s": SECOND, "m": MINUTE, "h": HOUR} | dict.fromkeys(
+    ("us", "\u00b5s", "\u03bcs"), MICROSECOND
+)
+_TERM = re.compile(rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_UNITS)})")
+_DURATION = re.compile(rf"[-+]?(?:0|(?:{_TERM.pattern})+)")
+_LONGEST_TEXT = 100
+
+
+def parse_duration(text: str) -> Nanos:
+    """Read Go's syntax, such as `90s`, `1h30m` or `-1.5ms`. Raises ValueError."""
+    if len(text) > _LONGEST_TEXT or not _DURATION.fullmatch(text):
+        raise ValueError(f'"{text[:_LONGEST_TEXT]}" is not a duration, such as "500ms", "30s" or "1h30m"')
+    nanos = sum(int(Fraction(number) * _UNITS[unit]) for number, unit in _TERM.findall(text))
+    if nanos >= 2**63:
+        raise ValueError(f'the duration "{text}" is too long')
+    return -nanos if text.startswith("-") else nanos
+
+
+def format_duration(nanos: Nanos) -> str:
+    """Write a duration as Go does: `1h30m0s`, `15s`, `1.5ms`."""
+    if nanos < 0:
+        return "-" + format_duration(-nanos)
+    if 0 < nanos < SECOND:
+        unit = next(unit for unit in ("ms", "\u00b5s", "ns") if nanos >= _UNITS[unit])
+        return _decimal(nanos, _UNITS[unit]) + unit
+    hours = f"{nanos // HOUR}h" if nanos >= HOUR else ""
+    minutes = f"{nanos % HOUR // MINUTE}m" if nanos >= MINUTE else ""
+    return f"{hours}{minutes}{_decimal(nanos % MINUTE, SECOND)}s"
+
+
+def _decimal(nanos: Nanos, unit: Nanos) -> str:
+    whole, rest = divmod(nanos, unit)
+    return f"{whole}.{rest * SECOND // unit:09d}".rstrip("0").rstrip(".")

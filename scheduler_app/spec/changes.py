@@ -1,0 +1,47 @@
+"""Which changes to a job need new allocations, and which can be made in place."""
+
+from scheduler_app.spec.job import Group, Job, Task
+
+# Settings that Nomad lacks travel as `meta` keys with this prefix. They steer Corral, not the task.
+SETTING_PREFIX = "corral_"
+
+
+def is_destructive(old: Job, new: Job, group: str) -> bool:
+    """Whether the group's allocations must be replaced to go from `old` to `new`, wherever they run."""
+    before, after = old.group(group), new.group(group)
+    if before is None or after is None:
+        return True
+    return _group_shape(before) != _group_shape(after) or _task_shapes(old, before) != _task_shapes(new, after)
+
+
+def replaces_task(old: Job, new: Job, group: str, task: str) -> bool:
+    """Whether this task's own definition, or the `meta` that it inherits, needs a new allocation."""
+    before, after = old.group(group), new.group(group)
+    if before is None or after is None:
+        return True
+    return _task_shapes(old, before).get(task) != _task_shapes(new, after).get(task)
+
+
+def _group_shape(group: Group) -> tuple[object, ...]:
+    return group.networks, group.ephemeral_disk, group.volumes
+
+
+def _task_shapes(job: Job, group: Group) -> dict[str, tuple[object, ...]]:
+    return {task.name: _task_shape(task, job.meta | group.meta | task.meta) for task in group.tasks}
+
+
+def _task_shape(task: Task, meta: dict[str, str]) -> tuple[object, ...]:
+    return (
+        task.driver,
+        task.user,
+        task.config,
+        task.env,
+        {key: value for key, value in meta.items() if not key.startswith(SETTING_PREFIX)},
+        task.artifacts,
+        task.templates,
+        task.resources,
+        task.volume_mounts,
+        task.identity,
+        task.identities,
+        task.log_config.disabled,
+    )
