@@ -1,0 +1,201 @@
+"""ACL policies in Nomad's language, and what a set of them allows."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import ClassVar, Literal, TypeAlias
+
+from scheduler_app.spec import hcl1
+from scheduler_app.spec.hcl1 import Item, suggestion
+
+Capabilities: TypeAlias = frozenset[str]
+
+DENY = "deny"
+
+
+def _set(names: str) -> Capabilities:
+    return frozenset(names.split())
+
+
+# A broad capability includes narrower ones, so a route asks only for the narrowest that fits it.
+_INCLUDES = {
+    "submit-job": _set(
+        """register-job plan-job parse-job revert-job deregister-job purge-job evaluate-job tag-job-version stable-job
+        scale-job force-periodic-job fail-deployment pause-deployment promote-deployment unblock-deployment
+        cancel-deployment set-alloc-health-deployment gc-allocation pause-allocation delete-service-registration"""
+    ),
+    "purge-job": _set("deregister-job"),
+    "read-fs": _set("read-logs"),
+}
+_NAMESPACE_READ = _set(
+    """list-jobs parse-job read-job read-job-scaling list-scaling-policies read-scaling-policy csi-list-volume
+    csi-read-volume host-volume-read"""
+)
+_NAMESPACE_WRITE = _NAMESPACE_READ | _set(
+    """submit-job dispatch-job read-logs read-fs alloc-exec alloc-lifecycle csi-mount-volume csi-write-volume
+    host-volume-create submit-recommendation"""
+)
+_LEVELS = {"read": _set("read"), "write": _set("read write")}
+
+
+@dataclass(frozen=True)
+class _Kind:
+    """What one kind of block may hold."""
+
+    policies: Mapping[str, Capabilities]  # What each `policy = ...` stands for.
+    capabilities: Capabilities = frozenset()
+    label: str = ""  # What its label may be made of. Empty for a block that takes none.
+
+
+_KINDS = {
+    "namespace": _Kind(
+        {
+            "read": _NAMESPACE_READ,
+            "write": _NAMESPACE_WRITE,
+            "scale": _set("read-job read-job-scaling list-scaling-policies read-scaling-policy scale-job"),
+        },
+        _NAMESPACE_WRITE.union(
+            *_INCLUDES.values(),
+            _set("alloc-node-exec sentinel-override csi-register-plugin"),
+            _set("host-volume-register host-volume-write host-volume-delete"),
+        ),
+        label="a-zA-Z0-9*-",
+    ),
+    "node_pool": _Kind(
+        {"read": _set("read"), "write": _set("read write delete")}, _set("read write delete"), label="a-zA-Z0-9*_-"
+    ),
+    "node": _Kind(_LEVELS),
+    "agent": _Kind(_LEVELS),
+    "operator": _Kind(_LEVELS, _set("snapshot-save license-read keyring-read keyring-rotate keyring-delete")),
+    # These govern features that Corral lacks. They are checked, and nothing asks what they grant.
+    "host_volume": _Kind(
+        {"read": _set("mount-readonly"), "write": _set("mount-readonly mount-readwrite")},
+        _set("mount-readonly mount-readwrite"),
+        label="a-zA-Z0-9*-",
+    ),
+    "plugin": _Kind(_LEVELS | {"list": _set("list")}),
+    "quota": _Kind(_LEVELS),
+    "sentinel": _Kind(_LEVELS),
+}
+_VARIABLE_CAPABILITIES = _set("read write list destroy")
+
+
+@dataclass(frozen=True)
+class Grant:
+    kind: str  # The block's type, such as "namespace".
+    pattern: str  # Its label, in which `*` stands for anything. Empty for a block that takes none.
+    capabilities: Capabilities
+
+
+Rules: TypeAlias = tuple[Grant, ...]
+
+
+def parse_policy(text: str) -> Rules:
+    """Read a policy in HCL or JSON. Raises SpecError."""
+    grants = []
+    for item in hcl1.parse(text, "policy"):
+        name = item.key.lower()
+        if name not in _KINDS:
+            raise item.unknown(_KINDS, "a policy")
+        if allowed := _KINDS[name].label:
+            grants += [Grant(name, _label(block, allowed), _granted(block, name)) for block in item.labelled()]
+        else:
+            grants.append(Grant(name, "", _granted(item, name)))
+    return tuple(grants)
+
+
+def _label(block: Item, allowed: str) -> str:
+    if not re.fullmatch(f"[{allowed}]{{1,128}}", block.key):
+        raise block.error(f'the name "{block.key[:128]}" must be 1 to 128 characters out of [{allowed}]')
+    return block.key
+
+
+def _granted(block: Item, name: str) -> Capabilities:
+    kind = _KINDS[name]
+    granted: set[str] = set()
+    for item in block.block():
+        key = item.key.lower()
+        if key == "policy":
+            # Tools that generate policies write "" for a setting that is left out.
+            for policy in _checked(item, filter(None, [item.text()]), kind.policies, f"{name} policy"):
+                granted |= kind.policies.get(policy, {DENY})
+        elif key == "capabilities" and kind.capabilities:
+            granted.update(_checked(item, item.texts(), kind.capabilities, f"{name} capability"))
+        elif key == "variables" and name == "namespace":
+            _check_variables(item)
+        else:
+            raise item.unknown(("policy", "capabilities") if kind.capabilities else ("policy",), f"a {name} block")
+    if not granted and not kind.capabilities:
+        raise block.error(f'{name} needs a policy, as in {name} {{ policy = "read" }}')
+    return frozenset(granted.union(*(_INCLUDES.get(capability, ()) for capability in granted)))
+
+
+def _checked(item: Item, names: Iterable[str], known: Collection[str], what: str) -> list[str]:
+    names, known = list(names), sorted({*known, DENY})
+    for name in names:
+        if name not in known:
+            hint = suggestion(name, known) or f"; use one of {', '.join(known)}"
+            raise item.error(f'"{name[:100]}" is not a {what}{hint}')
+    return names
+
+
+def _check_variables(variables: Item) -> None:
+    if not variables.block():
+        raise variables.error("variables needs at least one path block")
+    for paths in variables.block():
+        if paths.key.lower() != "path":
+            raise paths.unknown(["path"], "a variables block")
+        for path in paths.labelled():
+            if path.key.startswith("/"):
+                raise path.error('a variable path cannot start with "/"')
+            for item in path.block():
+                if item.key.lower() != "capabilities":
+                    raise item.unknown(["capabilities"], "a path block")
+                _checked(item, item.texts(), _VARIABLE_CAPABILITIES, "variable capability")
+
+
+@dataclass(frozen=True)
+class Permissions:
+    """What the holder of some policies may do."""
+
+    MANAGEMENT: ClassVar["Permissions"]
+
+    management: bool = False
+    _granted: Mapping[str, Mapping[str, Capabilities]] = field(default_factory=dict, hash=False)  # By kind and pattern.
+
+    @classmethod
+    def of(cls, rules: Iterable[Rules]) -> "Permissions":
+        """Blocks of one kind and label add up, unless one of them denies."""
+        granted: dict[str, dict[str, Capabilities]] = {}
+        for grant in (grant for policy in rules for grant in policy):
+            patterns = granted.setdefault(grant.kind, {})
+            patterns[grant.pattern] = patterns.get(grant.pattern, frozenset()) | grant.capabilities
+        return cls(_granted=granted)
+
+    def in_namespace(self, namespace: str, capability: str) -> bool:
+        return self.management or capability in self._capabilities("namespace", namespace)
+
+    def any_in_namespace(self, namespace: str) -> bool:
+        return self.management or bool(self._capabilities("namespace", namespace))
+
+    def in_node_pool(self, pool: str, capability: Literal["read", "write", "delete"]) -> bool:
+        return self.management or capability in self._capabilities("node_pool", pool)
+
+    def on(self, area: Literal["node", "agent", "operator"], level: Literal["read", "write"]) -> bool:
+        return self.management or level in self._capabilities(area, "")
+
+    def _capabilities(self, kind: str, name: str) -> Capabilities:
+        """One block decides: that of the very name, else the glob that spells out most of it."""
+        patterns = self._granted.get(kind, {})
+        if name in patterns:
+            closest = name
+        elif matches := [pattern for pattern in patterns if fnmatchcase(name, pattern)]:
+            # Nomad gives a tie to the glob that sorts last.
+            closest = max(matches, key=lambda pattern: (len(pattern) - pattern.count("*"), pattern))
+        else:
+            return frozenset()
+        return frozenset() if DENY in patterns[closest] else patterns[closest]
+
+
+Permissions.MANAGEMENT = Permissions(management=True)
