@@ -82,6 +82,7 @@ class RestartPolicy(Wire):
     interval: Nanos = 30 * MINUTE
     delay: Nanos = 15 * SECOND
     mode: Literal["fail", "delay"] = "fail"
+    render_templates: bool = False
 
 
 class ReschedulePolicy(Wire):
@@ -178,6 +179,7 @@ class Job(Wire):
     periodic: Json | None = None
     parameterized_job: Json | None = None
     update: Json | None = None
+    migrate: Json | None = None
     ui: Json | None = Field(default=None, alias="UI")
 
     @property

@@ -4,6 +4,8 @@ import re
 from fractions import Fraction
 from typing import TypeAlias
 
+from scheduler_app.spec.errors import quoted
+
 Nanos: TypeAlias = int
 
 MICROSECOND = 1_000
@@ -25,7 +27,7 @@ _LONGEST_TEXT = 100
 def parse_duration(text: str) -> Nanos:
     """Read Go's syntax, such as `90s`, `1h30m` or `-1.5ms`. Raises ValueError."""
     if len(text) > _LONGEST_TEXT or not _DURATION.fullmatch(text):
-        raise ValueError(f'"{text[:_LONGEST_TEXT]}" is not a duration, such as "500ms", "30s" or "1h30m"')
+        raise ValueError(f'{quoted(text)} is not a duration, such as "500ms", "30s" or "1h30m"')
     nanos = sum(int(Fraction(number) * _UNITS[unit]) for number, unit in _TERM.findall(text))
     if nanos >= 2**63:
         raise ValueError(f'the duration "{text}" is too long')

@@ -10,6 +10,8 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
+from scheduler_app.spec.errors import quoted
+
 _WORDS = r"[0-9A-Za-z~-]+(?:\.[0-9A-Za-z~-]+)*"
 _VERSION = re.compile(
     r"v?(?P<numbers>[0-9]{1,18}(?:\.[0-9]{1,18})*)"
@@ -75,7 +77,7 @@ def _holds(found: _Version, symbol: str, wanted: _Version, strict: bool) -> bool
 def _parse_version(text: str, *, strict: bool) -> _Version:
     match = _VERSION.fullmatch(text) if len(text) <= _LONGEST_VERSION else None
     if not match or (strict and match["prerelease"] and not match["dash"]):
-        raise ValueError(f'"{text[:_LONGEST_VERSION]}" is not a version')
+        raise ValueError(f"{quoted(text)} is not a version")
     return _Version(tuple(map(int, match["numbers"].split("."))), match["prerelease"] or "")
 
 

@@ -1,0 +1,30 @@
+"""From a job as written to the job that is stored."""
+
+from dataclasses import dataclass
+
+from scheduler_app.spec.defaults import WrittenJob, fill_defaults
+from scheduler_app.spec.errors import SpecError
+from scheduler_app.spec.job import Job
+from scheduler_app.spec.reading import read
+from scheduler_app.spec.report import Report
+from scheduler_app.spec.unsupported import report_unsupported
+from scheduler_app.spec.validate import check_job
+from scheduler_app.spec.wire import Json
+
+
+@dataclass(frozen=True)
+class Submission:
+    job: Job
+    warnings: tuple[str, ...]
+
+
+def load_job(written: Json) -> Submission:
+    """Fill in the defaults of a job in Nomad's JSON and check it. Raises SpecError with every problem found."""
+    report = Report()
+    job = fill_defaults(read(WrittenJob, written, report))
+    if isinstance(written, dict):
+        report_unsupported(job, report)
+        check_job(job, report)
+    if report.problems:
+        raise SpecError(*report.problems)
+    return Submission(job, report.warnings())
