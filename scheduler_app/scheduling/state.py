@@ -16,6 +16,11 @@ class NodeInfo:
     status: NodeStatus = NodeStatus.READY
     eligible: bool = True
 
+    @property
+    def open(self) -> bool:
+        """It takes new allocations."""
+        return self.status == NodeStatus.READY and self.eligible
+
 
 @dataclass(frozen=True, slots=True)
 class Usage:

@@ -1,8 +1,120 @@
 """Why a group was not placed. The API, the CLI and the dashboard all show this one value."""
 
+from enum import StrEnum
+
 from pydantic import Field
 
 from scheduler_app.spec.wire import Wire
+
+
+class Cause(StrEnum):
+    POOL = "pool"
+    DATACENTER = "datacenter"
+    DOWN = "down"
+    INELIGIBLE = "ineligible"
+    CONSTRAINT = "constraint"
+    DRIVER = "driver"
+    HOST_NETWORK = "host_network"
+    NO_PROPERTY = "no_property"
+    DISTINCT_HOSTS = "distinct_hosts"
+    DISTINCT_PROPERTY = "distinct_property"
+    SERVED = "served"  # A job that runs on every node needs nothing more here.
+    PORT = "port"
+    DYNAMIC_PORT = "dynamic_port"
+    # These four are also Nomad's keys in `DimensionExhausted`.
+    CORES = "cores"
+    CPU = "cpu"
+    MEMORY = "memory"
+    DISK = "disk"
+
+
+# The verb for one node, the verb for several, and the rest of the clause.
+_CLAUSES = {
+    Cause.POOL: ("is", "are", 'not in the job\'s node pool "{}"'),
+    Cause.DATACENTER: ("is", "are", "outside the job's datacenters ({})"),
+    Cause.DOWN: ("is", "are", "down"),
+    Cause.INELIGIBLE: ("is", "are", "marked ineligible for new work"),
+    Cause.CONSTRAINT: ("fails", "fail", "the constraint {}"),
+    Cause.DRIVER: ("lacks", "lack", "the {} driver"),
+    Cause.HOST_NETWORK: ("lacks", "lack", "the host network {}"),
+    Cause.NO_PROPERTY: ("has", "have", "no {}, which distinct_property needs"),
+    Cause.DISTINCT_HOSTS: ("runs", "run", "this {} already, and distinct_hosts allows one allocation per node"),
+    Cause.DISTINCT_PROPERTY: ("is", "are", "ruled out by distinct_property, whose limit of {} is reached"),
+    Cause.SERVED: ("has", "have", "it already"),
+    Cause.PORT: ("cannot", "cannot", "offer {}"),
+    Cause.DYNAMIC_PORT: ("cannot", "cannot", "offer {}"),
+    Cause.CORES: ("has", "have", "too few free cores"),
+    Cause.CPU: ("has", "have", "too little free CPU"),
+    Cause.MEMORY: ("has", "have", "too little free memory"),
+    Cause.DISK: ("has", "have", "too little free disk"),
+}
+
+
+class RuledOut(Wire):
+    """The nodes that one cause was the first to rule out."""
+
+    cause: Cause
+    detail: str = ""
+    count: int
+    names: tuple[str, ...] = ()  # A few of them, each with what it has instead where that helps.
+
+    def explain(self) -> str:
+        one, several, rest = _CLAUSES[self.cause]
+        clause = f"{one if self.count == 1 else several} {rest.format(self.detail)}"
+        return f"{_plural(self.count, 'node')} {clause}: {_some(self.names, self.count)}."
+
+
+class Gap(Wire):
+    dimension: Cause
+    needed: int
+    free: int
+    usable: int  # What would be free if the node were idle.
+
+    def amount(self, number: int) -> str:
+        if self.dimension is Cause.CORES:
+            return _plural(number, "core")
+        return f"{number:,} {'MHz' if self.dimension is Cause.CPU else 'MB'}"
+
+    def named_amount(self, number: int) -> str:
+        if self.dimension is Cause.CORES:
+            return self.amount(number)
+        return f"{self.amount(number)} of {'CPU' if self.dimension is Cause.CPU else self.dimension}"
+
+
+class Nearest(Wire):
+    """Of the nodes that qualify but lack room, the one that lacks the least."""
+
+    node_id: str
+    name: str
+    gaps: tuple[Gap, ...] = ()
+    port: str = ""  # The port that it cannot offer, in words.
+    port_withheld: bool = False  # The node's own settings are in the way, not another allocation.
+    fits_when_idle: bool = False
+
+    def explain(self) -> list[str]:
+        lacks = [
+            (
+                gap.named_amount(gap.needed),
+                f"has {gap.amount(gap.free)} free: {gap.amount(gap.needed - gap.free)} short",
+            )
+            for gap in self.gaps
+        ]
+        if self.port:
+            why = "has no such port for jobs" if self.port_withheld else "has no such port free"
+            lacks.append((self.port, why))
+        return [
+            f"It also needs {need}; {self.name} {has}."
+            if number
+            else f"It needs {need}; {self.name}, the nearest, {has}."
+            for number, (need, has) in enumerate(lacks)
+        ]
+
+    def outlook(self) -> str:
+        if self.fits_when_idle:
+            return f"It will fit on {self.name} once enough of the work there ends."
+        if limits := [gap.named_amount(gap.usable) for gap in self.gaps if gap.usable < gap.needed]:
+            return f"It can never fit on {self.name}, which has only {_listed(limits)} for jobs even when idle."
+        return f"It can never fit on {self.name}, even when that node is idle."
 
 
 class Shortfall(Wire):
@@ -10,6 +122,7 @@ class Shortfall(Wire):
 
     nodes_evaluated: int = 0
     nodes_in_pool: int = 0
+    node_pool: str = ""
     nodes_available: dict[str, int] = Field(default_factory=dict)  # Ready nodes by datacenter.
     nodes_filtered: int = 0
     constraint_filtered: dict[str, int] = Field(default_factory=dict)
@@ -17,10 +130,50 @@ class Shortfall(Wire):
     dimension_exhausted: dict[str, int] = Field(default_factory=dict)
     coalesced_failures: int = 0  # How many more than one failed like this.
 
+    nodes_total: int = 0  # In the whole cluster, whatever their state.
+    ruled_out: tuple[RuledOut, ...] = ()
+    nearest: Nearest | None = None
+    nodes_large_enough: int = 0  # Exhausted nodes on which it would fit if they were idle.
+    large_enough_names: tuple[str, ...] = ()  # A few of them.
+
     @property
     def missing(self) -> int:
         return self.coalesced_failures + 1
 
     def explain(self) -> list[str]:
         """Sentences for people: which nodes were ruled out by what, and how far the nearest one fell short."""
-        return [f"{count} lack {dimension}" for dimension, count in self.dimension_exhausted.items()]
+        if not self.nodes_total:
+            return ["The cluster has no nodes. It will be placed when a suitable one joins."]
+        sentences = [nodes.explain() for nodes in self.ruled_out]
+        if self.nearest is None:
+            return [*sentences, self._outlook_without_candidates()]
+        sentences += [*self.nearest.explain(), self.nearest.outlook()]
+        if not self.nearest.fits_when_idle:
+            sentences.append(self._outlook_elsewhere())
+        return sentences
+
+    def _outlook_without_candidates(self) -> str:
+        if any(nodes.cause in (Cause.DOWN, Cause.INELIGIBLE) for nodes in self.ruled_out):
+            return "It waits for a suitable node to join, come back or be made eligible."
+        return "Free capacity would not help: it waits for a suitable node to join, or for a change to the job."
+
+    def _outlook_elsewhere(self) -> str:
+        if self.nodes_large_enough:
+            names = _some(self.large_enough_names, self.nodes_large_enough, "or")
+            return f"It will fit on {names} once enough of the work there ends."
+        if any(nodes.cause is Cause.SERVED for nodes in self.ruled_out):
+            return "To run on the nodes that lack it, the job must ask for less."
+        return "Waiting for other work to end will not help: the job must ask for less, or another node must take it."
+
+
+def _plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _listed(items: list[str], conjunction: str = "and") -> str:
+    return f"{', '.join(items[:-1])} {conjunction} {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def _some(names: tuple[str, ...], count: int, conjunction: str = "and") -> str:
+    others = count - len(names)
+    return _listed([*names, _plural(others, "other")] if others else list(names), conjunction)

@@ -1,0 +1,88 @@
+"""The check at commit. It guards against stale views and mistakes in placing, so it shares no code with that."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from scheduler_app.scheduling.plan import Placement, Plan, Stop
+from scheduler_app.scheduling.state import Usage
+from scheduler_app.spec.allocation import Grant
+
+
+@dataclass(frozen=True, slots=True)
+class NodeRoom:
+    open: bool  # Ready and eligible.
+    cpu: int  # Usable capacity, as are the others.
+    memory_mb: int
+    disk_mb: int
+
+
+def admit(plan: Plan, nodes: Mapping[str, NodeRoom], usage: Mapping[str, Usage], booked: Collection[str]) -> Plan:
+    """The part of the plan that may commit; the plan itself if that is all of it.
+
+    `nodes` and `usage` are fresh, for the nodes that gain an allocation. `booked` names those allocations stopped by
+    the plan that still hold their grant.
+    """
+    rejected = _rejected_nodes(plan, nodes, usage, frozenset(booked))
+    if not rejected:
+        return plan
+    if plan.all_at_once:
+        return replace(plan, placements=(), stops=(), updates=(), followups=())
+    return replace(
+        plan,
+        placements=tuple(placement for placement in plan.placements if placement.node_id not in rejected),
+        stops=tuple(stop for stop in plan.stops if stop.allocation.node_id not in rejected),
+        updates=tuple(allocation for allocation in plan.updates if allocation.node_id not in rejected),
+    )
+
+
+def _rejected_nodes(
+    plan: Plan, nodes: Mapping[str, NodeRoom], usage: Mapping[str, Usage], booked: frozenset[str]
+) -> set[str]:
+    gains: defaultdict[str, list[Placement]] = defaultdict(list)
+    for placement in plan.placements:
+        gains[placement.node_id].append(placement)
+    freed: defaultdict[str, dict[str, Grant]] = defaultdict(dict)
+    for stop in (*plan.stops, *_stops_of(plan.placements)):
+        if stop.allocation.id in booked:
+            freed[stop.allocation.node_id][stop.allocation.id] = stop.allocation.grant
+
+    rejected: set[str] = set()
+    unchecked = set(gains)
+    while unchecked:
+        node_id = unchecked.pop()
+        gained = [placement.grant for placement in gains[node_id]]
+        if _fits(nodes.get(node_id), usage.get(node_id, Usage()), gained, freed[node_id].values()):
+            continue
+        rejected.add(node_id)
+        # What these placements would have replaced stays, and its node may have counted on the room.
+        for old in (stop.allocation for stop in _stops_of(gains[node_id])):
+            if freed[old.node_id].pop(old.id, None) and old.node_id in gains and old.node_id not in rejected:
+                unchecked.add(old.node_id)
+    return rejected
+
+
+def _stops_of(placements: Collection[Placement]) -> list[Stop]:
+    return [placement.stops for placement in placements if placement.stops]
+
+
+def _fits(node: NodeRoom | None, usage: Usage, gained: Collection[Grant], freed: Collection[Grant]) -> bool:
+    if node is None or not node.open:
+        return False
+    cpu, memory_mb, disk_mb = usage.cpu, usage.memory_mb, usage.disk_mb
+    for sign, grants in ((-1, freed), (1, gained)):
+        for grant in grants:
+            cpu += sign * grant.cpu
+            memory_mb += sign * grant.memory_mb
+            disk_mb += sign * grant.disk_mb
+    if cpu > node.cpu or memory_mb > node.memory_mb or disk_mb > node.disk_mb:
+        return False
+    ports = [(port.host_ip, port.value) for grant in gained for port in grant.ports if not port.shared]
+    cores = [core for grant in gained for of_task in grant.cores.values() for core in of_task]
+    kept_ports = usage.ports.difference(*(grant.held_ports for grant in freed))
+    kept_cores = usage.cores.difference(*(grant.held_cores for grant in freed))
+    return _are_free(ports, kept_ports) and _are_free(cores, kept_cores)
+
+
+def _are_free(wanted: Collection[object], taken: frozenset[object]) -> bool:
+    return len(set(wanted)) == len(wanted) and taken.isdisjoint(wanted)

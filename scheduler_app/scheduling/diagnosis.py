@@ -1,0 +1,208 @@
+"""Works out why a group could not be placed. Each node is charged to the first thing that rules it out."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+import numpy as np
+
+from scheduler_app.scheduling.ask import Ask
+from scheduler_app.scheduling.distinct import Limit
+from scheduler_app.scheduling.feasibility import in_pool, rules_of, screen
+from scheduler_app.scheduling.inventory import Ints, Mask
+from scheduler_app.scheduling.ledger import Ledger
+from scheduler_app.scheduling.needs import Needs
+from scheduler_app.scheduling.room import Room
+from scheduler_app.scheduling.state import AllocationInfo, NodeInfo, Usage
+from scheduler_app.spec.job import Group, Port
+from scheduler_app.spec.node import NodeStatus
+from scheduler_app.spec.shortfall import Cause, Gap, Nearest, RuledOut, Shortfall
+
+_NAMES_SHOWN = 3
+_LONGEST_EVIDENCE = 60
+
+# With their lines in `Inventory.usable`, in the order in which Nomad looks at them.
+_DIMENSIONS = {Cause.CORES: 3, Cause.CPU: 0, Cause.MEMORY: 1, Cause.DISK: 2}
+
+
+def diagnose(ledger: Ledger, group: Group, needs: Needs) -> Shortfall:
+    """Describes the first demand that was not met (on each node, for a job that runs on every node)."""
+    first = {demand.node_id: demand.displaced for demand in reversed(needs.replacements)}
+    displaced: list[AllocationInfo] = [old for old in first.values() if old]
+    rows = ledger.inventory.rows
+    for old in displaced:
+        ledger.release(old.group, rows[old.node_id], old.grant)
+    shortfall = _Diagnosis(ledger, group).run(needs)
+    for old in displaced:
+        ledger.book(old.group, rows[old.node_id], old.grant)
+    return shortfall
+
+
+class _Diagnosis:
+    def __init__(self, ledger: Ledger, group: Group) -> None:
+        self._ledger = ledger
+        self._inventory = ledger.inventory
+        self._nodes = ledger.inventory.nodes
+        self._group = group
+        self._ask = Ask.of(group)
+        self._needed = self._ask.columns(ledger.inventory)
+        self._free = ledger.free()
+        self._left: Mask = np.ones(len(self._nodes), dtype=np.bool_)  # Not ruled out so far.
+        self._ruled_out: list[RuledOut] = []
+        self._filtered: Counter[str] = Counter()
+        self._exhausted: Counter[str] = Counter()
+        self._taken_ports: dict[int, Port] = {}  # By row.
+
+    def run(self, needs: Needs) -> Shortfall:
+        self._rule_out_unavailable()
+        available = self._left.copy()
+        self._rule_out_unqualified()
+        if self._ledger.job.type.runs_on_every_node:
+            self._rule_out_served(needs)
+        self._rule_out_by_limits()
+        unfiltered = self._left.copy()
+        self._rule_out_by_ports()
+        for cause, line in _DIMENSIONS.items():
+            if count := len(self._rule_out(self._needed[line] > self._free[line], cause)):
+                self._exhausted[cause.value] = count
+        exhausted = np.flatnonzero(unfiltered & ~self._left)
+        large_enough = self._large_enough(exhausted)
+        return Shortfall(
+            nodes_evaluated=int(available.sum()),
+            nodes_in_pool=int(available.sum()),
+            node_pool=self._ledger.job.node_pool,
+            nodes_available=self._count_by_datacenter(available),
+            nodes_filtered=self._filtered.total(),
+            constraint_filtered=dict(self._filtered),
+            nodes_exhausted=len(exhausted),
+            dimension_exhausted=dict(self._exhausted),
+            coalesced_failures=max(0, needs.missing - 1),
+            nodes_total=len(self._nodes),
+            ruled_out=tuple(self._ruled_out),
+            nearest=self._nearest(exhausted, large_enough) if len(exhausted) else None,
+            nodes_large_enough=len(large_enough),
+            large_enough_names=self._names(large_enough),
+        )
+
+    def _rule_out_unavailable(self) -> None:
+        job, inventory = self._ledger.job, self._inventory
+        covered = screen(inventory, job, self._group).covered
+        other_pool = self._where(~covered, lambda node: not in_pool(job, node.spec))
+        self._rule_out(other_pool, Cause.POOL, job.node_pool, lambda node: f"in {node.spec.node_pool}")
+        datacenters = ", ".join(job.datacenters)
+        self._rule_out(~covered, Cause.DATACENTER, datacenters, lambda node: f"in {node.spec.datacenter}")
+        self._rule_out(self._where(~inventory.open, lambda node: node.status == NodeStatus.DOWN), Cause.DOWN)
+        self._rule_out(~inventory.open, Cause.INELIGIBLE)
+
+    def _rule_out_unqualified(self) -> None:
+        for rule in rules_of(self._ledger.job, self._group):
+            rows = self._rule_out(~rule.mask(self._inventory), *rule.cause, rule.evidence)
+            self._filtered.update(rule.label(self._nodes[row]) for row in rows)
+
+    def _rule_out_served(self, needs: Needs) -> None:
+        census, rows = self._ledger.census, self._inventory.rows
+        wanting = [rows[demand.node_id] for demand in needs.replacements]
+        wanting += [rows[vacancies.node_id] for vacancies in needs.vacancies]
+        served = self._where(self._left, lambda node: not census.full_share(self._group.name, node))
+        served |= self._ledger.copies_by_row(self._group.name) > 0
+        served[wanting] = False
+        self._rule_out(served, Cause.SERVED)
+
+    def _rule_out_by_limits(self) -> None:
+        census = self._ledger.census
+        if not census.limits(self._group.name):
+            return
+        barred: defaultdict[Limit, list[int]] = defaultdict(list)
+        for row in np.flatnonzero(self._left).tolist():
+            if share := census.full_share(self._group.name, self._nodes[row]):
+                barred[share.limit].append(row)
+                self._filtered[census.label(share)] += 1
+        for limit, rows in barred.items():
+            if limit.target is None:
+                self._rule_out(self._mask(rows), Cause.DISTINCT_HOSTS, "job" if limit.group is None else "group")
+            else:
+                self._rule_out(self._mask(rows), Cause.DISTINCT_PROPERTY, f"{limit.most:,} per {limit.target}")
+
+    def _rule_out_by_ports(self) -> None:
+        if not self._ask.ports:
+            return
+        by_port: defaultdict[Port, list[int]] = defaultdict(list)
+        for row in np.flatnonzero(self._left).tolist():
+            if port := self._taken_port(self._ledger.room(row)):
+                self._taken_ports[row] = port
+                by_port[port].append(row)
+        for port, rows in by_port.items():
+            self._rule_out(self._mask(rows), Cause.PORT if port.value else Cause.DYNAMIC_PORT, _describe(port))
+            collision = f"reserved port collision {port.label}={port.value}"
+            self._exhausted[f"network: {collision if port.value else 'dynamic port selection failed'}"] += len(rows)
+
+    def _large_enough(self, rows: Ints) -> list[int]:
+        """Those on which it would fit if they were idle."""
+        large: list[int] = rows[(self._needed[:, rows] <= self._inventory.usable[:, rows]).all(axis=0)].tolist()
+        return [row for row in large if row not in self._taken_ports or not self._taken_port(self._idle_room(row))]
+
+    def _nearest(self, rows: Ints, large_enough: list[int]) -> Nearest:
+        """The node that lacks the least, as a sum of fractions of the ask. A taken port counts as a whole one."""
+        asked = self._needed[:, rows]
+        distance = (np.maximum(asked - self._free[:, rows], 0) / np.maximum(asked, 1)).sum(axis=0)
+        distance += self._mask(list(self._taken_ports))[rows]
+        hopeless = ~self._mask(large_enough)[rows]
+        row = int(rows[np.lexsort((hopeless, distance))[0]])
+        gaps = [
+            Gap(dimension=cause, needed=needed, free=max(0, free), usable=self._inventory.usable.item(line, row))
+            for cause, line in _DIMENSIONS.items()
+            if (needed := self._needed.item(line, row)) > (free := self._free.item(line, row))
+        ]
+        if self._ask.cores > self._free[_DIMENSIONS[Cause.CORES], row] and not self._ask.base.cpu:
+            gaps = [gap for gap in gaps if gap.dimension is not Cause.CPU]  # The MHz would only repeat the cores.
+        port = self._taken_ports.get(row)
+        return Nearest(
+            node_id=self._nodes[row].id,
+            name=self._nodes[row].spec.name,
+            gaps=tuple(gaps),
+            port=_describe(port) if port else "",
+            port_withheld=bool(port and self._taken_port(self._idle_room(row))),
+            fits_when_idle=row in large_enough,
+        )
+
+    def _rule_out(
+        self, mask: Mask, cause: Cause, detail: str = "", evidence: Callable[[NodeInfo], str] | None = None
+    ) -> list[int]:
+        """Returns the rows that this is the first to rule out."""
+        rows: list[int] = np.flatnonzero(mask & self._left).tolist()
+        if rows:
+            self._left &= ~mask
+            names = self._names(rows, evidence)
+            self._ruled_out.append(RuledOut(cause=cause, detail=detail, count=len(rows), names=names))
+        return rows
+
+    def _names(self, rows: list[int], evidence: Callable[[NodeInfo], str] | None = None) -> tuple[str, ...]:
+        names = []
+        for node in (self._nodes[row] for row in rows[:_NAMES_SHOWN]):
+            note = evidence(node) if evidence else ""
+            note = note if len(note) <= _LONGEST_EVIDENCE else f"{note[:_LONGEST_EVIDENCE]}..."
+            names.append(f"{node.spec.name} ({note})" if note else node.spec.name)
+        return tuple(sorted(names))
+
+    def _count_by_datacenter(self, mask: Mask) -> dict[str, int]:
+        codes, samples = self._inventory.column("${node.datacenter}")
+        counts = np.bincount(codes[mask], minlength=len(samples)).tolist()
+        return {self._nodes[row].spec.datacenter: count for row, count in zip(samples, counts, strict=True) if count}
+
+    def _taken_port(self, room: Room) -> Port | None:
+        outcome = room.assign_ports(self._ask, self._ledger.rng)
+        return outcome if isinstance(outcome, Port) else None
+
+    def _idle_room(self, row: int) -> Room:
+        return Room(self._nodes[row], self._inventory.capacities[row], Usage())
+
+    def _where(self, among: Mask, test: Callable[[NodeInfo], bool]) -> Mask:
+        return self._mask([row for row in np.flatnonzero(among).tolist() if test(self._nodes[row])])
+
+    def _mask(self, rows: list[int]) -> Mask:
+        mask = np.zeros(len(self._nodes), dtype=np.bool_)
+        mask[rows] = True
+        return mask
+
+
+def _describe(port: Port) -> str:
+    return f'port {port.value} for "{port.label}"' if port.value else f'a dynamic port for "{port.label}"'

@@ -1,0 +1,172 @@
+"""Which nodes a group may run on, capacity aside."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from scheduler_app.scheduling.distinct import constraints_of, is_distinct
+from scheduler_app.scheduling.inventory import Inventory, Mask
+from scheduler_app.scheduling.operators import holds, is_variable, matches_glob, resolve
+from scheduler_app.scheduling.room import networks_for
+from scheduler_app.scheduling.state import NodeInfo
+from scheduler_app.spec.job import Group, Job
+from scheduler_app.spec.node import NodeSpec
+from scheduler_app.spec.shortfall import Cause
+
+_EVERY_POOL = "all"
+
+
+class Rule(ABC):
+    """A test of a node. Rules are values, so that jobs with the same rule share its cached mask."""
+
+    @abstractmethod
+    def passes(self, node: NodeInfo) -> bool: ...
+
+    @abstractmethod
+    def label(self, node: NodeInfo) -> str:
+        """Nomad's key in `ConstraintFiltered` for a node that fails."""
+
+    @property
+    @abstractmethod
+    def cause(self) -> tuple[Cause, str]: ...
+
+    def evidence(self, node: NodeInfo) -> str:
+        """What a failing node has instead, where that helps."""
+        return ""
+
+    def mask(self, inventory: Inventory) -> Mask:
+        return inventory.cached(self, lambda: self._test_all(inventory))
+
+    def _test_all(self, inventory: Inventory) -> Mask:
+        return np.array([self.passes(node) for node in inventory.nodes], dtype=np.bool_)
+
+
+@dataclass(frozen=True)
+class Comparison(Rule):
+    left: str
+    operand: str
+    right: str
+
+    def __str__(self) -> str:
+        return f"{self.left} {self.operand} {self.right}"
+
+    def passes(self, node: NodeInfo) -> bool:
+        return holds(resolve(self.left, node), self.operand, resolve(self.right, node))
+
+    def label(self, node: NodeInfo) -> str:
+        return str(self)
+
+    @property
+    def cause(self) -> tuple[Cause, str]:
+        return Cause.CONSTRAINT, str(self).strip()
+
+    def evidence(self, node: NodeInfo) -> str:
+        value = resolve(self.left if is_variable(self.left) else self.right, node)
+        return "not set" if value is None else f'has "{value}"'
+
+    def _test_all(self, inventory: Inventory) -> Mask:
+        column = inventory.column(self.left, self.right)
+        return np.array([self.passes(inventory.nodes[row]) for row in column.samples], dtype=np.bool_)[column.codes]
+
+
+@dataclass(frozen=True)
+class HasProperty(Rule):
+    target: str
+
+    def passes(self, node: NodeInfo) -> bool:
+        return resolve(self.target, node) is not None
+
+    def label(self, node: NodeInfo) -> str:
+        return f'missing property "{self.target}"'
+
+    @property
+    def cause(self) -> tuple[Cause, str]:
+        return Cause.NO_PROPERTY, self.target
+
+
+@dataclass(frozen=True)
+class HasDriver(Rule):
+    driver: str
+
+    def passes(self, node: NodeInfo) -> bool:
+        return self.driver in node.spec.drivers
+
+    def label(self, node: NodeInfo) -> str:
+        return "missing drivers"
+
+    @property
+    def cause(self) -> tuple[Cause, str]:
+        return Cause.DRIVER, self.driver
+
+
+@dataclass(frozen=True)
+class HasNetwork(Rule):
+    host_network: str
+    port_label: str
+
+    def passes(self, node: NodeInfo) -> bool:
+        return bool(networks_for(self.host_network, node))
+
+    def label(self, node: NodeInfo) -> str:
+        name = resolve(self.host_network, node)
+        if name is None:
+            return f'invalid host network "{self.host_network}" template for port "{self.port_label}"'
+        return f'missing host network "{name}" for port "{self.port_label}"'
+
+    @property
+    def cause(self) -> tuple[Cause, str]:
+        return Cause.HOST_NETWORK, f'"{self.host_network}" for port "{self.port_label}"'
+
+
+def rules_of(job: Job, group: Group) -> tuple[Rule, ...]:
+    constraints = (*job.constraints, *constraints_of(group))
+    return (
+        *(Comparison(c.l_target, c.operand, c.r_target) for c in constraints if not is_distinct(c)),
+        *(HasDriver(task.driver) for task in group.tasks),
+        *(HasNetwork(port.host_network, port.label) for port in group.ports),
+        *(HasProperty(c.l_target) for c in constraints if c.operand == "distinct_property"),
+    )
+
+
+def in_pool(job: Job, node: NodeSpec) -> bool:
+    return job.node_pool in (node.node_pool, _EVERY_POOL)
+
+
+def covers(job: Job, node: NodeSpec) -> bool:
+    """The node is in the job's pool and in one of its datacenters."""
+    return in_pool(job, node) and any(matches_glob(node.datacenter, pattern) for pattern in job.datacenters)
+
+
+def could_use(job: Job, node: NodeInfo) -> bool:
+    """The node is ready and eligible, and some group could run there if it had room."""
+    if not (node.open and covers(job, node.spec)):
+        return False
+    return any(all(rule.passes(node) for rule in rules_of(job, group)) for group in job.task_groups)
+
+
+@dataclass(frozen=True, slots=True)
+class Screening:
+    """The same tests, on every node at once."""
+
+    covered: Mask
+    qualified: Mask  # Covered, and passes every rule.
+    candidates: Mask  # Qualified, ready and eligible.
+    evaluated: int  # How many are covered, ready and eligible.
+    filtered: int  # How many of those fail a rule.
+
+
+def screen(inventory: Inventory, job: Job, group: Group) -> Screening:
+    rules = rules_of(job, group)
+    return inventory.cached((job.node_pool, job.datacenters, rules), lambda: _screen(inventory, job, rules))
+
+
+def _screen(inventory: Inventory, job: Job, rules: tuple[Rule, ...]) -> Screening:
+    places = inventory.column("${node.pool}", "${node.datacenter}")
+    covered = np.array([covers(job, inventory.nodes[row].spec) for row in places.samples], dtype=np.bool_)[places.codes]
+    qualified = covered.copy()
+    for rule in rules:
+        qualified &= rule.mask(inventory)
+    candidates = qualified & inventory.open
+    evaluated = int((covered & inventory.open).sum())
+    return Screening(covered, qualified, candidates, evaluated, evaluated - int(candidates.sum()))

@@ -1,0 +1,83 @@
+"""The nodes as columns: all that changes only when a node does."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scheduler_app.scheduling.operators import is_variable, resolve
+from scheduler_app.scheduling.state import NodeInfo
+from scheduler_app.spec.node import NodeSpec
+
+Ints: TypeAlias = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.float64]
+Mask: TypeAlias = NDArray[np.bool_]
+
+T = TypeVar("T")
+
+_CACHE_SIZE = 1_024
+
+
+class Capacity(NamedTuple):
+    """What a node offers to jobs, its reserved share taken off."""
+
+    cpu: int
+    memory_mb: int
+    disk_mb: int
+    cores: frozenset[int]
+    mhz_per_core: int
+
+    @classmethod
+    def of(cls, spec: NodeSpec) -> "Capacity":
+        cores = frozenset(spec.cores) - spec.reserved.cores
+        return cls(spec.usable_cpu, spec.usable_memory_mb, spec.usable_disk_mb, cores, spec.mhz_per_core)
+
+
+class Column(NamedTuple):
+    """Nodes that agree on some attributes share a code, so that one of them can answer for all."""
+
+    codes: Ints  # By row.
+    samples: list[int]  # A row for each code.
+
+
+def resource_columns(amounts: list[tuple[int, int, int, int]]) -> Ints:
+    """Four lines with an entry per node: CPU, memory, disk and number of cores."""
+    return np.ascontiguousarray(np.array(amounts, dtype=np.int64).reshape(-1, 4).T)
+
+
+class Inventory:
+    """Rows are in order of node ID, so nothing depends on the order in which nodes arrived."""
+
+    def __init__(self, nodes: Iterable[NodeInfo]) -> None:
+        by_id = {node.id: node for node in nodes}
+        self.nodes = tuple(by_id[node_id] for node_id in sorted(by_id))
+        self.rows = {node.id: row for row, node in enumerate(self.nodes)}
+        self.capacities = tuple(Capacity.of(node.spec) for node in self.nodes)
+        self.usable = resource_columns([(c.cpu, c.memory_mb, c.disk_mb, len(c.cores)) for c in self.capacities])
+        self.mhz_per_core: Ints = np.array([c.mhz_per_core for c in self.capacities], dtype=np.int64)
+        self.open: Mask = np.array([node.open for node in self.nodes], dtype=np.bool_)
+        self._cache: dict[Hashable, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Callers never change the result. Threads that race compute the same value twice, so there is no lock."""
+        value: T | None = self._cache.get(key)
+        if value is None:
+            if len(self._cache) >= _CACHE_SIZE:
+                self._cache.clear()
+            value = self._cache[key] = compute()
+        return value
+
+    def column(self, *targets: str) -> Column:
+        """Groups the nodes by their values for targets such as `${meta.rack}`."""
+        variables = tuple(filter(is_variable, targets))
+        return self.cached(("column", variables), lambda: self._intern(variables))
+
+    def _intern(self, variables: tuple[str, ...]) -> Column:
+        seen: dict[tuple[str | None, ...], int] = {}
+        values = (tuple(resolve(variable, node) for variable in variables) for node in self.nodes)
+        codes = np.array([seen.setdefault(value, len(seen)) for value in values], dtype=np.int64)
+        return Column(codes, np.unique(codes, return_index=True)[1].tolist())

@@ -1,0 +1,75 @@
+"""The view, with the changes of the plan in the making laid over it."""
+
+from collections import defaultdict
+from functools import cached_property
+from random import Random
+
+import numpy as np
+
+from scheduler_app.scheduling.distinct import Census
+from scheduler_app.scheduling.inventory import Ints, resource_columns
+from scheduler_app.scheduling.room import Room
+from scheduler_app.scheduling.state import JobSubject
+from scheduler_app.scheduling.view import ClusterView
+from scheduler_app.spec.allocation import Grant
+
+_UUID_FIXED_BITS = 0xF << 76 | 0x3 << 62
+_UUID_VERSION_4 = 0x4 << 76 | 0x2 << 62
+
+
+class Ledger:
+    def __init__(self, view: ClusterView, subject: JobSubject, seed: int) -> None:
+        self.inventory = view.inventory
+        self.job = subject.job
+        self.rng = Random(seed)
+        self.census = Census(subject.job)
+        self.copies: defaultdict[str, dict[int, int]] = defaultdict(dict)  # Booked allocations by group and row.
+        self._view = view
+        self._rooms: dict[int, Room] = {}
+        for allocation in subject.allocations:
+            if allocation.booked and (row := self.inventory.rows.get(allocation.node_id)) is not None:
+                self._count(allocation.group, row, 1)
+
+    @cached_property
+    def shuffled_rows(self) -> Ints:
+        """Breaks ties, so that workers planning at the same time seldom want the same node."""
+        return np.random.default_rng(self.rng.getrandbits(64)).permutation(len(self.inventory))
+
+    def new_id(self) -> str:
+        """A version 4 UUID. The `uuid` module takes three times as long."""
+        digits = f"{self.rng.getrandbits(128) & ~_UUID_FIXED_BITS | _UUID_VERSION_4:032x}"
+        return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+
+    def room(self, row: int) -> Room:
+        room = self._rooms.get(row)
+        if room is None:
+            room = self._rooms[row] = self._view.room(row)
+        return room
+
+    def free(self) -> Ints:
+        """Laid out like `Inventory.usable`."""
+        if not self._rooms:
+            return self._view.free
+        free = self._view.free.copy()
+        amounts = [(room.cpu, room.memory_mb, room.disk_mb, room.cores) for room in self._rooms.values()]
+        free[:, list(self._rooms)] = resource_columns(amounts)
+        return free
+
+    def copies_by_row(self, group: str) -> Ints:
+        column = np.zeros(len(self.inventory), dtype=np.int64)
+        if copies := self.copies[group]:
+            column[list(copies)] = list(copies.values())
+        return column
+
+    def book(self, group: str, row: int, grant: Grant) -> None:
+        self.room(row).book(grant)
+        self._count(group, row, 1)
+
+    def release(self, group: str, row: int, grant: Grant) -> None:
+        self.room(row).release(grant)
+        self._count(group, row, -1)
+
+    def _count(self, group: str, row: int, change: int) -> None:
+        copies = self.copies[group]
+        copies[row] = copies.get(row, 0) + change
+        self.census.count(group, self.inventory.nodes[row], change)

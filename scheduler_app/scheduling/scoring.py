@@ -1,0 +1,70 @@
+"""How good a node is in itself. Its score is the mean of the terms that apply; spreads add one more."""
+
+import numpy as np
+
+from scheduler_app.scheduling.ask import Ask
+from scheduler_app.scheduling.feasibility import Comparison
+from scheduler_app.scheduling.inventory import Floats, Ints
+from scheduler_app.scheduling.ledger import Ledger
+from scheduler_app.scheduling.room import Room
+from scheduler_app.spec.job import Group
+
+MOST_TERMS = 4
+
+
+def binpack(room: Room, ask: Ask) -> float:
+    """From 0 for a node that the ask would leave empty to 1 for one that it would fill."""
+    capacity = room.capacity
+    cpu_left = (room.cpu - ask.cpu_at(capacity.mhz_per_core)) / (capacity.cpu or 1)
+    memory_left = (room.memory_mb - ask.base.memory_mb) / (capacity.memory_mb or 1)
+    score: float = (20 - 10.0**cpu_left - 10.0**memory_left) / 18
+    return score
+
+
+class Scorer:
+    """Scores all nodes once, and after that the one that changed. Both ways must agree."""
+
+    def __init__(self, ledger: Ledger, group: Group, ask: Ask) -> None:
+        self.penalised: frozenset[int] = frozenset()  # Rows on which the allocation being replaced has failed.
+        self._ledger = ledger
+        self._name = group.name
+        self._count = group.count
+        self._ask = ask
+        self._copies = ledger.copies[group.name]
+        self._affinity = _affinity(ledger, group)
+
+    def terms(self, row: int, room: Room) -> dict[str, float]:
+        terms = {"binpack": binpack(room, self._ask)}
+        if copies := self._copies.get(row):
+            terms["job-anti-affinity"] = -(copies + 1) / self._count
+        if row in self.penalised:
+            terms["node-reschedule-penalty"] = -1.0
+        if self._affinity is not None:
+            terms["node-affinity"] = self._affinity.item(row)
+        return terms
+
+    def score_all(self) -> tuple[Ints, Floats, Ints]:
+        """The rows whose amounts suffice, with the sum and the number of their terms. Nothing is penalised yet."""
+        inventory = self._ledger.inventory
+        left = self._ledger.free() - self._ask.columns(inventory)
+        rows = np.flatnonzero((left >= 0).all(axis=0))
+        fractions = left[:2, rows] / np.maximum(inventory.usable[:2, rows], 1)
+        powers = 10.0**fractions
+        copies = self._ledger.copies_by_row(self._name)[rows]
+        total = (20 - powers[0] - powers[1]) / 18 - np.where(copies > 0, (copies + 1) / self._count, 0)
+        terms = 1 + (copies > 0).astype(np.int64)
+        if self._affinity is None:
+            return rows, total, terms
+        return rows, total + self._affinity[rows], terms + 1
+
+
+def _affinity(ledger: Ledger, group: Group) -> Floats | None:
+    of_tasks = (affinity for task in group.tasks for affinity in task.affinities)
+    affinities = (*ledger.job.affinities, *group.affinities, *of_tasks)
+    if not affinities:
+        return None
+    matched = np.zeros(len(ledger.inventory))
+    for affinity in affinities:
+        rule = Comparison(affinity.l_target, affinity.operand, affinity.r_target)
+        matched += affinity.weight * rule.mask(ledger.inventory)
+    return matched / (sum(abs(affinity.weight) for affinity in affinities) or 1)

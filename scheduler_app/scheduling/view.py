@@ -1,0 +1,80 @@
+"""The cluster at one moment."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+
+from scheduler_app.scheduling.inventory import Capacity, Ints, Inventory, resource_columns
+from scheduler_app.scheduling.plan import Plan
+from scheduler_app.scheduling.room import Room
+from scheduler_app.scheduling.state import NodeInfo, Usage
+
+_IDLE = Usage()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ClusterView:
+    """Never changes, so threads can share it. Views that differ only in usage share an inventory and its caches."""
+
+    inventory: Inventory
+    usage: Mapping[str, Usage]  # Of the known nodes that are not idle.
+    free: Ints  # Laid out like `Inventory.usable`.
+
+    @classmethod
+    def build(cls, nodes: Iterable[NodeInfo], usage: Mapping[str, Usage]) -> "ClusterView":
+        inventory = Inventory(nodes)
+        return cls(inventory, {}, inventory.usable)._with_usage(usage)
+
+    def patched(self, nodes: Iterable[NodeInfo], usage: Mapping[str, Usage]) -> "ClusterView":
+        """Takes new or changed nodes, and the whole new usage of each node whose usage changed."""
+        if changed := [node for node in nodes if node != self.node(node.id)]:
+            return self.build([*self.inventory.nodes, *changed], {**self.usage, **usage})
+        return self._with_usage(usage) if usage else self
+
+    def after(self, plan: Plan) -> "ClusterView":
+        """As if the plan had committed."""
+        rows, room = self.inventory.rows, cache(self.room)
+        touched = {placement.node_id for placement in plan.placements}
+        for stop in (*plan.stops, *(placement.stops for placement in plan.placements)):
+            if stop and stop.allocation.booked and stop.allocation.node_id in rows:
+                room(rows[stop.allocation.node_id]).release(stop.allocation.grant)
+                touched.add(stop.allocation.node_id)
+        for placement in plan.placements:
+            room(rows[placement.node_id]).book(placement.grant)
+        return self.patched((), {node_id: room(rows[node_id]).usage() for node_id in touched})
+
+    def node(self, node_id: str) -> NodeInfo | None:
+        row = self.inventory.rows.get(node_id)
+        return None if row is None else self.inventory.nodes[row]
+
+    def room(self, row: int) -> Room:
+        """A scratch copy of what is free on one node."""
+        node = self.inventory.nodes[row]
+        return Room(node, self.inventory.capacities[row], self.usage.get(node.id, _IDLE))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, ClusterView):
+            return NotImplemented
+        same_facts = self.inventory.nodes == other.inventory.nodes and self.usage == other.usage
+        return same_facts and bool((self.free == other.free).all())
+
+    def _with_usage(self, changes: Mapping[str, Usage]) -> "ClusterView":
+        inventory, usage, free = self.inventory, dict(self.usage), self.free.copy()
+        rows, amounts = [], []
+        for node_id, used in changes.items():
+            if (row := inventory.rows.get(node_id)) is None:
+                continue
+            rows.append(row)
+            amounts.append(_left(inventory.capacities[row], used))
+            if used == _IDLE:
+                usage.pop(node_id, None)
+            else:
+                usage[node_id] = used
+        free[:, rows] = resource_columns(amounts)
+        free.flags.writeable = False
+        return ClusterView(inventory, usage, free)
+
+
+def _left(capacity: Capacity, used: Usage) -> tuple[int, int, int, int]:
+    cores = len(capacity.cores - used.cores) if used.cores else len(capacity.cores)
+    return capacity.cpu - used.cpu, capacity.memory_mb - used.memory_mb, capacity.disk_mb - used.disk_mb, cores
