@@ -15,7 +15,7 @@ from scheduler_app.scheduling.room import Room
 from scheduler_app.scheduling.state import AllocationInfo, NodeInfo, Usage
 from scheduler_app.spec.job import Group, Port
 from scheduler_app.spec.node import NodeStatus
-from scheduler_app.spec.shortfall import Cause, Gap, Nearest, RuledOut, Shortfall
+from scheduler_app.spec.shortfall import Cause, Gap, Nearest, PortGap, RuledOut, Shortfall
 
 _NAMES_SHOWN = 3
 _LONGEST_EVIDENCE = 60
@@ -109,7 +109,7 @@ class _Diagnosis:
 
     def _rule_out_by_limits(self) -> None:
         census = self._ledger.census
-        if not census.limits(self._group.name):
+        if not census.is_limited(self._group.name):
             return
         barred: defaultdict[Limit, list[int]] = defaultdict(list)
         for row in np.flatnonzero(self._left).tolist():
@@ -131,7 +131,7 @@ class _Diagnosis:
                 self._taken_ports[row] = port
                 by_port[port].append(row)
         for port, rows in by_port.items():
-            self._rule_out(self._mask(rows), Cause.PORT if port.value else Cause.DYNAMIC_PORT, _describe(port))
+            self._rule_out(self._mask(rows), Cause.PORT, PortGap(label=port.label, value=port.value).describe())
             collision = f"reserved port collision {port.label}={port.value}"
             self._exhausted[f"network: {collision if port.value else 'dynamic port selection failed'}"] += len(rows)
 
@@ -154,15 +154,20 @@ class _Diagnosis:
         ]
         if self._ask.cores > self._free[_DIMENSIONS[Cause.CORES], row] and not self._ask.base.cpu:
             gaps = [gap for gap in gaps if gap.dimension is not Cause.CPU]  # The MHz would only repeat the cores.
-        port = self._taken_ports.get(row)
         return Nearest(
             node_id=self._nodes[row].id,
             name=self._nodes[row].spec.name,
             gaps=tuple(gaps),
-            port=_describe(port) if port else "",
-            port_withheld=bool(port and self._taken_port(self._idle_room(row))),
+            port=self._port_gap(row),
             fits_when_idle=row in large_enough,
         )
+
+    def _port_gap(self, row: int) -> PortGap | None:
+        if row not in self._taken_ports:
+            return None
+        withheld = self._taken_port(self._idle_room(row))
+        port = withheld or self._taken_ports[row]
+        return PortGap(label=port.label, value=port.value, withheld=withheld is not None)
 
     def _rule_out(
         self, mask: Mask, cause: Cause, detail: str = "", evidence: Callable[[NodeInfo], str] | None = None
@@ -202,7 +207,3 @@ class _Diagnosis:
         mask = np.zeros(len(self._nodes), dtype=np.bool_)
         mask[rows] = True
         return mask
-
-
-def _describe(port: Port) -> str:
-    return f'port {port.value} for "{port.label}"' if port.value else f'a dynamic port for "{port.label}"'

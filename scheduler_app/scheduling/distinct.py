@@ -45,8 +45,7 @@ class Census:
         }
         self._counts: Counter[Share] = Counter()
 
-    def limits(self, group: str) -> bool:
-        """Whether any limit applies to the group."""
+    def is_limited(self, group: str) -> bool:
         return bool(self._limits.get(group))
 
     def shares(self, group: str, node: NodeInfo) -> list[Share]:
@@ -72,9 +71,9 @@ class Census:
 
 
 def _limits(job: Job, constraints: Iterable[Constraint], group: str | None) -> Iterator[Limit]:
+    chooses_nodes = not job.type.runs_on_every_node
     for constraint in constraints:
         if constraint.operand == "distinct_property":
             yield Limit(constraint.l_target, int(constraint.r_target or 1), group)
-        elif constraint.operand == "distinct_hosts" and constraint.r_target.lower() not in _FALSE:
-            # A job that runs on every node has all of its groups on each, whatever it says.
-            yield from () if job.type.runs_on_every_node else (Limit(None, 1, group),)
+        elif constraint.operand == "distinct_hosts" and constraint.r_target.lower() not in _FALSE and chooses_nodes:
+            yield Limit(None, 1, group)

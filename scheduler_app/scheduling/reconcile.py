@@ -13,7 +13,7 @@ from scheduler_app.scheduling.state import AllocationInfo, JobSubject
 from scheduler_app.scheduling.view import ClusterView
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
 from scheduler_app.spec.changes import is_destructive
-from scheduler_app.spec.job import Group, JobType
+from scheduler_app.spec.job import Group, Job, JobType
 from scheduler_app.spec.node import NodeStatus
 from scheduler_app.spec.units import SECOND, Nanos
 
@@ -30,6 +30,10 @@ SYSTEM_RETRY_PAUSE = 30 * SECOND
 def reconcile(view: ClusterView, subject: JobSubject, now: Nanos) -> dict[str, Needs]:
     """By group, those that the job no longer has included."""
     return _Reconciler(view, subject, now).run()
+
+
+def wanted_groups(job: Job) -> tuple[Group, ...]:
+    return () if job.stop or job.is_template else job.task_groups
 
 
 @dataclass(slots=True)
@@ -56,7 +60,7 @@ class _Reconciler:
 
     def run(self) -> dict[str, Needs]:
         wanted = self._wanted_by_group()
-        groups = () if self._job.stop or self._job.is_template else self._job.task_groups
+        groups = wanted_groups(self._job)
         all_slots = [slots for group in groups for slots in self._slots(group, wanted.pop(group.name, []))]
         for allocations in wanted.values():
             self._stop(allocations)

@@ -7,7 +7,7 @@ from scheduler_app.scheduling.ledger import Ledger
 from scheduler_app.scheduling.needs import Needs
 from scheduler_app.scheduling.placer import BestNodePlacer, OwnNodePlacer, Placer
 from scheduler_app.scheduling.plan import Followup, Placement, Plan
-from scheduler_app.scheduling.reconcile import reconcile
+from scheduler_app.scheduling.reconcile import reconcile, wanted_groups
 from scheduler_app.scheduling.state import JobSubject
 from scheduler_app.scheduling.view import ClusterView
 from scheduler_app.spec.job import Group
@@ -21,7 +21,7 @@ def schedule(view: ClusterView, subject: JobSubject, now: Nanos, seed: int) -> P
     """The same arguments give the same plan. IDs come from the seed, so no seed may be used twice."""
     job = subject.job
     needs = reconcile(view, subject, now)
-    groups = [group for group in job.task_groups if group.name in needs and not (job.stop or job.is_template)]
+    groups = wanted_groups(job)
     stops = tuple(stop for need in needs.values() for stop in need.stops)
     ledger = Ledger(view, subject, seed)
     for old in (stop.allocation for stop in stops if stop.allocation.booked):
@@ -51,7 +51,7 @@ def schedule(view: ClusterView, subject: JobSubject, now: Nanos, seed: int) -> P
 
 
 def _place_round(
-    ledger: Ledger, groups: list[Group], needs: dict[str, Needs], placed: dict[str, list[Placement]]
+    ledger: Ledger, groups: Iterable[Group], needs: dict[str, Needs], placed: dict[str, list[Placement]]
 ) -> bool:
     """True if another round may place more, because a destructive update gave up room."""
     gave_up_room = False

@@ -20,7 +20,6 @@ class Cause(StrEnum):
     DISTINCT_PROPERTY = "distinct_property"
     SERVED = "served"  # A job that runs on every node needs nothing more here.
     PORT = "port"
-    DYNAMIC_PORT = "dynamic_port"
     # These four are also Nomad's keys in `DimensionExhausted`.
     CORES = "cores"
     CPU = "cpu"
@@ -40,9 +39,8 @@ _CLAUSES = {
     Cause.NO_PROPERTY: ("has", "have", "no {}, which distinct_property needs"),
     Cause.DISTINCT_HOSTS: ("runs", "run", "this {} already, and distinct_hosts allows one allocation per node"),
     Cause.DISTINCT_PROPERTY: ("is", "are", "ruled out by distinct_property, whose limit of {} is reached"),
-    Cause.SERVED: ("has", "have", "it already"),
+    Cause.SERVED: ("has", "have", "been given it already"),
     Cause.PORT: ("cannot", "cannot", "offer {}"),
-    Cause.DYNAMIC_PORT: ("cannot", "cannot", "offer {}"),
     Cause.CORES: ("has", "have", "too few free cores"),
     Cause.CPU: ("has", "have", "too little free CPU"),
     Cause.MEMORY: ("has", "have", "too little free memory"),
@@ -81,14 +79,27 @@ class Gap(Wire):
         return f"{self.amount(number)} of {'CPU' if self.dimension is Cause.CPU else self.dimension}"
 
 
+class PortGap(Wire):
+    label: str
+    value: int = 0  # 0 for a dynamic port.
+    withheld: bool = False  # The node's own settings are in the way, not another allocation.
+
+    def describe(self) -> str:
+        return f'port {self.value} for "{self.label}"' if self.value else f'a dynamic port for "{self.label}"'
+
+    def obstacle(self) -> str:
+        if self.value:
+            return "keeps that port from jobs" if self.withheld else "has given that port to another allocation"
+        return "has too few in its range" if self.withheld else "has none left"
+
+
 class Nearest(Wire):
     """Of the nodes that qualify but lack room, the one that lacks the least."""
 
     node_id: str
     name: str
     gaps: tuple[Gap, ...] = ()
-    port: str = ""  # The port that it cannot offer, in words.
-    port_withheld: bool = False  # The node's own settings are in the way, not another allocation.
+    port: PortGap | None = None
     fits_when_idle: bool = False
 
     def explain(self) -> list[str]:
@@ -100,8 +111,7 @@ class Nearest(Wire):
             for gap in self.gaps
         ]
         if self.port:
-            why = "has no such port for jobs" if self.port_withheld else "has no such port free"
-            lacks.append((self.port, why))
+            lacks.append((self.port.describe(), self.port.obstacle()))
         return [
             f"It also needs {need}; {self.name} {has}."
             if number
