@@ -1,0 +1,29 @@
+"""The server books a share as soon as its holder is told to stop; the node knows when it is really free."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from scheduler_app.spec.allocation import Grant
+
+
+@dataclass(frozen=True)
+class Occupant:
+    id: str
+    grant: Grant
+    exiting: bool
+
+
+def obstacle(grant: Grant, predecessors: Collection[str], occupants: Collection[Occupant], memory_mb: int) -> str:
+    """Why an allocation cannot start yet; empty if it can. `memory_mb` is what the node has for jobs."""
+    held_ports, held_cores = grant.held_ports, grant.held_cores
+    for other in occupants:
+        if other.id in predecessors:
+            return f"Waiting for the previous allocation {other.id[:8]} to exit"
+        if held_ports and (ports := held_ports & other.grant.held_ports):
+            return f"Waiting for allocation {other.id[:8]} to exit and free port {min(port for _, port in ports)}"
+        if held_cores and (cores := held_cores & other.grant.held_cores):
+            return f"Waiting for allocation {other.id[:8]} to exit and free core {min(cores)}"
+    exiting = next((other for other in occupants if other.exiting), None)
+    if exiting and sum(other.grant.memory_mb for other in occupants) + grant.memory_mb > memory_mb:
+        return f"Waiting for allocation {exiting.id[:8]} to exit and free its memory"
+    return ""

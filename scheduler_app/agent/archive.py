@@ -1,0 +1,69 @@
+"""Allocations that have ended: remembered so that they never start again, and deleted in time."""
+
+import asyncio
+import logging
+from pathlib import Path
+
+from scheduler_app.agent.config import AgentConfig
+from scheduler_app.agent.layout import AllocationPaths, remove_tree
+from scheduler_app.agent.records import Record
+from scheduler_app.agent.stats import disk_stats
+from scheduler_app.spec.units import HOUR, Nanos
+
+logger = logging.getLogger(__name__)
+
+_SHORTEST_MEMORY = HOUR  # Far longer than a Sync that still lists an allocation can be under way.
+
+
+class Archive:
+    def __init__(self, config: AgentConfig) -> None:
+        self.records: dict[str, Record] = {}
+        self._config = config
+        self._unsaved: set[str] = set()
+
+    def add(self, record: Record, *, saved: bool) -> None:
+        self.records[record.id] = record
+        if not saved:
+            self.save(record)
+
+    def save(self, record: Record) -> None:
+        try:
+            record.save(self._paths(record))
+            self._unsaved.discard(record.id)
+        except OSError:
+            self._unsaved.add(record.id)
+
+    async def collect(self, now: Nanos) -> None:
+        """Oldest first, and only what the server has acknowledged: until then, the logs are here alone."""
+        crowded = self._crowded()
+        for record in sorted(self.records.values(), key=lambda each: each.ended_at):
+            paths, age = self._paths(record), now - record.ended_at
+            if not crowded and age < self._config.gc_max_age:
+                break
+            if record.acknowledged and paths.root.exists():
+                await _remove(paths.root)
+                crowded = self._crowded()
+            forgettable = age >= max(self._config.gc_max_age, _SHORTEST_MEMORY)
+            if record.acknowledged and forgettable and not paths.root.exists():
+                await _remove(paths.state)
+                del self.records[record.id]
+                self._unsaved.discard(record.id)
+        for allocation_id in list(self._unsaved):
+            self.save(self.records[allocation_id])
+
+    def _crowded(self) -> bool:
+        disk = disk_stats(self._config.data_dir / "alloc")
+        return bool(
+            disk["UsedPercent"] > self._config.gc_disk_usage_threshold
+            or disk["InodesUsedPercent"] > self._config.gc_inode_usage_threshold
+        )
+
+    def _paths(self, record: Record) -> AllocationPaths:
+        return AllocationPaths(self._config.data_dir, record.id)
+
+
+async def _remove(path: Path) -> None:
+    try:
+        await asyncio.to_thread(remove_tree, path)
+    except (OSError, RecursionError) as error:
+        logger.warning("Cannot delete %s: %s.", path, error)

@@ -1,0 +1,87 @@
+"""What the agent needs of a driver."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from scheduler_app.agent.layout import AllocationPaths
+from scheduler_app.spec.job import Task
+from scheduler_app.spec.units import Nanos
+from scheduler_app.spec.wire import Json
+
+
+class StartError(Exception):
+    """The task did not start. Unless the cause is `transient`, trying again here would not help."""
+
+    def __init__(self, message: str, *, transient: bool = False) -> None:
+        super().__init__(message)
+        self.transient = transient
+
+
+@dataclass(frozen=True)
+class KillPolicy:
+    signal: int
+    timeout: Nanos
+
+
+@dataclass(frozen=True)
+class Launch:
+    task: Task
+    config: Json  # The task's, interpolated.
+    env: Mapping[str, str]
+    paths: AllocationPaths
+    cores: tuple[int, ...]
+    kill: KillPolicy
+
+
+@dataclass(frozen=True)
+class Exit:
+    time: Nanos
+    code: int | None = None  # None if it is not known; 128 + N after signal N.
+    signal: int = 0
+    problem: str = ""  # Why there is no code.
+    interrupted: bool = False  # It was told to stop, or the machine went down: not the task's own doing.
+    forced: bool = False  # It outlasted its kill timeout.
+    start_error: StartError | None = None
+
+
+class Run(Protocol):
+    """One run of a task. It goes on when the agent lets go of it."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def pid(self) -> int | None:
+        """None if it never started."""
+
+    @property
+    def started_at(self) -> Nanos | None: ...
+
+    @property
+    def alive(self) -> bool: ...
+
+    def set_kill_policy(self, policy: KillPolicy) -> None: ...
+
+    def stop(self) -> None:
+        """Begins to stop it, by the latest kill policy. Asking twice changes nothing."""
+
+    async def wait(self) -> Exit:
+        """Returns once none of its processes is left."""
+
+    def pids(self) -> list[int]: ...
+
+    def close(self) -> None:
+        """Lets go of it."""
+
+
+class Driver(Protocol):
+    def base_environment(self, task: Task) -> dict[str, str]:
+        """The variables that a task has before any of the job's."""
+
+    async def start(self, launch: Launch) -> Run:
+        """Whenever the agent dies in here, `attach` finds the run, or nothing was started."""
+
+    async def attach(self, task_state: Path) -> Run | None:
+        """The task's latest run, alive or not."""

@@ -1,0 +1,207 @@
+"""The agent's end of a shim: starts one, or finds it again."""
+
+import asyncio
+import errno
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+
+import psutil
+from pydantic import BaseModel, ValidationError
+
+from scheduler_app.agent import shim
+from scheduler_app.agent.drivers.base import Exit, KillPolicy, StartError
+from scheduler_app.agent.drivers.orphans import RUN_VARIABLE, find_orphans, kill_orphans
+from scheduler_app.spec.units import Nanos
+from scheduler_app.spec.wire import Json
+
+_TRANSIENT = {errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ETXTBSY}
+
+
+class _Status(BaseModel):
+    """What a shim says. One of an older release may still be running, so fields are only ever added."""
+
+    run: str
+    boot: str
+    shim_pid: int | None = None
+    pid: int | None = None
+    start_ticks: int | None = None
+    started_at: Nanos | None = None
+    stopped: bool = False
+    forced: bool = False
+    finished_at: Nanos | None = None
+    wait_status: int | None = None
+    error: str = ""
+    errno: int | None = None
+
+
+class SupervisedRun:
+    def __init__(
+        self,
+        directory: Path,
+        status: _Status,
+        channel: socket.socket | None,
+        child: subprocess.Popen[bytes] | None = None,
+    ) -> None:
+        self._directory, self._status, self._channel, self._child = directory, status, channel, child
+
+    @classmethod
+    async def start(cls, directory: Path, orders: Json) -> "SupervisedRun":
+        run_id = uuid.uuid4().hex
+        try:
+            channel, child = _spawn(directory, orders | {"run": run_id, "env": orders["env"] | {RUN_VARIABLE: run_id}})
+        except OSError as error:
+            raise StartError(f"Cannot start the task's supervisor: {error.strerror}", transient=True) from error
+        run = cls(directory, _Status(run=run_id, boot=shim.boot_id()), channel, child)
+        await run._first_status()
+        return run
+
+    @classmethod
+    async def attach(cls, directory: Path) -> "SupervisedRun | None":
+        try:
+            channel = _connect(directory)
+        except (FileNotFoundError, ConnectionRefusedError):
+            channel = None
+        run = cls(directory, _Status(run="", boot=""), channel)
+        await run._first_status()
+        return run if run.id else None
+
+    @property
+    def id(self) -> str:
+        return self._status.run
+
+    @property
+    def pid(self) -> int | None:
+        return self._status.pid
+
+    @property
+    def started_at(self) -> Nanos | None:
+        return self._status.started_at
+
+    @property
+    def alive(self) -> bool:
+        if self._status.finished_at is not None or self._status.boot != shim.boot_id():
+            return False
+        return self._channel is not None or bool(find_orphans(self.id, self.pid, self._status.start_ticks))
+
+    def set_kill_policy(self, policy: KillPolicy) -> None:
+        self._send({"kill": asdict(policy)})
+
+    def stop(self) -> None:
+        self._send({"stop": True})
+
+    async def wait(self) -> Exit:
+        while await self._receive():
+            pass
+        status = self._status
+        if status.finished_at is not None:
+            return _exit(status, status.finished_at)
+        if status.boot != shim.boot_id():
+            return Exit(time.time_ns(), problem="The machine went down", interrupted=True)
+        await asyncio.to_thread(kill_orphans, self.id, self.pid, status.start_ticks)
+        return Exit(time.time_ns(), problem="The task's supervisor died", interrupted=status.stopped)
+
+    def pids(self) -> list[int]:
+        if self._channel is not None and self._status.shim_pid:
+            with suppress(psutil.Error):
+                return [process.pid for process in psutil.Process(self._status.shim_pid).children(recursive=True)]
+        return []
+
+    def close(self) -> None:
+        if self._channel is not None:
+            self._channel.close()
+            self._channel = None
+
+    async def _first_status(self) -> None:
+        try:
+            await self._receive()
+        except BaseException:
+            self.close()
+            raise
+
+    async def _receive(self) -> bool:
+        """Takes the shim's next status. False once it is gone, when its file has the last word."""
+        if self._channel is not None:
+            with suppress(ConnectionError):
+                if message := await asyncio.get_running_loop().sock_recv(self._channel, shim.STATUS_BYTES):
+                    self._status = _Status.model_validate_json(message)
+                    return True
+        self.close()
+        if self._child is not None:
+            self._child.wait()
+        with suppress(FileNotFoundError, ValidationError):
+            written = _Status.model_validate_json((self._directory / "status").read_bytes())
+            if self.id in ("", written.run) and self._status.finished_at is None:
+                self._status = written
+        return False
+
+    def _send(self, command: Json) -> None:
+        if self._channel is not None:
+            with suppress(OSError):  # It has just ended, which `wait` will learn.
+                self._channel.send(json.dumps(command).encode())
+
+
+def _exit(status: _Status, finished_at: Nanos) -> Exit:
+    if status.wait_status is None:
+        return Exit(finished_at, start_error=StartError(status.error, transient=status.errno in _TRANSIENT))
+    code = os.waitstatus_to_exitcode(status.wait_status)
+    signal = max(0, -code)
+    return Exit(finished_at, 128 + signal if signal else code, signal, interrupted=status.stopped, forced=status.forced)
+
+
+def _spawn(directory: Path, orders: Json) -> tuple[socket.socket, subprocess.Popen[bytes]]:
+    with ExitStack() as ours, ExitStack() as on_failure:
+        status = os.open(directory / "status", os.O_RDWR | os.O_CREAT, 0o600)
+        ours.callback(os.close, status)
+        os.pwrite(status, b" " * shim.STATUS_BYTES, 0)
+        listener = ours.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+        (directory / "socket").unlink(missing_ok=True)
+        with _socket_path(directory) as path:
+            listener.bind(path)
+        listener.listen()
+        channel = on_failure.enter_context(_connect(directory))
+        # In memory, as the orders hold the task's secrets; and whole before the shim exists, unlike a pipe.
+        stdin = ours.enter_context(os.fdopen(os.memfd_create("orders"), "w+b"))
+        stdin.write(json.dumps(orders | {"listener_fd": listener.fileno(), "status_fd": status}).encode())
+        stdin.seek(0)
+        child = subprocess.Popen(
+            [sys.executable, "-I", "-S", shim.__file__],
+            stdin=stdin,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=(listener.fileno(), status),
+            cwd="/",
+            env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
+            start_new_session=True,
+        )
+        on_failure.pop_all()
+    return channel, child
+
+
+def _connect(directory: Path) -> socket.socket:
+    channel = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+    try:
+        with _socket_path(directory) as path:
+            channel.connect(path)
+    except OSError:
+        channel.close()
+        raise
+    return channel
+
+
+@contextmanager
+def _socket_path(directory: Path) -> Iterator[str]:
+    """A socket's path is limited to 107 bytes, however deep the data directory is."""
+    fd = os.open(directory, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{fd}/socket"
+    finally:
+        os.close(fd)

@@ -1,0 +1,119 @@
+"""A task's environment variables, and the `${...}` in its settings."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from scheduler_app.agent.layout import AllocationPaths
+from scheduler_app.spec.allocation import GrantedPort
+from scheduler_app.spec.job import Group, Job, Task
+from scheduler_app.spec.node import NodeSpec
+from scheduler_app.spec.protocol import Assignment
+
+_INHERITED = re.compile(r"PATH|LANG|LANGUAGE|LC_[A-Z]+|TZ")
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_REFERENCE = re.compile(r"\$\$\{|\$\{([^${}]+)\}")
+_INDEXED = re.compile(r'(env|attr|meta)\["(.+)"\]')
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What `${...}` can name. Anything else stays as it is written, for a shell may know it."""
+
+    node_id: str
+    node: NodeSpec
+    variables: Mapping[str, str]
+
+    def plus(self, variables: Mapping[str, str]) -> "Scope":
+        return replace(self, variables={**self.variables, **variables})
+
+    def expand(self, text: str) -> str:
+        return _REFERENCE.sub(self._substitute, text)
+
+    def expand_all(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self.expand_all(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.expand_all(item) for item in value]
+        return self.expand(value) if isinstance(value, str) else value
+
+    def _substitute(self, match: re.Match[str]) -> str:
+        if match[1] is None:
+            return "${"
+        name = match[1].strip()
+        if indexed := _INDEXED.fullmatch(name):
+            name = f"{indexed[1]}.{indexed[2]}"
+        value = self.node.lookup(self.node_id, name)
+        if value is None:
+            value = self.variables.get(name.removeprefix("env."))
+        if value is None and name.startswith("NOMAD_"):
+            value = self.variables.get(_variable_name(name))
+        return match[0] if value is None else value
+
+
+def inherited(environment: Mapping[str, str]) -> dict[str, str]:
+    """The agent's environment may hold its token and the server's secrets, so only these few pass."""
+    return {"PATH": _DEFAULT_PATH} | {name: value for name, value in environment.items() if _INHERITED.fullmatch(name)}
+
+
+def task_scope(
+    base: Scope, job: Job, group: Group, task: Task, assignment: Assignment, paths: AllocationPaths
+) -> Scope:
+    """Each layer may refer to those before it: the placement, then `meta`, then `env`."""
+    scope = base.plus(_placement(base.node, job, task, assignment, paths))
+    for port in assignment.grant.ports:
+        scope = scope.plus(_port(port))
+    meta = {
+        _variable_name(f"NOMAD_META_{scope.expand(key)}"): scope.expand(value)
+        for key, value in (job.meta | group.meta | task.meta).items()
+    }
+    scope = scope.plus({name.upper(): value for name, value in meta.items()} | meta)
+    # An `env` value may name another; its own name means the value that it replaces, as in "/opt/bin:${PATH}".
+    draft = {name: scope.expand(value) for name, value in task.env.items()}
+    env = {}
+    for name, value in task.env.items():
+        others = {other: text for other, text in draft.items() if other != name} if "${" in value else {}
+        env[scope.expand(name)] = scope.plus(others).expand(value)
+    return scope.plus(env)
+
+
+def _placement(node: NodeSpec, job: Job, task: Task, assignment: Assignment, paths: AllocationPaths) -> dict[str, str]:
+    cores = assignment.grant.cores.get(task.name, ())
+    variables = {
+        "NOMAD_ALLOC_DIR": paths.shared,
+        "NOMAD_TASK_DIR": paths.task(task.name) / "local",
+        "NOMAD_SECRETS_DIR": paths.task(task.name) / "secrets",
+        "NOMAD_ALLOC_ID": assignment.id,
+        "NOMAD_SHORT_ALLOC_ID": assignment.id[:8],
+        "NOMAD_ALLOC_INDEX": assignment.index,
+        "NOMAD_ALLOC_NAME": f"{job.id}.{assignment.group}[{assignment.index}]",
+        "NOMAD_TASK_NAME": task.name,
+        "NOMAD_GROUP_NAME": assignment.group,
+        "NOMAD_JOB_ID": job.id,
+        "NOMAD_JOB_NAME": job.name,
+        "NOMAD_NAMESPACE": job.namespace,
+        "NOMAD_REGION": job.region,
+        "NOMAD_DC": node.datacenter,
+        "NOMAD_CPU_LIMIT": len(cores) * node.mhz_per_core or task.resources.cpu,
+        "NOMAD_CPU_CORES": ",".join(map(str, cores)),
+        "NOMAD_MEMORY_LIMIT": task.resources.memory_mb,
+    }
+    if task.resources.memory_max_mb > 0:
+        variables["NOMAD_MEMORY_MAX_LIMIT"] = task.resources.memory_max_mb
+    return {name: str(value) for name, value in variables.items()}
+
+
+def _port(port: GrantedPort) -> dict[str, str]:
+    address = f"[{port.host_ip}]:{port.value}" if ":" in port.host_ip else f"{port.host_ip}:{port.value}"
+    inside = str(port.to if port.to > 0 else port.value)
+    values = {"IP": port.host_ip, "ADDR": address, "PORT": inside, "ALLOC_PORT": inside}
+    values |= {"HOST_IP": port.host_ip, "HOST_ADDR": address, "HOST_PORT": str(port.value)}
+    variables = {_variable_name(f"NOMAD_{kind}_{port.label}"): value for kind, value in values.items()}
+    if "=" not in port.label:  # Nomad leaves the label of these three as it is written.
+        variables |= {f"NOMAD_{kind}_{port.label}": values[kind] for kind in ("ALLOC_PORT", "HOST_IP", "HOST_ADDR")}
+    return variables
+
+
+def _variable_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.]", "_", name)

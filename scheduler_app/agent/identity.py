@@ -1,0 +1,52 @@
+"""Who a node is, and the lock that keeps two agents from being the same one."""
+
+import fcntl
+import secrets
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pydantic import Field, ValidationError
+
+from scheduler_app.agent.config import AgentError
+from scheduler_app.agent.layout import make_directory, write_atomically
+from scheduler_app.spec.node import Frozen
+
+
+class Identity(Frozen):
+    id: str
+    secret: str = Field(repr=False)
+
+
+@contextmanager
+def claim(data_dir: Path) -> Iterator[None]:
+    """The kernel drops the lock when the process dies, so none is ever stale."""
+    try:
+        data_dir.parent.mkdir(parents=True, exist_ok=True)
+        # A task of another user must be able to pass through to its own directory.
+        for path, mode in ((data_dir, 0o711), (data_dir / "alloc", 0o711), (data_dir / "state", 0o700)):
+            make_directory(path, mode)
+        (data_dir / "agent.lock").touch(0o600)
+        lock = (data_dir / "agent.lock").open("a")
+    except OSError as error:
+        raise AgentError(f"Cannot use the data directory {data_dir}: {error.strerror}.") from error
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise AgentError(f"The data directory {data_dir} is in use by another agent.") from None
+        yield
+
+
+def load_identity(data_dir: Path) -> Identity:
+    path = data_dir / "node.json"
+    try:
+        if not path.exists():
+            identity = Identity(id=str(uuid.uuid4()), secret=secrets.token_urlsafe(32))
+            write_atomically(path, identity.model_dump_json(), durable=True)
+        return Identity.model_validate_json(path.read_bytes())
+    except OSError as error:
+        raise AgentError(f"Cannot keep the node's identity in {path}: {error.strerror}.") from error
+    except ValidationError:
+        raise AgentError(f"{path} is damaged; delete it to join as a new node.") from None

@@ -1,0 +1,177 @@
+"""A node's connection to the server, for real and simulated nodes alike."""
+
+import asyncio
+import logging
+import random
+from collections.abc import AsyncGenerator, Coroutine, Mapping, Sequence
+from contextlib import AsyncExitStack, aclosing
+from http import HTTPStatus
+from typing import Any, NoReturn, Protocol
+
+from pydantic import ValidationError
+from websockets.asyncio.client import ClientConnection
+from websockets.exceptions import InvalidStatus, WebSocketException
+
+from scheduler_app.agent.config import AgentError
+from scheduler_app.agent.dialer import Dialer
+from scheduler_app.agent.identity import Identity
+from scheduler_app.agent.outbox import Outbox
+from scheduler_app.spec import protocol
+from scheduler_app.spec.job import Job
+from scheduler_app.spec.node import NodeSpec
+from scheduler_app.spec.protocol import AllocationReport, Assignment, StreamMessage, StreamRequest
+from scheduler_app.spec.units import SECOND
+
+logger = logging.getLogger(__name__)
+
+FIRST_BACKOFF, MAX_BACKOFF = 0.1, 3.0
+REPEAT_AFTER = 30.0
+_WELCOME_TIMEOUT = 30.0
+_BATCH_BYTES = 2**19
+_CONNECTION_ERRORS = (OSError, EOFError, WebSocketException, ValidationError)
+
+
+class Node(Protocol):
+    identity: Identity
+    spec: NodeSpec
+    outbox: Outbox
+
+    def sync(self, assignments: Sequence[Assignment], jobs: Mapping[int, Job]) -> None: ...
+
+    def log_tails(self, allocation_id: str) -> tuple[protocol.LogTail, ...]: ...
+
+    def end_acknowledged(self, allocation_id: str) -> None: ...
+
+    def answer(self, request: StreamRequest) -> AsyncGenerator[StreamMessage, None]: ...
+
+
+async def first_of(*coroutines: Coroutine[Any, Any, object]) -> None:
+    """Runs them until one returns or raises, then cancels the rest."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in tasks:
+        if task in done:
+            task.result()
+
+
+class Link:
+    def __init__(self, dialer: Dialer, node: Node, handshakes: asyncio.Semaphore | None = None) -> None:
+        """Links that share `handshakes` take turns to connect, and leave the logging of it to their owner."""
+        self.registered = asyncio.Event()
+        self.problem = ""  # Why it is not connected.
+        self._dialer, self._node = dialer, node
+        self._handshakes = handshakes or asyncio.Semaphore()
+        self._quiet = handshakes is not None
+        self._headers = {protocol.NODE_ID_HEADER: node.identity.id, protocol.NODE_SECRET_HEADER: node.identity.secret}
+        self._streams: set[asyncio.Task[None]] = set()
+
+    async def run(self) -> NoReturn:
+        """Redials for ever, unless the server refuses the node."""
+        clock, backoff = asyncio.get_running_loop().time, FIRST_BACKOFF
+        try:
+            while True:
+                began = clock()
+                try:
+                    await self._session()
+                except _CONNECTION_ERRORS as error:
+                    self._note(error)
+                lasted = clock() - began > MAX_BACKOFF
+                backoff = FIRST_BACKOFF if lasted else min(backoff * 2, MAX_BACKOFF)
+                await asyncio.sleep(random.uniform(backoff / 2, backoff))
+        finally:
+            for stream in self._streams:
+                stream.cancel()
+
+    def _note(self, error: Exception) -> None:
+        if isinstance(error, InvalidStatus) and error.response.status_code == HTTPStatus.FORBIDDEN:
+            raise AgentError(
+                f"The server at {self._dialer.address} refused this node: it needs a token that may join nodes."
+            ) from None
+        problem = str(error) or type(error).__name__
+        if problem != self.problem and not self._quiet:
+            logger.warning("No connection to %s (%s); trying again.", self._dialer.address, problem)
+        self.problem = problem
+
+    async def _session(self) -> None:
+        async with AsyncExitStack() as stack:
+            async with self._handshakes, asyncio.timeout(_WELCOME_TIMEOUT):
+                socket = await stack.enter_async_context(self._dialer.dial(protocol.CONNECT_PATH, self._headers))
+                await socket.send(protocol.Hello(node=self._node.spec).model_dump_json())
+                while not isinstance(welcome := await self._receive(socket), protocol.Welcome):
+                    pass
+            if not self._quiet:
+                logger.info("Connected to %s as %s.", self._dialer.address, self._node.spec.name)
+            self.problem = ""
+            self.registered.set()
+            self._node.outbox.repeat()
+            await first_of(self._listen(socket), self._report(socket), self._beat(socket, welcome.heartbeat_interval))
+
+    async def _receive(self, socket: ClientConnection) -> protocol.ServerMessage | None:
+        try:
+            message = protocol.FROM_SERVER.validate_json(await socket.recv())
+        except ValidationError as error:
+            if error.errors()[0]["type"] == "union_tag_invalid":
+                return None  # From a newer server.
+            raise
+        if isinstance(message, protocol.Refusal):
+            raise AgentError(f"The server at {self._dialer.address} refused this node: {message.reason.rstrip('.')}.")
+        return message
+
+    async def _listen(self, socket: ClientConnection) -> None:
+        jobs: dict[int, Job] = {}
+        while True:
+            match await self._receive(socket):
+                case protocol.Sync() as sync:
+                    known = jobs | sync.jobs
+                    jobs = {each.job_key: known[each.job_key] for each in sync.allocations if each.job_key in known}
+                    self._node.sync(sync.allocations, jobs)
+                case protocol.Ack() as ack:
+                    for report in self._node.outbox.acknowledge(ack.sequences):
+                        if report.status.ended:
+                            self._node.end_acknowledged(report.id)
+                case protocol.OpenStream() as request:
+                    stream = asyncio.create_task(self._stream(request))
+                    self._streams.add(stream)
+                    stream.add_done_callback(self._streams.discard)
+
+    async def _report(self, socket: ClientConnection) -> None:
+        while True:
+            await self._node.outbox.wait()
+            batch: list[AllocationReport] = []
+            size = 0
+            while size < _BATCH_BYTES and (report := self._node.outbox.take()):
+                if report.status.ended:
+                    report = report.model_copy(update={"log_tails": self._node.log_tails(report.id)})
+                batch.append(report)
+                size += len(report.model_dump_json())
+            await socket.send(protocol.Report(allocations=tuple(batch)).model_dump_json())
+
+    async def _beat(self, socket: ClientConnection, interval: int) -> None:
+        while True:
+            # Early by a random amount, so that nodes that connected together drift apart.
+            await asyncio.sleep(interval / SECOND * random.uniform(0.8, 1))
+            await socket.send(protocol.Heartbeat().model_dump_json())
+            self._node.outbox.repeat(older_than=REPEAT_AFTER)
+
+    async def _stream(self, opening: protocol.OpenStream) -> None:
+        headers = self._headers | {protocol.TICKET_HEADER: opening.ticket}
+        try:
+            async with self._dialer.dial(protocol.STREAM_PATH, headers, patient=True) as socket:
+                try:
+                    await first_of(self._answer(socket, opening.request), socket.wait_closed())
+                except asyncio.CancelledError:
+                    socket.transport.abort()  # A stalled reader must not hold up the agent's exit.
+                    raise
+        except _CONNECTION_ERRORS as error:
+            logger.debug("A stream ended early: %s", error)
+
+    async def _answer(self, socket: ClientConnection, request: StreamRequest) -> None:
+        async with aclosing(self._node.answer(request)) as messages:
+            async for message in messages:
+                await socket.send(message.model_dump_json())
+                await asyncio.sleep(0)  # Sending does not yield while the reader keeps up.

@@ -1,0 +1,76 @@
+"""The agent's entry points."""
+
+import asyncio
+import signal
+from collections.abc import Coroutine
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from scheduler_app.agent.config import AgentConfig, AgentError
+from scheduler_app.agent.dialer import Dialer, raise_open_file_limit
+from scheduler_app.agent.drivers.base import Driver
+from scheduler_app.agent.drivers.raw_exec import RawExec
+from scheduler_app.agent.fingerprint import fingerprint
+from scheduler_app.agent.identity import claim, load_identity
+from scheduler_app.agent.link import Link, first_of
+from scheduler_app.agent.node import LocalNode
+from scheduler_app.agent.recovery import live_runs, state_directories, stop_runs
+
+__all__ = ["AgentError", "run_agent", "run_until_signalled", "running_tasks", "serve", "stop_tasks"]
+
+_DRIVERS: dict[str, Driver] = {"raw_exec": RawExec()}
+
+
+def run_agent(config: AgentConfig) -> None:
+    """Blocks until SIGINT or SIGTERM, and leaves the tasks running. Call it on the main thread."""
+    raise_open_file_limit()
+    run_until_signalled(serve(config))
+
+
+async def serve(config: AgentConfig) -> None:
+    """Runs the agent until it is cancelled."""
+    config = replace(config, data_dir=config.data_dir.resolve())
+    dialer = Dialer(config.address, config.token, config.ca_file)
+    with claim(config.data_dir):
+        spec = fingerprint(config, ["raw_exec"] if config.raw_exec else [])
+        node = LocalNode(config, load_identity(config.data_dir), spec, _DRIVERS)
+        try:
+            await node.recover()
+            await first_of(Link(dialer, node).run(), node.keep_house())
+        finally:
+            await node.let_go()
+
+
+def stop_tasks(data_dir: Path) -> int:
+    """Stops the tasks of an agent that is not running, and says how many. Its next start brings them back."""
+
+    async def stop() -> int:
+        runs = await live_runs(_DRIVERS, state_directories(data_dir))
+        await stop_runs(runs)
+        return len(runs)
+
+    if not state_directories(data_dir):
+        return 0
+    raise_open_file_limit()
+    with claim(data_dir):
+        return asyncio.run(stop())
+
+
+def running_tasks(data_dir: Path) -> int:
+    """Works whether or not the agent is running."""
+    raise_open_file_limit()
+    runs = asyncio.run(live_runs(_DRIVERS, state_directories(data_dir)))
+    for run in runs:
+        run.close()
+    return len(runs)
+
+
+def run_until_signalled(work: Coroutine[Any, Any, None]) -> None:
+    async def main() -> None:
+        signalled = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+        await first_of(work, signalled.wait())
+
+    asyncio.run(main())

@@ -1,0 +1,215 @@
+"""A real node: brings what runs here in line with what the server assigns."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing, suppress
+from typing import NoReturn
+
+from scheduler_app.agent import stats
+from scheduler_app.agent.admission import Occupant, obstacle
+from scheduler_app.agent.allocation_runner import AllocationRunner, Host
+from scheduler_app.agent.archive import Archive
+from scheduler_app.agent.config import AgentConfig
+from scheduler_app.agent.drivers.base import Driver
+from scheduler_app.agent.identity import Identity
+from scheduler_app.agent.layout import AllocationPaths
+from scheduler_app.agent.logs import read_log, read_tail
+from scheduler_app.agent.outbox import Outbox
+from scheduler_app.agent.records import Record
+from scheduler_app.agent.recovery import restore, state_directories
+from scheduler_app.spec import protocol
+from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
+from scheduler_app.spec.job import Job
+from scheduler_app.spec.node import NodeSpec
+from scheduler_app.spec.protocol import Assignment, LogsRequest, LogStream, NotAvailable, StreamMessage, StreamRequest
+from scheduler_app.spec.units import SECOND
+
+# How long a starting agent waits for the server before it restarts tasks, which may have been replaced meanwhile.
+FIRST_SYNC_WAIT = 2.0
+_ARRIVAL_WAIT = 1.0  # A request for logs can overtake the Sync that brings the allocation.
+_STREAMS: tuple[LogStream, ...] = ("stdout", "stderr")
+
+
+class LocalNode:
+    def __init__(self, config: AgentConfig, identity: Identity, spec: NodeSpec, drivers: Mapping[str, Driver]) -> None:
+        self.identity, self.spec, self.outbox = identity, spec, Outbox()
+        self._config = config
+        self._host = Host(
+            identity.id, spec, config.data_dir, drivers, config.max_kill_timeout, self.outbox, asyncio.Event()
+        )
+        self._live: dict[str, AllocationRunner] = {}
+        self._running: set[asyncio.Task[None]] = set()
+        self._archive = Archive(config)
+        self._synced = asyncio.Event()
+
+    async def recover(self) -> None:
+        runners = []
+        for state in state_directories(self._config.data_dir):
+            match await restore(self._host, state):
+                case AllocationRunner() as runner:
+                    runners.append(runner)
+                case Record() as record:
+                    self._archive.add(record, saved=True)
+                    if not record.acknowledged:
+                        self.outbox.put(record.report())
+        for runner in runners:
+            self._launch(runner)
+            if runner.record.sequence:
+                self.outbox.put(runner.record.report())
+        self._admit()
+        asyncio.get_running_loop().call_later(FIRST_SYNC_WAIT, self._host.may_start.set)
+
+    async def keep_house(self) -> NoReturn:
+        while True:
+            await self._archive.collect(time.time_ns())
+            for runner in self._live.values():
+                if not runner.saved:
+                    runner.try_save()
+            await asyncio.sleep(self._config.gc_interval / SECOND)
+
+    async def let_go(self) -> None:
+        """The tasks go on under their shims."""
+        for task in self._running:
+            task.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+
+    def sync(self, assignments: Sequence[Assignment], jobs: Mapping[int, Job]) -> None:
+        wanted = {each.id for each in assignments if each.desired == DesiredStatus.RUN}
+        for assignment in assignments:
+            job = jobs.get(assignment.job_key)
+            if ended := self._archive.records.get(assignment.id):
+                self._remind(ended)
+            elif runner := self._live.get(assignment.id):
+                runner.update(assignment, job or runner.job)
+            else:
+                self._receive(assignment, job)
+        for runner in self._live.values():
+            if runner.id not in wanted:
+                runner.stop()
+        self._admit()
+        self._host.may_start.set()
+        self._synced.set()
+        self._synced = asyncio.Event()
+
+    def end_acknowledged(self, allocation_id: str) -> None:
+        if record := self._record(allocation_id):
+            record.acknowledged = True
+            self._archive.save(record)
+
+    def log_tails(self, allocation_id: str) -> tuple[protocol.LogTail, ...]:
+        """Read only when a report is sent, so that a long outage does not pile them up in memory."""
+        record, paths = self._record(allocation_id), AllocationPaths(self._config.data_dir, allocation_id)
+        logs = [(task, stream) for task in (record.tasks if record else ()) for stream in _STREAMS]
+        limit = min(protocol.LOG_TAIL_BYTES, protocol.MAX_MESSAGE_BYTES // 2 // max(1, len(logs)))
+        return tuple(
+            protocol.LogTail(task=task, stream=stream, data=data)
+            for task, stream in logs
+            if (data := read_tail(paths.log(task, stream), limit))
+        )
+
+    async def answer(self, request: StreamRequest) -> AsyncGenerator[StreamMessage, None]:
+        try:
+            if request.allocation_id and not await self._arrived(request.allocation_id):
+                yield NotAvailable(reason="the node does not have this allocation")
+            elif not isinstance(request, LogsRequest):
+                yield protocol.Stats(body=await self._stats(request.allocation_id))
+            elif reason := self._why_no_logs(request):
+                yield NotAvailable(reason=reason)
+            else:
+                base = AllocationPaths(self._config.data_dir, request.allocation_id).log(request.task, request.stream)
+                async with aclosing(read_log(base, request, lambda: self._task_ended(request))) as frames:
+                    async for frame in frames:
+                        yield frame
+        except OSError as error:
+            yield NotAvailable(reason=f"the node cannot read it: {error.strerror}")
+
+    def _receive(self, assignment: Assignment, job: Job | None) -> None:
+        if assignment.desired == DesiredStatus.STOP:
+            self._end_unstarted(assignment, ClientStatus.COMPLETE, "Stopped before it started")
+        elif job is None or (group := job.group(assignment.group)) is None:
+            self._end_unstarted(assignment, ClientStatus.FAILED, "The server did not send this allocation's group")
+        else:
+            self._launch(AllocationRunner.receive(self._host, assignment, job, group))
+
+    def _end_unstarted(self, assignment: Assignment, status: ClientStatus, description: str) -> None:
+        record = Record(id=assignment.id, assignment=assignment)
+        record.advance(status, description)
+        self._archive.add(record, saved=False)
+        self.outbox.put(record.report())
+
+    def _remind(self, ended: Record) -> None:
+        """The server lists it, so it has not seen the end, or has been restored from a backup since."""
+        if ended.id not in self.outbox:
+            ended.acknowledged = False
+            self.outbox.put(ended.report())
+
+    def _launch(self, runner: AllocationRunner) -> None:
+        async def run() -> None:
+            await runner.run()
+            del self._live[runner.id]
+            self._archive.add(runner.record, saved=runner.saved)
+            self._admit()
+
+        self._live[runner.id] = runner
+        task = asyncio.create_task(run())
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+
+    def _admit(self) -> None:
+        waiting = [runner for runner in self._live.values() if runner.waiting]
+        occupants = [_occupant(runner) for runner in self._live.values() if runner.record.admitted] if waiting else []
+        for runner in waiting:
+            predecessors = self._predecessors(runner.assignment)
+            if reason := obstacle(runner.assignment.grant, predecessors, occupants, self.spec.usable_memory_mb):
+                runner.hold(reason)
+            else:
+                runner.admit()
+                occupants.append(_occupant(runner))
+
+    def _predecessors(self, assignment: Assignment | None) -> set[str]:
+        """The whole line: one that was replaced while it waited has ended, although its own predecessor has not."""
+        found: set[str] = set()
+        while assignment and assignment.previous_id and assignment.previous_id not in found:
+            found.add(assignment.previous_id)
+            previous = self._record(assignment.previous_id)
+            assignment = previous.assignment if previous and not previous.admitted else None
+        return found
+
+    def _record(self, allocation_id: str) -> Record | None:
+        runner = self._live.get(allocation_id)
+        return runner.record if runner else self._archive.records.get(allocation_id)
+
+    async def _arrived(self, allocation_id: str) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_ARRIVAL_WAIT):
+                while self._record(allocation_id) is None:
+                    await self._synced.wait()
+        return self._record(allocation_id) is not None
+
+    def _why_no_logs(self, request: LogsRequest) -> str:
+        record, runner = self._record(request.allocation_id), self._live.get(request.allocation_id)
+        if runner is None and not AllocationPaths(self._config.data_dir, request.allocation_id).root.exists():
+            return "the node keeps no files of this allocation"
+        if record is None or request.task not in record.tasks:
+            return f'the allocation has no task "{request.task}"'
+        if runner and runner.tasks[request.task].task.log_config.disabled:
+            return f'logs are disabled for the task "{request.task}"'
+        return ""
+
+    def _task_ended(self, request: LogsRequest) -> bool:
+        runner = self._live.get(request.allocation_id)
+        return runner is None or runner.tasks[request.task].dead
+
+    async def _stats(self, allocation_id: str) -> dict[str, object]:
+        core_mhz = self.spec.mhz_per_core
+        if not allocation_id:
+            return await asyncio.to_thread(stats.measure_host, self._config.data_dir, core_mhz)
+        runner = self._live.get(allocation_id)
+        runs = {name: task.current for name, task in runner.tasks.items() if task.current} if runner else {}
+        usage = await asyncio.to_thread(lambda: stats.measure_tasks({name: run.pids() for name, run in runs.items()}))
+        return stats.allocation_stats(usage, core_mhz)
+
+
+def _occupant(runner: AllocationRunner) -> Occupant:
+    return Occupant(runner.id, runner.assignment.grant, exiting=runner.record.stopping)

@@ -1,0 +1,52 @@
+"""What the agent remembers of each allocation across its own restarts."""
+
+import time
+
+from pydantic import BaseModel, Field
+
+from scheduler_app.agent.layout import AllocationPaths, write_atomically
+from scheduler_app.agent.outbox import next_sequence
+from scheduler_app.agent.restarts import Window
+from scheduler_app.spec.allocation import ClientStatus, TaskState
+from scheduler_app.spec.protocol import AllocationReport, Assignment
+from scheduler_app.spec.units import Nanos
+
+RECORD_FILE, JOB_FILE = "record.json", "job.json"
+
+
+class TaskRecord(BaseModel):
+    state: TaskState = TaskState()
+    window: Window | None = None
+    restart_at: Nanos = 0
+    started_run: str = ""  # The latest run whose start, and
+    ended_run: str = ""  # the latest whose exit, `state` accounts for.
+
+
+class Record(BaseModel):
+    id: str
+    assignment: Assignment | None = None  # None if it ended before anything was set up.
+    tasks: dict[str, TaskRecord] = Field(default_factory=dict)
+    sequence: int = 0
+    status: ClientStatus = ClientStatus.PENDING
+    description: str = ""
+    admitted: bool = False  # It occupies its share of the node.
+    stopping: bool = False
+    ended_at: Nanos = 0
+    acknowledged: bool = False  # The server has committed its end.
+
+    def advance(self, status: ClientStatus, description: str) -> None:
+        self.status, self.description, self.sequence = status, description, next_sequence(self.sequence)
+        if status.ended:
+            self.ended_at = time.time_ns()
+
+    def report(self) -> AllocationReport:
+        tasks = {name: task.state for name, task in self.tasks.items()}
+        return AllocationReport(
+            id=self.id, sequence=self.sequence, status=self.status, description=self.description, tasks=tasks
+        )
+
+    def save(self, paths: AllocationPaths) -> None:
+        paths.state.mkdir(exist_ok=True)
+        # An end must survive a power cut, or finished work would run again.
+        durable = self.status.ended and self.admitted and not self.acknowledged
+        write_atomically(paths.state / RECORD_FILE, self.model_dump_json(), durable=durable)

@@ -1,0 +1,277 @@
+"""Supervises one run of one task, and outlives the agent.
+
+This file is run as a script, with `python -I -S`. It imports little, to start fast and stay small, and nothing of
+Corral, which may be upgraded under it. It reads its orders as JSON from stdin and inherits two descriptors:
+
+- A listening socket. It accepts connections for exactly as long as the run lasts, so it proves that a run exists
+  even when the agent died while starting it. Each client is sent the status, and may send commands.
+- The status file, already at its full size, so that an exit code can be written on a full disk.
+"""
+
+# ruff: noqa: PTH108, PTH123, PTH208
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from contextlib import suppress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+STATUS_BYTES = 4096
+_PR_SET_CHILD_SUBREAPER = 36
+_CHUNK = 2**16
+_LARGEST_PIPE = 2**20
+
+
+def boot_id() -> str:
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
+
+
+def process_stat(pid: int) -> tuple[str, int, int, int] | None:
+    """State, parent, session and start time (in ticks since boot); None if there is no such process."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+        return fields[0].decode(), int(fields[1]), int(fields[3]), int(fields[19])
+    except (OSError, IndexError):
+        return None
+
+
+def process_table() -> dict[int, tuple[str, int, int, int]]:
+    pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
+    return {pid: stat for pid in pids if (stat := process_stat(pid))}
+
+
+def log_indexes(base: str) -> list[int]:
+    """The N of each file `<base>.N`, oldest first."""
+    directory, name = os.path.split(base)
+    try:
+        parts = [entry.rpartition(".") for entry in os.listdir(directory)]
+    except OSError:
+        return []
+    return sorted(int(index) for stem, _, index in parts if stem == name and index.isascii() and index.isdigit())
+
+
+class RotatingLog:
+    """Goes on where the previous run left off. What the disk will not take is dropped, so the task never blocks."""
+
+    def __init__(self, base: str, max_files: int, max_bytes: int) -> None:
+        self._base, self._max_files, self._max_bytes = base, max_files, max_bytes
+        self._index = max(log_indexes(base), default=0)
+        self._fd: int | None = None
+        with suppress(OSError):
+            self._open()
+
+    def write(self, data: bytes) -> None:
+        with suppress(OSError):
+            while data:
+                fd = self._open() if self._fd is None else self._fd
+                room = self._max_bytes - os.fstat(fd).st_size
+                if room > 0:
+                    data = data[os.write(fd, data[:room]) :]
+                else:
+                    self._fd, self._index = None, self._index + 1
+                    os.close(fd)
+
+    def _open(self) -> int:
+        for index in log_indexes(self._base):
+            if index <= self._index - self._max_files:
+                os.unlink(f"{self._base}.{index}")
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
+        self._fd = os.open(f"{self._base}.{self._index}", flags, 0o644)
+        return self._fd
+
+
+def become_task(orders: dict[str, Any], outputs: list[int], errors: int) -> NoReturn:
+    """Runs in the forked child. Why it could not start goes to `errors`, which a successful exec closes."""
+    step = "set up the process"
+    try:
+        signal.set_wakeup_fd(-1)
+        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+            signal.signal(number, signal.SIG_DFL)
+        os.setsid()
+        for target, fd in enumerate([os.open(os.devnull, os.O_RDONLY), *outputs]):
+            os.dup2(fd, target)
+        step = f"enter {orders['cwd']}"
+        os.chdir(orders["cwd"])
+        if orders["cores"]:
+            step = f"use cores {orders['cores']}"
+            os.sched_setaffinity(0, orders["cores"])
+        if user := orders["user"]:
+            step = f"switch to user {user['uid']}"
+            os.setgroups(user["groups"])
+            os.setgid(user["gid"])
+            os.setuid(user["uid"])
+        step = f"run {orders['argv'][0]}"
+        os.execve(orders["argv"][0], orders["argv"], orders["env"])
+    except (OSError, ValueError) as error:
+        message = f"Cannot {step[:250]}: {getattr(error, 'strerror', None) or error}"
+        os.write(errors, json.dumps({"error": message, "errno": getattr(error, "errno", None)}).encode())
+    finally:
+        os._exit(127)
+
+
+def kill_descendants() -> None:
+    """Orphans fall to us, so killing our own children until there are none reaches every descendant.
+
+    It is also safe from pid reuse: a child keeps its pid until we reap it.
+    """
+    with suppress(ChildProcessError):
+        while True:
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+            killed, forbidden = [], False
+            for pid in (pid for pid, (_, parent, _, _) in process_table().items() if parent == os.getpid()):
+                try:
+                    os.kill(pid, signal.SIGKILL)
+                    killed.append(pid)
+                except PermissionError:
+                    forbidden = True
+            if forbidden and not killed:
+                return
+            for pid in killed:
+                os.waitpid(pid, 0)
+
+
+class Shim:
+    def __init__(self, orders: dict[str, Any]) -> None:
+        self._orders = orders
+        self._kill = orders["kill"]
+        self._status: dict[str, Any] = {"run": orders["run"], "boot": boot_id(), "shim_pid": os.getpid()}
+        self._listener = socket.socket(fileno=orders["listener_fd"])
+        self._clients: dict[int, socket.socket] = {}
+        self._logs: dict[int, RotatingLog] = {}
+        self._deadline: float | None = None
+        self._pid = 0
+        self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        for fd in (orders["listener_fd"], orders["status_fd"]):
+            os.set_inheritable(fd, False)
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+    def run(self) -> None:
+        self._publish()
+        try:
+            failure = self._start()
+        except OSError as error:
+            failure = {"error": f"Cannot create a process: {error.strerror}", "errno": error.errno}
+        try:
+            outcome = failure or {"wait_status": self._supervise()}
+        finally:
+            kill_descendants()
+        for fd, log in self._logs.items():
+            with suppress(BlockingIOError):
+                log.write(os.read(fd, _LARGEST_PIPE))
+        self._publish(**outcome, finished_at=time.time_ns())
+
+    def _start(self) -> dict[str, Any] | None:
+        outputs = [self._output(stream) for stream in ("stdout", "stderr")]
+        reader, writer = os.pipe()
+        self._pid = os.fork()
+        if self._pid == 0:
+            become_task(self._orders, outputs, writer)
+        for fd in (*outputs, writer):
+            os.close(fd)
+        with open(reader, "rb") as errors:
+            if failure := errors.read():
+                return dict(json.loads(failure))
+        stat = process_stat(self._pid)
+        self._publish(pid=self._pid, start_ticks=stat and stat[3], started_at=time.time_ns())
+        return None
+
+    def _output(self, stream: str) -> int:
+        logs = self._orders["logs"]
+        if not logs:
+            return os.open(os.devnull, os.O_WRONLY)
+        reader, writer = os.pipe()
+        os.set_blocking(reader, False)
+        if user := self._orders["user"]:
+            os.fchown(writer, user["uid"], user["gid"])  # Or the task could not open /dev/stdout.
+        self._logs[reader] = RotatingLog(logs[stream], logs["max_files"], logs["max_bytes"])
+        return writer
+
+    def _supervise(self) -> int:
+        while (wait_status := self._reap()) is None:
+            poller = select.poll()
+            for fd in (self._signals, self._listener.fileno(), *self._clients, *self._logs):
+                poller.register(fd, select.POLLIN)
+            left = None if self._deadline is None else min(60, max(0, self._deadline - time.monotonic())) * 1000
+            for fd, _ in poller.poll(left):
+                self._serve(fd)
+            if self._deadline is not None and time.monotonic() >= self._deadline:
+                self._deadline = None
+                self._status["forced"] = True
+                self._signal(signal.SIGKILL)
+        return wait_status
+
+    def _reap(self) -> int | None:
+        while True:
+            pid, wait_status = os.waitpid(-1, os.WNOHANG)
+            if pid in (0, self._pid):
+                return wait_status if pid else None
+
+    def _serve(self, fd: int) -> None:
+        if fd in self._logs:
+            if data := os.read(fd, _CHUNK):
+                self._logs[fd].write(data)
+            else:
+                del self._logs[fd]
+        elif fd in self._clients:
+            self._obey(fd)
+        elif fd == self._signals:
+            if {signal.SIGTERM, signal.SIGINT}.intersection(os.read(fd, _CHUNK)):
+                self._stop()
+        else:
+            with suppress(OSError):
+                client, _ = self._listener.accept()
+                self._clients[client.fileno()] = client
+                self._tell(client)
+
+    def _obey(self, fd: int) -> None:
+        try:
+            command = json.loads(self._clients[fd].recv(STATUS_BYTES))
+        except (OSError, ValueError):
+            self._clients.pop(fd).close()
+            return
+        self._kill = command.get("kill", self._kill)
+        if command.get("stop"):
+            self._stop()
+
+    def _stop(self) -> None:
+        if not self._status.get("stopped"):
+            self._publish(stopped=True)
+            self._deadline = time.monotonic() + self._kill["timeout"] / 1e9
+            self._signal(self._kill["signal"])
+
+    def _signal(self, number: int) -> None:
+        with suppress(OSError):
+            os.kill(self._pid, number)
+
+    def _publish(self, **changes: Any) -> None:
+        self._status.update(changes)
+        with suppress(OSError):
+            os.pwrite(self._orders["status_fd"], json.dumps(self._status).encode().ljust(STATUS_BYTES), 0)
+        for client in self._clients.values():
+            self._tell(client)
+
+    def _tell(self, client: socket.socket) -> None:
+        with suppress(OSError):
+            client.send(json.dumps(self._status).encode(), socket.MSG_DONTWAIT)
+
+
+if __name__ == "__main__":
+    shim = Shim(json.load(sys.stdin))
+    shim.run()
+    os._exit(0)  # The sockets close with the process, so their closing means that it is gone.

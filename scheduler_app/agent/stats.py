@@ -1,0 +1,139 @@
+"""Resource usage, in the shapes of Nomad's `client/stats` and `client/allocation/:id/stats`.
+
+CPU use is a rate, so the functions that measure block for a moment.
+"""
+
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+import psutil
+
+from scheduler_app.spec.wire import Json
+
+_SAMPLE_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Usage:
+    user_percent: float = 0  # Of one core.
+    system_percent: float = 0
+    rss: int = 0
+
+
+def measure_host(data_dir: Path, core_mhz: int) -> Json:
+    before = psutil.cpu_times(percpu=True)
+    time.sleep(_SAMPLE_SECONDS)
+    cores = []
+    for old, new in zip(before, psutil.cpu_times(percpu=True), strict=False):
+        user = new.user + new.nice - old.user - old.nice
+        system = new.system + new.irq + new.softirq - old.system - old.irq - old.softirq
+        span = max(user + system + new.idle + new.iowait - old.idle - old.iowait, 1e-9)
+        cores.append(Usage(100 * user / span, 100 * system / span))
+    memory = psutil.virtual_memory()
+    disks = []
+    for partition in psutil.disk_partitions():
+        with suppress(OSError):
+            disks.append(disk_stats(Path(partition.mountpoint)) | {"Device": partition.device})
+    return host_stats(cores, core_mhz, memory.total, memory.available, int(time.time() - psutil.boot_time())) | {
+        "AllocDirStats": disk_stats(data_dir),
+        "DiskStats": disks,
+    }
+
+
+def host_stats(cores: Sequence[Usage], core_mhz: int, memory: int, available: int, uptime: int) -> Json:
+    busy = [core.user_percent + core.system_percent for core in cores]
+    return {
+        "CPU": [
+            {
+                "CPU": f"cpu{number}",
+                "User": core.user_percent,
+                "System": core.system_percent,
+                "Idle": 100 - percent,
+                "TotalPercent": percent,
+                "TotalTicks": percent * core_mhz / 100,
+            }
+            for number, (core, percent) in enumerate(zip(cores, busy, strict=True))
+        ],
+        "CPUTicksConsumed": sum(busy) * core_mhz / 100,
+        "Memory": {"Total": memory, "Available": available, "Free": available, "Used": memory - available},
+        "DiskStats": [],
+        "DeviceStats": [],
+        "Uptime": uptime,
+        "Timestamp": time.time_ns(),
+    }
+
+
+def disk_stats(path: Path) -> Json:
+    disk = os.statvfs(path)
+    used, available = (disk.f_blocks - disk.f_bfree) * disk.f_frsize, disk.f_bavail * disk.f_frsize
+    return {
+        "Device": "",
+        "Mountpoint": str(path),
+        "Size": disk.f_blocks * disk.f_frsize,
+        "Used": used,
+        "Available": available,
+        "UsedPercent": 100 * used / max(1, used + available),
+        "InodesUsedPercent": 100 * (disk.f_files - disk.f_ffree) / max(1, disk.f_files),
+    }
+
+
+def measure_tasks(pids: Mapping[str, Sequence[int]]) -> dict[str, Usage]:
+    """Each task's usage, summed over its processes."""
+    if not pids:
+        return {}
+    began = time.monotonic()
+    before = {pid: _counters(pid) for family in pids.values() for pid in family}
+    time.sleep(_SAMPLE_SECONDS)
+    scale = 100 / (time.monotonic() - began)
+    return {
+        task: _total(
+            Usage((new[0] - old[0]) * scale, (new[1] - old[1]) * scale, new[2])
+            for pid in family
+            if (old := before[pid]) and (new := _counters(pid))
+        )
+        for task, family in pids.items()
+    }
+
+
+def allocation_stats(tasks: Mapping[str, Usage], core_mhz: int) -> Json:
+    now = time.time_ns()
+    return {
+        "ResourceUsage": _resource_usage(_total(tasks.values()), core_mhz),
+        "Tasks": {
+            name: {"ResourceUsage": _resource_usage(usage, core_mhz), "Pids": {}, "Timestamp": now}
+            for name, usage in tasks.items()
+        },
+        "Timestamp": now,
+    }
+
+
+def _resource_usage(usage: Usage, core_mhz: int) -> Json:
+    percent = usage.user_percent + usage.system_percent
+    return {
+        "CpuStats": {
+            "Measured": ["System Mode", "User Mode", "Percent"],
+            "SystemMode": usage.system_percent,
+            "UserMode": usage.user_percent,
+            "Percent": percent,
+            "TotalTicks": percent * core_mhz / 100,
+        },
+        "MemoryStats": {"Measured": ["RSS"], "RSS": usage.rss},
+        "DeviceStats": [],
+    }
+
+
+def _counters(pid: int) -> tuple[float, float, int] | None:
+    try:
+        process = psutil.Process(pid)
+        times = process.cpu_times()
+        return times.user, times.system, process.memory_info().rss
+    except psutil.Error:
+        return None
+
+
+def _total(usages: Iterable[Usage]) -> Usage:
+    return Usage(*map(sum, zip(*map(astuple, usages), strict=True)))
