@@ -1,5 +1,7 @@
 """The limits on what a user may submit."""
 
+from typing import Any
+
 from scheduler_app.spec.units import DAY
 
 MAX_FILE_BYTES = 5 * 1024 * 1024
@@ -10,3 +12,27 @@ MAX_NAME_BYTES = 200  # Leaves room for the suffixes of log files and child jobs
 MAX_INTEGER = 2**31 - 1  # Resources are stored in 32-bit columns.
 MAX_DURATION = 100 * 365 * DAY  # Added to a timestamp, it still fits in 64 bits.
 MAX_PROBLEMS = 100
+MAX_WARNINGS = 1_000
+
+MAX_TOKENS = 200_000  # In an HCL file. A heredoc or a string without interpolations is one.
+MAX_STEPS = 500_000  # Expressions and blocks evaluated for one file.
+MAX_EVALUATED_BYTES = 4 * MAX_FILE_BYTES  # All the values that evaluating one file builds or copies.
+
+TOO_DEEP = f"nesting is deeper than the limit of {MAX_NESTING}"
+
+_CONTAINERS = (dict, list, tuple)
+
+
+def excess_of(document: object) -> str | None:
+    """The limit that a JSON document passes, if any. One within them is safe to walk by recursion."""
+    level: list[Any] = [document] if isinstance(document, _CONTAINERS) else []
+    containers = 0
+    for _ in range(MAX_NESTING):
+        members = (member for value in level for member in (value.values() if isinstance(value, dict) else value))
+        level = [member for member in members if isinstance(member, _CONTAINERS)]
+        containers += len(level)
+        if containers > MAX_CONTAINERS:
+            return f"holds more than the limit of {MAX_CONTAINERS:,} blocks and lists"
+        if not level:
+            return None
+    return TOO_DEEP

@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeAlias, TypeVar, get_args, get_origin
 
 from scheduler_app.spec.errors import SpecError, did_you_mean, quoted
 from scheduler_app.spec.job import Group, Task
-from scheduler_app.spec.limits import MAX_CONTAINERS, MAX_DURATION, MAX_INTEGER, MAX_NESTING
+from scheduler_app.spec.limits import MAX_DURATION, MAX_INTEGER, excess_of
 from scheduler_app.spec.report import Report
 from scheduler_app.spec.unsupported import report_unknown_key
 from scheduler_app.spec.wire import Json, Wire
@@ -23,7 +23,6 @@ Model = TypeVar("Model", bound=Wire)
 Reader: TypeAlias = Callable[[Any, Report], Any]
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-_CONTAINERS = (dict, list, tuple)
 _DURATIONS = {"interval", "delay", "max_delay", "kill_timeout", "shutdown_delay"}
 _SCOPES: dict[type[Wire], str] = {Group: "group", Task: "task"}
 # Messages call a field what a job file calls it.
@@ -54,22 +53,9 @@ _FILE_NAMES = {
 
 def read(model: type[Model], written: object, report: Report) -> Model:
     """Read what can be read and report the rest. The result's `model_fields_set` tells what was written."""
-    _check_size(written)
+    if excess := excess_of(written):
+        raise SpecError(f"job: {excess}")
     return _read_model(model, written, report) or model()
-
-
-def _check_size(written: object) -> None:
-    level: list[Any] = [written] if isinstance(written, dict) else []
-    containers = 0
-    for _ in range(MAX_NESTING):
-        members = (member for value in level for member in (value.values() if isinstance(value, dict) else value))
-        level = [member for member in members if isinstance(member, _CONTAINERS)]
-        containers += len(level)
-        if containers > MAX_CONTAINERS:
-            raise SpecError(f"job: holds more than the limit of {MAX_CONTAINERS:,} blocks and lists")
-        if not level:
-            return
-    raise SpecError(f"job: nesting is deeper than the limit of {MAX_NESTING}")
 
 
 def _read_model(model: type[Model], written: Any, report: Report) -> Model | None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from scheduler_app.spec.errors import SpecError, quoted
-from scheduler_app.spec.limits import MAX_PROBLEMS
+from scheduler_app.spec.limits import MAX_PROBLEMS, MAX_WARNINGS
 
 
 @dataclass(slots=True)
@@ -33,6 +33,8 @@ class Report:
 
     def warn(self, consequence: str) -> None:
         self.places_by_warning.setdefault((self.path, consequence), []).append(self.scope)
+        if len(self.places_by_warning) > MAX_WARNINGS:
+            raise SpecError(*self.problems, f"job: has more than the limit of {MAX_WARNINGS:,} ignored fields")
 
     def require(self, name: str, value: int, least: int, most: int | None = None) -> None:
         """Refuse the field `name` unless its value is within bounds."""

@@ -1,0 +1,46 @@
+"""Makes the text of a file the same however an editor saved it."""
+
+import codecs
+import re
+import unicodedata
+from typing import Any
+
+import orjson
+
+from scheduler_app.spec.errors import SpecError
+from scheduler_app.spec.hcl.nodes import HclError
+from scheduler_app.spec.limits import MAX_FILE_BYTES, TOO_DEEP, excess_of
+
+# Composing takes quadratic time in a run of accents, so it is done in short pieces.
+_ACCENTED = re.compile(r".?[^\x00-\x7f]{1,256}")
+
+
+def read_source(source: str | bytes, filename: str) -> str:
+    """The text with no byte order mark, each line ended by a bare newline, and accents composed as HCL requires."""
+    data = source.encode(errors="surrogatepass") if isinstance(source, str) else source
+    if len(data) > MAX_FILE_BYTES:
+        raise SpecError(f"{filename}: is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise SpecError(f"{filename}:{line}: is not {encoding.upper()} text; save the file as UTF-8") from None
+    text = text.removeprefix("\ufeff").replace("\r\n" if "\n" in text else "\r", "\n")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise SpecError(f"{filename}:{line}: holds a NUL character; save the file as UTF-8")
+    if not unicodedata.is_normalized("NFC", text):
+        text = _ACCENTED.sub(lambda piece: unicodedata.normalize("NFC", piece[0]), text)
+    return text if text.endswith("\n") else text + "\n"
+
+
+def read_json(text: str) -> Any:
+    try:
+        value = orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        reason = TOO_DEEP if re.search("recursion|depth", error.msg) else f"invalid JSON: {error.msg}"
+        raise HclError(error.lineno, reason) from None
+    if excess := excess_of(value):
+        raise HclError(1, excess)
+    return value

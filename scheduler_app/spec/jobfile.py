@@ -1,0 +1,39 @@
+"""Reads a job file, in HCL or JSON."""
+
+from collections.abc import Iterable, Mapping
+
+from scheduler_app.spec.errors import SpecError, quoted
+from scheduler_app.spec.wire import Json
+
+
+def parse_job_file(
+    source: str | bytes,
+    *,
+    filename: str = "job",
+    variables: Mapping[str, str] | None = None,
+    var_files: Iterable[str | bytes] = (),
+) -> Json:
+    """The job as written, as `nomad job run -output` gives it: unset fields are null. Raises SpecError.
+
+    `variables` are values as on a command line, and `var_files` the contents of variable files.
+    """
+    # Imported here so that commands which read no job file do not pay for the parser.
+    from scheduler_app.spec.hcl import parse_document
+    from scheduler_app.spec.hcl.nodes import errors_of
+    from scheduler_app.spec.hcl.source import read_json, read_source
+    from scheduler_app.spec.job_blocks import complete_json, decode_job
+
+    text = read_source(source, filename)
+    with errors_of(filename):
+        if not text.lstrip().startswith(("{", "[")):
+            return decode_job(parse_document(source, filename, variables=variables, var_files=var_files), filename)
+        document = read_json(text)
+    if variables or any(var_files):
+        names = ", ".join(map(quoted, variables or ())) or "a variable file"
+        raise SpecError(f"{filename}: a job in JSON has no variables, but was given {names}")
+    if isinstance(document, dict):
+        document = next((value for key, value in document.items() if key.lower() == "job"), document)
+    if not isinstance(document, dict):
+        raise SpecError(f"{filename}:1: a job in JSON must be an object")
+    job: Json = complete_json(document)
+    return job
