@@ -8,10 +8,9 @@ import json
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import NamedTuple, TypeAlias
 
-from scheduler_app.spec.errors import SpecError
+from scheduler_app.spec.errors import SpecError, did_you_mean, quoted
 
 Value: TypeAlias = "str | int | float | bool | list[Value] | tuple[Item, ...] | None"
 
@@ -40,7 +39,7 @@ class Item:
         return SpecError(f"{self.where}: {problem}")
 
     def unknown(self, known: Collection[str], place: str) -> SpecError:
-        return self.error(f'"{self.key}" is not known in {place}{suggestion(self.key, known)}')
+        return self.error(f"{quoted(self.key)} is not known in {place}{did_you_mean(self.key, known)}")
 
     def block(self) -> tuple["Item", ...]:
         if not isinstance(self.value, tuple):
@@ -63,11 +62,6 @@ class Item:
         if not isinstance(self.value, list) or not all(isinstance(entry, str) for entry in self.value):
             raise self.error(f'{self.key} must be a list of texts, as in ["a", "b"]')
         return [str(entry) for entry in self.value]
-
-
-def suggestion(name: str, known: Collection[str]) -> str:
-    """The end of a sentence that refuses `name`."""
-    return "".join(f'; did you mean "{close}"?' for close in get_close_matches(name[:100], list(known), n=1))
 
 
 def parse(source: str, filename: str) -> tuple[Item, ...]:
@@ -128,7 +122,7 @@ class _Parser:
         self._check_depth(depth)
         where = self._next.where
         if self._next.kind not in ("word", "text"):
-            raise self._expected(f'"=" or "{{" after {key[:100]}')
+            raise self._expected(f'"=" or "{{" after {quoted(key)}')
         label = self._string()
         inner = self._items("}", depth + 1) if self._accept("{") else tuple(self._label(depth + 1, key))
         return [Item(label, inner, where)]
@@ -176,4 +170,4 @@ class _Parser:
 
     def _expected(self, wanted: str) -> SpecError:
         found = {"": "the end of the file", '"': "a quote that is not closed"}.get(self._next.text)
-        return SpecError(f"{self._next.where}: expected {wanted}, found {found or repr(self._next.text[:40])}")
+        return SpecError(f"{self._next.where}: expected {wanted}, found {found or quoted(self._next.text)}")

@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 from typing import ClassVar, Literal, TypeAlias
 
 from scheduler_app.spec import hcl1
-from scheduler_app.spec.hcl1 import Item, suggestion
+from scheduler_app.spec.errors import did_you_mean, quoted
+from scheduler_app.spec.hcl1 import Item
 
 Capabilities: TypeAlias = frozenset[str]
 
@@ -107,7 +108,7 @@ def parse_policy(text: str) -> Rules:
 
 def _label(block: Item, allowed: str) -> str:
     if not re.fullmatch(f"[{allowed}]{{1,128}}", block.key):
-        raise block.error(f'the name "{block.key[:128]}" must be 1 to 128 characters out of [{allowed}]')
+        raise block.error(f"the name {quoted(block.key)} must be 1 to 128 characters out of [{allowed}]")
     return block.key
 
 
@@ -135,8 +136,8 @@ def _checked(item: Item, names: Iterable[str], known: Collection[str], what: str
     names, known = list(names), sorted({*known, DENY})
     for name in names:
         if name not in known:
-            hint = suggestion(name, known) or f"; use one of {', '.join(known)}"
-            raise item.error(f'"{name[:100]}" is not a {what}{hint}')
+            hint = did_you_mean(name, known) or f"; use one of {', '.join(known)}"
+            raise item.error(f"{quoted(name)} is not a {what}{hint}")
     return names
 
 
