@@ -1,0 +1,154 @@
+"""HTTP to the server's API. Every failure becomes a CliError."""
+
+import ssl
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import httpx
+
+from scheduler_app.cli.errors import CliError
+from scheduler_app.cli.target import Target, find_target
+from scheduler_app.cli.terminal import warn
+
+T = TypeVar("T")
+
+_TIMEOUT = httpx.Timeout(120, connect=10)
+_ENDLESS = httpx.Timeout(None, connect=10)
+_OUTAGE_SECONDS = 300
+
+
+class NotFoundError(CliError):
+    pass
+
+
+class UnavailableError(CliError):
+    """A failure that may pass by itself."""
+
+
+class Client:
+    def __init__(self, target: Target, namespace: str = "default") -> None:
+        self.target = target
+        self.namespace = namespace
+        self._http = httpx.Client(
+            base_url=f"{target.address}/v1/",
+            verify=_trust(target),
+            trust_env=not target.is_loopback,
+            timeout=_TIMEOUT,
+        )
+
+    def check_server(self) -> None:
+        """Make sure that this is a Corral, with no token, lest a job meant for us should land on a Nomad."""
+        with self._translated():
+            response = self._http.get("agent/health", timeout=10)
+        if "X-Corral-Version" not in response.headers:
+            raise (UnavailableError if response.is_server_error else CliError)(
+                f"The server at {self._place} is not a Corral (its health check answered {response.status_code} "
+                "without Corral's header), so nothing was sent. Set CORRAL_ADDR to your Corral's address."
+            )
+
+    def get(self, path: str, **params: Any) -> Any:
+        return self._send("GET", path, params).json()
+
+    def put(self, path: str, body: object) -> Any:
+        return self._send("PUT", path, {}, body).json()
+
+    def delete(self, path: str, **params: Any) -> Any:
+        return self._send("DELETE", path, params).json()
+
+    def get_after(self, path: str, index: int, wait: str) -> tuple[Any, int]:
+        """A blocking query: the answer once it has changed since `index` or `wait` is over, and its own index."""
+        response = self._send("GET", path, {"index": index, "wait": wait} if index else {})
+        return response.json(), int(response.headers["X-Nomad-Index"])
+
+    def stream(self, path: str, **params: Any) -> Iterator[bytes]:
+        with self._translated(), self._http.stream("GET", path, timeout=_ENDLESS, **self._scope(params)) as response:
+            self._check(response)
+            yield from response.iter_bytes()
+
+    def _send(self, method: str, path: str, params: dict[str, Any], body: object = None) -> httpx.Response:
+        with self._translated():
+            response = self._http.request(method, path, json=body, **self._scope(params))
+        self._check(response)
+        return response
+
+    def _scope(self, params: dict[str, Any]) -> dict[str, Any]:
+        headers = {"X-Nomad-Token": self.target.token} if self.target.token else {}
+        return {"params": {"namespace": self.namespace} | params, "headers": headers}
+
+    def _check(self, response: httpx.Response) -> None:
+        if response.is_success:
+            return
+        text = response.read().decode(errors="replace").strip()[:20_000] or response.reason_phrase
+        if response.status_code == httpx.codes.FORBIDDEN:
+            raise CliError(f"{text.rstrip('.')}. {self._token_advice}")
+        if response.status_code == httpx.codes.NOT_FOUND:
+            raise NotFoundError(text)
+        if response.is_client_error:
+            raise CliError(text)
+        raise UnavailableError(f"The server at {self._place} answered {response.status_code}: {text[:500]}")
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx.ConnectError as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                advice = "Set CORRAL_CACERT to the certificate of the authority that signed it."
+                raise CliError(f"The certificate of {self._place} is not trusted: {error}. {advice}") from None
+            advice = "Start one with `corral up`, or set CORRAL_ADDR to where yours runs."
+            raise UnavailableError(f"No server answers at {self._place}: {_reason(error)}. {advice}") from None
+        except httpx.RequestError as error:
+            raise UnavailableError(f"The connection to {self._place} failed: {_reason(error)}.") from None
+        except httpx.InvalidURL as error:
+            raise CliError(f"That cannot be asked of the server: {error}") from None
+
+    @property
+    def _place(self) -> str:
+        return self.target.address + (f" (from {self.target.address_from})" if self.target.address_from else "")
+
+    @property
+    def _token_advice(self) -> str:
+        if not self.target.token:
+            return f"No token was sent: set CORRAL_TOKEN to one for {self.target.address}."
+        return (
+            f"The token in {self.target.token_from} is unknown to {self.target.address}, or may not do this "
+            f'(namespace "{self.namespace}"). Set CORRAL_TOKEN to one that may.'
+        )
+
+
+def connect(namespace: str = "default") -> Client:
+    client = Client(find_target(), namespace or "default")
+    client.check_server()
+    return client
+
+
+def patiently(client: Client, call: Callable[[], T]) -> T:
+    """Ride out a restart of the server, which tasks outlive."""
+    try:
+        return call()
+    except UnavailableError:
+        warn(f"The server at {client.target.address} does not answer. Trying for {_OUTAGE_SECONDS // 60} minutes.")
+    deadline = time.monotonic() + _OUTAGE_SECONDS
+    while True:
+        time.sleep(1)
+        try:
+            client.check_server()  # Something else may have taken the port.
+            return call()
+        except UnavailableError:
+            if time.monotonic() > deadline:
+                raise
+
+
+def _trust(target: Target) -> ssl.SSLContext:
+    if target.address.startswith("http:"):
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Unused, and loading certificates is slow.
+    try:
+        return ssl.create_default_context(cafile=target.ca_file)
+    except ssl.SSLError:
+        raise CliError(f"{target.ca_file} is not a certificate in PEM form.") from None
+
+
+def _reason(error: Exception) -> str:
+    return (str(error) or type(error).__name__).rpartition("] ")[2].rstrip(".")

@@ -1,0 +1,272 @@
+"""Config files, which use the key names of Nomad's agent configuration.
+
+A key of Nomad's that has no effect here gets a warning. Any other unknown key is refused, as it is likely misspelt.
+"""
+
+import ipaddress
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from pydantic import ValidationError
+
+from scheduler_app.agent.config import AgentConfig, HostNetworkConfig
+from scheduler_app.cli.inputs import display_name, read_text
+from scheduler_app.spec import hcl1
+from scheduler_app.spec.config import ServerConfig
+from scheduler_app.spec.errors import did_you_mean
+from scheduler_app.spec.hcl1 import Item
+from scheduler_app.spec.node import POOL_NAME, Reserved
+from scheduler_app.spec.units import Nanos, format_duration, parse_duration
+
+Settings: TypeAlias = dict[str, Any]
+Readers: TypeAlias = Mapping[str, Callable[[Item], Any]]
+
+
+@dataclass
+class Config:
+    server: ServerConfig = field(default_factory=ServerConfig)
+    node: Settings = field(default_factory=dict)  # Arguments of AgentConfig.
+    disabled: dict[str, Item] = field(default_factory=dict)  # Any `enabled = false` of "server" and "client".
+    warnings: list[str] = field(default_factory=list)
+
+
+def _integer(item: Item) -> int:
+    # A number may be in quotes, as in Nomad.
+    if not re.fullmatch(r"-?[0-9]{1,30}", str(item.value)):
+        raise item.error(f"{item.key} must be a whole number")
+    return int(str(item.value))
+
+
+def _whole(item: Item, low: int = 0, high: int = 2**31 - 1) -> int:
+    if not low <= _integer(item) <= high:
+        raise item.error(f"{item.key} must be from {low} to {high}")
+    return _integer(item)
+
+
+def _capacity(item: Item) -> int | None:
+    return _whole(item) or None  # Nomad's 0 means "detect it".
+
+
+def _percent(item: Item) -> float:
+    if not (re.fullmatch(r"[0-9]+(\.[0-9]+)?", str(item.value)) and 0 < float(str(item.value)) <= 100):
+        raise item.error(f"{item.key} must be a number above 0 and up to 100")
+    return float(str(item.value))
+
+
+def _boolean(item: Item) -> bool:
+    if str(item.value).lower() not in ("true", "false"):
+        raise item.error(f"{item.key} must be true or false")
+    return str(item.value).lower() == "true"
+
+
+def _duration(item: Item, shortest: Nanos = 0) -> Nanos:
+    try:
+        nanos = parse_duration(str(item.value))
+    except ValueError as error:
+        raise item.error(f"{item.key}: {error}") from None
+    if nanos < shortest:
+        raise item.error(f"{item.key} must be {'more than 0s' if shortest else '0s or more'}")
+    return nanos
+
+
+def _matching(item: Item, pattern: str, rule: str) -> str:
+    if not re.fullmatch(pattern, item.text()):
+        raise item.error(f"{item.key} must be {rule}")
+    return item.text()
+
+
+def _ranges(item: Item, low: int, high: int) -> frozenset[int]:
+    numbers: set[int] = set()
+    for part in filter(str.strip, str(item.value).split(",")):
+        match = re.fullmatch(r"\s*([0-9]{1,5})\s*(?:-\s*([0-9]{1,5})\s*)?", part)
+        if not match or not low <= int(match[1]) <= int(match[2] or match[1]) <= high:
+            raise item.error(f'{item.key} must be text such as "2,5,8-11", with numbers from {low} to {high}')
+        numbers.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return frozenset(numbers)
+
+
+def _cidr(item: Item) -> str:
+    text = item.text()
+    try:
+        ipaddress.ip_network(text, strict=False)
+    except ValueError:
+        raise item.error(f'cidr must be a network such as "10.0.0.0/8", not "{text}"') from None
+    return text
+
+
+def _meta(items: Iterable[Item]) -> dict[str, str]:
+    meta = {}
+    for item in items:
+        if not isinstance(item.value, str | int | float):
+            raise item.error(f"meta.{item.key} must be text")
+        meta[item.key] = str(item.value).lower() if isinstance(item.value, bool) else str(item.value)
+    return meta
+
+
+_name = partial(_matching, pattern=".{1,255}", rule="1 to 255 characters long")
+_port = partial(_whole, low=1, high=65_535)
+_ports = partial(_ranges, low=1, high=65_535)
+
+# What each block takes. A block within is listed with `Item.block`, or with `Item.labelled` if it needs a name.
+KEYS: dict[str, Readers] = {
+    "": {"name": _name, "datacenter": _name, "server": Item.block, "client": Item.block, "plugin": Item.labelled},
+    "server": {
+        "enabled": _boolean,
+        "num_schedulers": _integer,
+        "min_heartbeat_ttl": _duration,
+        "heartbeat_grace": _duration,
+        "sweep_interval": _duration,
+        "job_gc_threshold": _duration,
+        "eval_gc_threshold": _duration,
+        "node_gc_threshold": _duration,
+        "log_tails_max_mb": _whole,
+    },
+    "client": {
+        "enabled": _boolean,
+        "node_pool": partial(_matching, pattern=POOL_NAME, rule='1 to 128 letters, digits, "-" and "_"'),
+        "node_class": Item.text,
+        "cpu_total_compute": _capacity,
+        "memory_total_mb": _capacity,
+        "disk_total_mb": _capacity,
+        "network_interface": Item.text,
+        "min_dynamic_port": _port,
+        "max_dynamic_port": _port,
+        "max_kill_timeout": _duration,
+        "gc_interval": partial(_duration, shortest=1),
+        "gc_max_age": _duration,
+        "gc_disk_usage_threshold": _percent,
+        "gc_inode_usage_threshold": _percent,
+        "meta": Item.block,
+        "reserved": Item.block,
+        "host_network": Item.labelled,
+    },
+    "client.reserved": {
+        "cpu": _whole,
+        "cores": partial(_ranges, low=0, high=65_535),
+        "memory": _whole,
+        "disk": _whole,
+        "reserved_ports": _ports,
+    },
+    "client.host_network": {"cidr": _cidr, "interface": Item.text, "reserved_ports": _ports},
+    "plugin.raw_exec": {"config": Item.block},
+    "plugin.raw_exec.config": {"enabled": _boolean},
+}
+_CLIENT_FIELDS = {"cpu_total_compute": "cpu", "memory_total_mb": "memory_mb", "disk_total_mb": "disk_mb"}
+_RESERVED_FIELDS = {"memory": "memory_mb", "disk": "disk_mb", "reserved_ports": "ports"}
+
+_IGNORED = {
+    "": """acl addresses advertise audit autopilot bind_addr consul data_dir disable_anonymous_signature
+        disable_update_check enable_debug enable_syslog http_api_response_headers leave_on_interrupt leave_on_terminate
+        limits log_file log_include_location log_json log_level log_rotate_bytes log_rotate_duration
+        log_rotate_max_files plugin_dir ports region reporting rpc sentinel syslog_facility telemetry ui vault""",
+    "server": """acl_token_gc_threshold authoritative_region batch_eval_gc_threshold bootstrap_expect data_dir
+        default_scheduler_config deployment_gc_threshold enable_event_broker enabled_schedulers encrypt
+        event_buffer_size failover_heartbeat_ttl job_default_priority job_gc_interval job_max_count job_max_priority
+        job_max_source_size job_tracked_versions license_path max_heartbeats_per_second non_voting_server oidc_issuer
+        plan_rejection_tracker raft_boltdb raft_multiplier raft_protocol redundancy_zone rejoin_after_leave
+        retry_interval retry_join retry_max search server_join start_join""",
+    "client": """alloc_dir alloc_mounts_dir artifact bridge_network_hairpin_mode bridge_network_name
+        bridge_network_subnet cgroup_parent chroot_env cni_config_dir cni_path disk_free_mb drain_on_shutdown
+        gc_max_allocs gc_parallel_destroys host_volume host_volumes_dir network_speed no_host_uuid node_max_allocs
+        options preferred_address_family reservable_cores server_join servers state_dir template users""",
+}
+_ADVICE = {
+    "acl": "access control is always on",
+    "bind_addr": "use --bind",
+    "data_dir": "use --data-dir",
+    "ports": "use --port",
+    "servers": "set CORRAL_ADDR",
+    "server_join": "set CORRAL_ADDR",
+}
+# To go on without one of these would be less safe than the file says.
+_REFUSED = {
+    "tls": "use --tls-cert and --tls-key for the server, and CORRAL_CACERT for agents and clients",
+    "denied_host_uids": "run the agent as a user that tasks may be",
+    "denied_host_gids": "run the agent as a user that tasks may be",
+    "denied_envvars": "leave those variables out of the agent's environment",
+}
+
+
+def load_config(path: Path | None) -> Config:
+    config = Config()
+    if path is None:
+        return config
+    top = _read(hcl1.parse(read_text(path), display_name(path)), "", config)
+    config.server = _server(top.pop("server", ()), config)
+    client, plugins = _client(top.pop("client", ()), config), _plugins(top.pop("plugin", ()), config)
+    config.node = top | client | plugins
+    return config
+
+
+def _read(items: Iterable[Item], block: str, config: Config) -> Settings:
+    """A block's settings by key. The items of repeated inner blocks are joined."""
+    readers, ignored = KEYS[block], _IGNORED.get(block, "").split()
+    settings: Settings = {}
+    for item in items:
+        name = f"{block}.{item.key}".lstrip(".")
+        if item.key in readers:
+            value = readers[item.key](item)
+            if item.key in settings and not isinstance(value, tuple):
+                raise item.error(f"{name} is set twice")
+            settings[item.key] = settings[item.key] + value if item.key in settings else value
+            if item.key == "enabled" and not value:
+                config.disabled[block] = item
+        elif item.key in _REFUSED:
+            raise item.error(f"{name} is not supported: {_REFUSED[item.key]}")
+        elif item.key in ignored:
+            config.warnings.append(f"{item.where}: {name} is ignored: {_ADVICE.get(item.key, 'it is not supported')}")
+        else:
+            raise item.unknown([*readers, *ignored], f"the {block} block" if block else "a config file")
+    return settings
+
+
+def _server(items: tuple[Item, ...], config: Config) -> ServerConfig:
+    settings = _read(items, "server", config)
+    settings.pop("enabled", None)
+    try:
+        return ServerConfig(**settings)
+    except ValidationError as error:
+        item = next(item for item in items if item.key == error.errors()[0]["loc"][0])
+        bounds = ServerConfig.model_json_schema()["properties"][item.key]
+        show = format_duration if KEYS["server"][item.key] is _duration else str
+        raise item.error(f"{item.key} must be from {show(bounds['minimum'])} to {show(bounds['maximum'])}") from None
+
+
+def _client(items: tuple[Item, ...], config: Config) -> Settings:
+    settings = _renamed(_read(items, "client", config), _CLIENT_FIELDS)
+    settings.pop("enabled", None)
+    lowest = settings.get("min_dynamic_port", AgentConfig.min_dynamic_port)
+    highest = settings.get("max_dynamic_port", AgentConfig.max_dynamic_port)
+    if lowest > highest:
+        item = next(item for item in items if item.key.endswith("_dynamic_port"))
+        raise item.error(f"min_dynamic_port ({lowest}) is above max_dynamic_port ({highest})")
+    reserved = _renamed(_read(settings.pop("reserved", ()), "client.reserved", config), _RESERVED_FIELDS)
+    networks = tuple(_host_network(block, config) for block in settings.pop("host_network", ()))
+    meta = _meta(settings.pop("meta", ()))
+    return settings | {"reserved": Reserved(**reserved), "host_networks": networks, "meta": meta}
+
+
+def _host_network(block: Item, config: Config) -> HostNetworkConfig:
+    network = HostNetworkConfig(name=block.key, **_read(block.block(), "client.host_network", config))
+    if not (network.cidr or network.interface):
+        raise block.error(f'host_network "{block.key}" needs a cidr or an interface')
+    return network
+
+
+def _plugins(plugins: tuple[Item, ...], config: Config) -> Settings:
+    items: list[Item] = []
+    for plugin in plugins:
+        if plugin.key == "raw_exec":
+            items += _read(plugin.block(), "plugin.raw_exec", config).get("config", ())
+        else:
+            hint = did_you_mean(plugin.key, ["raw_exec"])
+            config.warnings.append(f'{plugin.where}: plugin "{plugin.key}" is ignored: it is not supported{hint}')
+    return _renamed(_read(items, "plugin.raw_exec.config", config), {"enabled": "raw_exec"})
+
+
+def _renamed(settings: Settings, names: Mapping[str, str]) -> Settings:
+    return {names.get(key, key): value for key, value in settings.items()}

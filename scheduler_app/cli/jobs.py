@@ -1,0 +1,131 @@
+"""Finding a job and its allocations, and the words for them that several commands share."""
+
+import shlex
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any, TypeAlias
+from urllib.parse import quote
+
+from scheduler_app.cli.client import Client, NotFoundError, patiently
+from scheduler_app.cli.errors import CliError
+from scheduler_app.cli.terminal import Writer
+
+Json: TypeAlias = dict[str, Any]
+Slot: TypeAlias = tuple[str, str]
+
+_MOST_NAMED = 10
+
+
+def job_path(job_id: str, part: str = "") -> str:
+    return f"job/{quote(job_id, safe='', errors='surrogateescape')}/{part}".rstrip("/")
+
+
+def find_job(client: Client, job_id: str, *, exact: bool = False) -> Json:
+    """The job of this ID or, unless `exact`, the only one whose ID starts so. Moves the client to its namespace."""
+    if not job_id:
+        raise CliError("The job's ID is empty. `corral status` lists the jobs.")
+    if client.namespace != "*":
+        with suppress(NotFoundError):
+            return dict(client.get(job_path(job_id)))
+    stubs = client.get("jobs", prefix=job_id)
+    whole = [stub for stub in stubs if stub["ID"] == job_id]
+    matches = whole if whole or exact else stubs
+    if len(matches) == 1:
+        client.namespace = matches[0]["Namespace"]
+        return dict(client.get(job_path(matches[0]["ID"])))
+    named = [stub["ID"] + (f" (in {stub['Namespace']})" if client.namespace == "*" else "") for stub in stubs]
+    listed = ", ".join(named[:_MOST_NAMED]) + (" ..." if len(named) > _MOST_NAMED else "")
+    if matches:
+        raise CliError(f'"{job_id}" fits {len(stubs)} jobs: {listed}. Name one of them.')
+    advice = f"This command needs the whole ID, such as: {listed}" if stubs else "`corral status` lists the jobs."
+    raise CliError(f'There is no job "{job_id}" in the namespace "{client.namespace}". {advice}')
+
+
+def watch_job(client: Client, job_id: str) -> Iterator[tuple[Json, list[Json]]]:
+    """The job and its allocations, at each change and about once a second. Those that come with "dead" are final."""
+    index = 0
+
+    def look() -> tuple[Json, list[Json], int]:
+        job = client.get(job_path(job_id))
+        return job, *client.get_after(job_path(job_id, "allocations"), 0 if is_dead(job) else index, "1s")
+
+    while True:
+        try:
+            job, allocations, index = patiently(client, look)
+        except NotFoundError:
+            raise CliError(f'Job "{job_id}" was purged.') from None
+        yield job, allocations
+        time.sleep(len(allocations) / 2_000)  # A long list is costly to serve.
+
+
+def is_dead(job: Json) -> bool:
+    return bool(job["Status"] == "dead")
+
+
+def runs_to_completion(job: Json) -> bool:
+    return job["Type"] in ("batch", "sysbatch")
+
+
+def runs_on_every_node(job_type: str) -> bool:
+    return job_type in ("system", "sysbatch")
+
+
+def slot(allocation: Json) -> Slot:
+    """What an allocation has in common with its replacements."""
+    return allocation["Name"], allocation["NodeID"] if runs_on_every_node(allocation["JobType"]) else ""
+
+
+def oldest_first(allocations: Iterable[Json]) -> list[Json]:
+    """And those of one plan by name, with [2] before [10]."""
+    return sorted(allocations, key=lambda each: (each["CreateIndex"], len(each["Name"]), each["Name"]))
+
+
+def current(allocations: Iterable[Json]) -> list[Json]:
+    """Without those that have been replaced."""
+    return list({slot(allocation): allocation for allocation in oldest_first(allocations)}.values())
+
+
+def label(allocation: Json) -> str:
+    """Such as `web[2]`, or `web@node-7` for a job that runs on every node."""
+    if runs_on_every_node(allocation["JobType"]):
+        return f"{allocation['TaskGroup']}@{allocation['NodeName']}"
+    return str(allocation["Name"]).removeprefix(f"{allocation['JobID']}.")
+
+
+def short_id(entry: Json) -> str:
+    return str(entry["ID"][:8])
+
+
+def trouble(allocation: Json) -> str:
+    """Why an allocation failed, was lost or was stopped. Empty if nothing of the kind happened."""
+    for task, state in (allocation["TaskStates"] or {}).items():
+        if state["Failed"]:
+            events = [event for event in state["Events"] or () if is_bad_news(event)]
+            return ": ".join([task, *(event["DisplayMessage"] or event["Type"] for event in events[-1:])])
+    if allocation["ClientStatus"] in ("failed", "lost") or allocation["DesiredStatus"] != "run":
+        return str(allocation["DesiredDescription"] or allocation["ClientDescription"])
+    return ""
+
+
+def is_bad_news(event: Json) -> bool:
+    if event["Type"] == "Terminated":
+        return bool(event["ExitCode"] or event["Signal"])
+    return event["Type"] in ("Driver Failure", "Setup Failure", "Failed Validation")
+
+
+def print_reasons(why: Json, writer: Writer) -> None:
+    for reason in why["Reasons"]:
+        writer.line(f"{reason['Group']}: {reason['Summary']}" if reason["Group"] else reason["Summary"])
+        for detail in reason["Details"] or ():
+            writer.line(f"  - {detail}")
+
+
+def command(name: str, job: Json, *flags: str) -> str:
+    """A command about this job, ready to be copied."""
+    namespace = [] if job["Namespace"] == "default" else ["--namespace", job["Namespace"]]
+    return f"`{shlex.join(['corral', name, job['ID'], *flags, *namespace])}`"
+
+
+def link(client: Client, job: Json) -> str:
+    return f"{client.target.address}/ui/jobs/{quote(job['ID'], safe='')}@{job['Namespace']}"

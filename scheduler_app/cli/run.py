@@ -1,0 +1,122 @@
+"""`corral run` and `corral stop`."""
+
+from contextlib import suppress
+from functools import partial
+
+from scheduler_app.cli import jobs
+from scheduler_app.cli.client import Client, NotFoundError, patiently
+from scheduler_app.cli.errors import CliError
+from scheduler_app.cli.jobs import Json
+from scheduler_app.cli.source import JobSource
+from scheduler_app.cli.terminal import Writer, counted, err, out, warn
+from scheduler_app.cli.wait import Wait
+from scheduler_app.spec.shortfall import Shortfall
+
+_NOT_PLACED = 2
+_MOST_PLACEMENTS_SHOWN = 10
+
+
+def run(client: Client, source: JobSource, *, wait: bool) -> int:
+    writer = err if wait else out  # While we wait, stdout belongs to the tasks.
+    job, evaluation_id, ran_before = _submit(client, source, writer)
+    if job["Stop"] or not evaluation_id:
+        writer.line("It is marked as stopped." if job["Stop"] else "It is a template: nothing runs now.")
+        if wait:
+            raise CliError("There is nothing to wait for.")
+        return 0
+    try:
+        evaluation = _decided(client, job, evaluation_id)
+        placed = _tell_placements(client, evaluation, writer)
+        if ran_before and not placed and not evaluation.get("FailedTGAllocs"):
+            writer.line(f"This version has already run, so nothing runs now{': this is that run' if wait else ''}.")
+            writer.line(f"To run it again, change the job, or use {jobs.command('stop', job, '--purge')} first.")
+        if wait:
+            return Wait(client, job, evaluation).until_done()
+    except KeyboardInterrupt:
+        err.line()
+        err.line(f"No longer watching. The job goes on; {jobs.command('stop', job)} ends it.")
+        raise
+    if failures := evaluation.get("FailedTGAllocs"):
+        print_shortfalls(failures)
+        out.line(f"The job stays submitted and starts when it can. {jobs.command('why', job)} says how things stand.")
+        return _NOT_PLACED
+    return 0
+
+
+def _submit(client: Client, source: JobSource, writer: Writer) -> tuple[Json, str, bool]:
+    """The stored job, the ID of its evaluation, and whether this very version had already run to its end."""
+    before: Json = {}
+    # Whoever may submit but not read is refused later, once the job is in.
+    with suppress(CliError):
+        before = client.get(jobs.job_path(source.id)) if source.id else {}
+    reply = client.put("jobs", {"Job": source.job, "Submission": source.submission})
+    print_warnings(reply)
+    try:
+        job = client.get(jobs.job_path(source.id))
+    except CliError as error:
+        raise CliError(f'Job "{source.id}" was submitted, but cannot be followed. {error}') from None
+    unchanged = all(before.get(key) == job[key] for key in ("CreateIndex", "Version"))
+    news = "is unchanged at" if unchanged else "was submitted as"
+    writer.line(f'Job "{job["ID"]}" {news} version {job["Version"]}: {jobs.link(client, job)}')
+    return job, reply["EvalID"], unchanged and jobs.runs_to_completion(job) and jobs.is_dead(before)
+
+
+def _decided(client: Client, job: Json, evaluation_id: str) -> Json:
+    """The evaluation once the scheduler is done with it, or the one that took its place."""
+    index, told = 0, False
+    while True:
+        try:
+            look = partial(client.get_after, f"evaluation/{evaluation_id}", index, "5s")
+            evaluation, new_index = patiently(client, look)
+        except NotFoundError:
+            raise CliError(f'Job "{job["ID"]}" was purged.') from None
+        if evaluation["Status"] == "failed":
+            raise CliError(f"The scheduler failed on this job: {evaluation.get('StatusDescription')}")
+        if evaluation["Status"] == "canceled" and (successor := _successor(client, job, evaluation)):
+            evaluation_id, new_index = successor, 0
+        elif evaluation["Status"] != "pending":
+            return dict(evaluation)
+        elif new_index == index and not told:
+            err.line("Waiting for a scheduler to take it up. The job stays submitted if you press Ctrl-C.", "dim")
+            told = True
+        index = new_index
+
+
+def _successor(client: Client, job: Json, canceled: Json) -> str:
+    """The evaluation that did a canceled one's work, or is about to."""
+    others = client.get(jobs.job_path(job["ID"], "evaluations"))
+    later = [each for each in others if each["Status"] != "canceled" and not each.get("WaitUntil")]
+    later = [each for each in later if each["Status"] == "pending" or each["ModifyIndex"] >= canceled["CreateIndex"]]
+    return str(min(later, key=lambda each: each["CreateIndex"])["ID"]) if later else ""
+
+
+def _tell_placements(client: Client, evaluation: Json, writer: Writer) -> int:
+    allocations = jobs.oldest_first(client.get(f"evaluation/{evaluation['ID']}/allocations"))
+    for each in allocations[:_MOST_PLACEMENTS_SHOWN]:
+        verb = "Placed" if each["CreateIndex"] > evaluation["CreateIndex"] else "Updated"
+        writer.line(f"{verb} {jobs.label(each)} on {each['NodeName']} ({jobs.short_id(each)}).")
+    if rest := allocations[_MOST_PLACEMENTS_SHOWN:]:
+        writer.line(f"And {len(rest):,} more, on {counted(len({each['NodeID'] for each in rest}), 'node')}.")
+    return len(allocations)
+
+
+def print_warnings(reply: Json) -> None:
+    """The API joins them into one text, with a count on top and a star before each."""
+    text = reply.get("Warnings") or ""
+    for warning in text.split("\n* ")[1:] or filter(None, [text]):
+        warn(warning)
+
+
+def print_shortfalls(failures: Json) -> None:
+    for group, metric in failures.items():
+        shortfall = Shortfall.model_validate(metric)
+        out.line(f'No place for {counted(shortfall.missing, "allocation")} of group "{group}":', "yellow")
+        for sentence in shortfall.explain():
+            out.line(f"  - {sentence}")
+
+
+def stop(client: Client, job_id: str, *, purge: bool) -> None:
+    job = jobs.find_job(client, job_id, exact=True)
+    client.delete(jobs.job_path(job["ID"]), purge=purge)
+    tasks = "" if jobs.is_dead(job) else " Its tasks are being shut down."
+    out.line(f'Job "{job["ID"]}" is {"purged" if purge else "stopped"}.{tasks}')

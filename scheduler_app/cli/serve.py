@@ -1,0 +1,91 @@
+"""`corral up`, `agent` and `simulate`: from flags and a config file to the settings of a process that stays."""
+
+import logging
+import re
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from scheduler_app.agent.config import AgentConfig, SimulationConfig
+from scheduler_app.cli.client import Client, UnavailableError, connect
+from scheduler_app.cli.config import Config, load_config
+from scheduler_app.cli.errors import CliError
+from scheduler_app.cli.inputs import pairs
+from scheduler_app.cli.target import Target, find_target
+from scheduler_app.cli.terminal import warn
+from scheduler_app.server.options import UpOptions
+from scheduler_app.spec.node import POOL_NAME
+
+
+def up(options: UpOptions, config_file: Path | None, *, with_agent: bool) -> None:
+    if bool(options.tls_cert) != bool(options.tls_key):
+        raise CliError("--tls-cert and --tls-key go together. Give both or neither.")
+    config = _config(config_file, "server", "`corral up` is a server; for a node alone, use `corral agent`")
+    node = replace(AgentConfig(data_dir=options.home.agent_dir, address="", raw_exec=True), **config.node)
+    with_agent = with_agent and "client" not in config.disabled
+
+    from scheduler_app.server import commands
+
+    commands.up(replace(options, server=config.server, agent=node if with_agent else None))
+
+
+def agent(data_dir: Path, config_file: Path | None, flags: dict[str, Any], meta: list[str]) -> None:
+    """`flags` are named as in AgentConfig, and None where not given."""
+    config = _config(config_file, "client", "`corral agent` is a client; for a server, use `corral up`")
+    if config.server.model_fields_set:
+        warn(f"{config_file}: the server block is ignored: only `corral up` reads it")
+    settings = config.node | {key: value for key, value in flags.items() if value is not None}
+    settings["meta"] = settings.get("meta", {}) | pairs(meta, "--meta")
+    if flags["node_pool"] is not None and not re.fullmatch(POOL_NAME, flags["node_pool"]):
+        raise CliError('--pool must be 1 to 128 letters, digits, "-" and "_".')
+    for flag in ("name", "datacenter"):
+        if flags[flag] is not None and not 1 <= len(flags[flag]) <= 255:
+            raise CliError(f"--{flag} must be 1 to 255 characters long.")
+    target = _checked_target()
+
+    from scheduler_app.agent.main import run_agent
+
+    _log_to_stderr()
+    settings |= {"address": target.address, "token": target.token, "ca_file": target.ca_file}
+    run_agent(AgentConfig(data_dir=data_dir.expanduser(), **settings))
+
+
+def simulate(**settings: Any) -> None:
+    target = connect().target
+
+    from scheduler_app.agent.simulate import run_simulation
+
+    _log_to_stderr()
+    run_simulation(SimulationConfig(address=target.address, token=target.token, ca_file=target.ca_file, **settings))
+
+
+def _config(path: Path | None, role: str, advice: str) -> Config:
+    config = load_config(path)
+    if role in config.disabled:
+        raise config.disabled[role].error(f"{role}.enabled is false, but {advice}")
+    for warning in config.warnings:
+        warn(warning)
+    return config
+
+
+def _checked_target() -> Target:
+    """An agent must start while its server is away, to look after its tasks. But the token file waits for a Corral."""
+    told = False
+    while True:
+        target = find_target()
+        try:
+            Client(target).check_server()
+        except UnavailableError as error:
+            if isinstance(target.token_from, Path):
+                if not told:
+                    warn(f"{error} Waiting for it.")
+                told = True
+                time.sleep(1)
+                continue
+        return target
+
+
+def _log_to_stderr() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    logging.getLogger("scheduler_app").setLevel(logging.INFO)

@@ -1,0 +1,92 @@
+"""A job file and its variables, and `corral validate`."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from scheduler_app.cli.inputs import display_name, pairs, read_text
+from scheduler_app.cli.terminal import out, warn
+from scheduler_app.spec.errors import SpecError
+from scheduler_app.spec.hcl import parse_document
+from scheduler_app.spec.hcl.nodes import errors_of
+from scheduler_app.spec.hcl.source import read_json
+from scheduler_app.spec.hcl.syntax import parse
+from scheduler_app.spec.jobfile import parse_job_file
+from scheduler_app.spec.wire import Json
+
+_VARIABLE_PREFIX = "NOMAD_VAR_"
+
+
+@dataclass(frozen=True)
+class JobSource:
+    filename: str
+    job: Json  # As written.
+    submission: Json  # What it was written from, which the server keeps beside it.
+
+    @property
+    def namespace(self) -> str:
+        return str(self.job.get("Namespace") or "default")
+
+    @property
+    def id(self) -> str:
+        return str(self.job.get("ID") or self.job.get("Name") or "")
+
+
+def read_job(path: Path, flags: list[str], variable_files: list[Path], namespace: str = "") -> JobSource:
+    """As in Nomad, flags outrank variable files, those the environment, and the job's own namespace the flag."""
+    filename, text = display_name(path), read_text(path)
+    files = [(display_name(file), read_text(file)) for file in variable_files]
+    variables = pairs(flags, "--var")
+    if not _is_json(text):
+        in_files = {name for file in files for name in _names_set(*file)}
+        variables = _from_environment(filename, text, but=in_files) | variables
+    contents = [content for _, content in files]
+    job = parse_job_file(text, filename=filename, variables=variables, var_files=contents)
+    if namespace not in ("", "*") and not job.get("Namespace"):
+        job["Namespace"] = namespace
+    submission = {
+        "Source": text,
+        "Format": "json" if _is_json(text) else "hcl2",
+        "VariableFlags": variables,
+        "Variables": "\n".join(contents),
+    }
+    return JobSource(filename, job, submission)
+
+
+def validate(source: JobSource, *, as_json: bool) -> None:
+    from scheduler_app.spec.canonical import load_job
+
+    try:
+        loaded = load_job(source.job)
+    except SpecError as error:
+        raise SpecError(*(f"{source.filename}: {problem}" for problem in error.problems)) from None
+    for warning in loaded.warnings:
+        warn(warning)
+    if as_json:
+        print(json.dumps({"Job": source.job}, indent=4))
+    else:
+        out.line(f'{source.filename} is a valid {loaded.job.type} job, "{loaded.job.id}".', "green")
+
+
+def _is_json(text: str) -> bool:
+    return text.lstrip().startswith(("{", "["))
+
+
+def _names_set(filename: str, text: str) -> set[str]:
+    if text.lstrip().startswith("{"):
+        with errors_of(filename):
+            return set(read_json(text))
+    return set(parse_document(text, filename).attributes)
+
+
+def _from_environment(filename: str, text: str, but: set[str]) -> dict[str, str]:
+    """Only the variables that this file declares: one environment serves many jobs."""
+    if not any(name.startswith(_VARIABLE_PREFIX) for name in os.environ):
+        return {}
+    with errors_of(filename):
+        blocks = [part for part in parse(text).parts if part.kind == "block"]
+    declared = {block.value[-1] for block in blocks if block.value[0] == "variable"}
+    declared.update(part.value for block in blocks if block.value[0] == "variables" for part in block.parts)
+    given = {name: os.environ.get(f"{_VARIABLE_PREFIX}{name}") for name in declared - but}
+    return {name: value for name, value in given.items() if value is not None}

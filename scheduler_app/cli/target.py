@@ -1,0 +1,69 @@
+"""Which server a command talks to, and with which token."""
+
+import ipaddress
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from scheduler_app.cli.errors import CliError
+from scheduler_app.server.home import Home
+
+_PREFIXES = ("CORRAL", "NOMAD")
+
+
+@dataclass(frozen=True)
+class Target:
+    address: str
+    address_from: str = ""  # The variable that gave it. Empty for the local server.
+    token: str = field(default="", repr=False)
+    token_from: str | Path = ""  # The variable or the file that gave it.
+    ca_file: Path | None = None
+
+    @property
+    def is_loopback(self) -> bool:
+        host = urlsplit(self.address).hostname or ""
+        try:
+            return ipaddress.ip_address(host).is_loopback
+        except ValueError:
+            return host == "localhost"
+
+
+def find_target() -> Target:
+    """A token goes only to the address that it was given with, if it was given with one."""
+    home = Home.at()
+    prefix = next((prefix for prefix in _PREFIXES if _setting(f"{prefix}_ADDR")), "")
+    address_from = f"{prefix}_ADDR" if prefix else ""
+    address = _checked(_setting(address_from), address_from) if prefix else home.address()
+    token, token_from = _token(address, prefix, home)
+    if not (token.isascii() and token.isprintable()):
+        raise CliError(f"{token_from} does not hold a token: it has characters that no token has.")
+    ca_file = _setting("CORRAL_CACERT") or _setting("NOMAD_CACERT")
+    if ca_file and not Path(ca_file).is_file():
+        raise CliError(f"The CA certificate {ca_file} does not exist. Check CORRAL_CACERT and NOMAD_CACERT.")
+    return Target(address, address_from, token, token_from, Path(ca_file) if ca_file else None)
+
+
+def _token(address: str, own_prefix: str, home: Home) -> tuple[str, str | Path]:
+    for prefix in sorted(_PREFIXES, key=lambda prefix: prefix != own_prefix):
+        token = _setting(f"{prefix}_TOKEN")
+        if token and _setting(f"{prefix}_ADDR").rstrip("/") in ("", address):
+            return token, f"{prefix}_TOKEN"
+    if address == home.address() and (token := home.token()):
+        return token, home.token_file
+    return "", ""
+
+
+def _checked(address: str, variable: str) -> str:
+    try:
+        parts = urlsplit(address)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise CliError(f'{variable} must be a URL such as http://127.0.0.1:4646, not "{address}".')
+    return address.rstrip("/")
+
+
+def _setting(name: str) -> str:
+    return os.environ.get(name, "").strip()

@@ -1,0 +1,66 @@
+"""What people read. All text passes through `printable` and none is taken as markup: most of it comes from jobs."""
+
+import re
+import time
+from collections.abc import Iterable, Sequence
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from scheduler_app.spec.units import DAY, HOUR, MINUTE, SECOND, Nanos
+
+# Control characters, and the marks that reorder text.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_STATUS_STYLES = {
+    **dict.fromkeys(("running", "ready", "complete"), "green"),
+    **dict.fromkeys(("pending", "ineligible", "draining"), "yellow"),
+    **dict.fromkeys(("failed", "lost", "down"), "red"),
+}
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Spell out whatever could steer a terminal, but for the characters in `keep`."""
+    return _UNSAFE.sub(lambda match: match[0] if match[0] in keep else ascii(match[0])[1:-1], text)
+
+
+class Writer:
+    def __init__(self, *, stderr: bool) -> None:
+        self._console = Console(stderr=stderr, soft_wrap=True)
+
+    def line(self, text: str = "", style: str = "") -> None:
+        self._console.print(Text(printable(text), style))
+
+    def labelled(self, label: str, style: str, message: str) -> None:
+        self._console.print(Text.assemble((f"{label}: ", style), printable(message.strip(), keep="\n\t")))
+
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        """Columns that are never cut or wrapped, so that they can be copied and piped."""
+        lines = [header, *([printable(str(cell)) for cell in row] for row in rows)]
+        widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+        for cells in lines:
+            text = Text(style="bold" if cells is header else "")
+            for name, cell, width in zip(header, cells, widths, strict=True):
+                text.append(cell, _STATUS_STYLES.get(cell) if name == "Status" else None)
+                text.append(" " * (width - cell_len(cell) + 2))
+            text.rstrip()
+            self._console.print(text)
+
+
+out = Writer(stderr=False)
+err = Writer(stderr=True)
+
+
+def warn(message: str) -> None:
+    err.labelled("Warning", "yellow", message)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def ago(instant: Nanos) -> str:
+    age = max(0, time.time_ns() - instant)
+    units = (("d", DAY), ("h", HOUR), ("m", MINUTE))
+    symbol, unit = next((each for each in units if age >= each[1]), ("s", SECOND))
+    return f"{age // unit}{symbol} ago"

@@ -1,0 +1,142 @@
+"""`corral run --wait`: watch one version of a job until it has succeeded or failed."""
+
+import re
+import time
+from collections import Counter
+from typing import Any
+
+from scheduler_app.cli import jobs, output
+from scheduler_app.cli.client import Client, patiently
+from scheduler_app.cli.errors import CliError
+from scheduler_app.cli.jobs import Json
+from scheduler_app.cli.terminal import counted, err
+
+_STEADY_SECONDS = 2  # A service that crashes at once is "running" for a moment too.
+_ASK_WHY_SECONDS = 2
+_MOST_FAILURES_SHOWN = 10
+
+
+class Wait:
+    def __init__(self, client: Client, job: Json, evaluation: Json) -> None:
+        self._client = client
+        self._job = job
+        self._evaluation = evaluation
+        self._follower = output.Follower(client, output.BOTH_STREAMS)
+        self._told: set[object] = set()
+        self._next_why = 0.0
+        self._steady: tuple[object, float] = (None, 0.0)
+
+    def until_done(self) -> int:
+        """The exit code."""
+        watch = jobs.watch_job(self._client, self._job["ID"])
+        decide = self._batch_result if jobs.runs_to_completion(self._job) else self._service_result
+        while True:
+            job, allocations = next(watch)
+            self._check_still_wanted(job)
+            ours = jobs.oldest_first(each for each in allocations if each["JobVersion"] == job["Version"])
+            self._tell_news(ours)
+            if (code := decide(job, ours)) is not None:
+                return code
+
+    def _check_still_wanted(self, job: Json) -> None:
+        if job["Stop"]:
+            raise CliError(f'Job "{job["ID"]}" was stopped.')
+        if (job["CreateIndex"], job["Version"]) != (self._job["CreateIndex"], self._job["Version"]):
+            raise CliError(f'Job "{job["ID"]}" was replaced by its version {job["Version"]}.')
+
+    def _batch_result(self, job: Json, allocations: list[Json]) -> int | None:
+        for allocation in allocations:
+            for task in output.tasks_of(job, allocation):
+                self._follower.add(allocation, task, output.prefix(job, allocation, task))
+        self._follower.check()
+        current = jobs.current(allocations)
+        if not jobs.is_dead(job):
+            self._is_held_up(current)
+            return None
+        self._follower.finish()
+        # A task that is told to stop also ends as "complete".
+        undone = [each for each in current if (each["ClientStatus"], each["DesiredStatus"]) != ("complete", "run")]
+        if undone or not self._covers(current):
+            return self._fail(undone)
+        err.line(f'Job "{job["ID"]}" is complete.', "green")
+        return 0
+
+    def _service_result(self, job: Json, allocations: list[Json]) -> int | None:
+        current = jobs.current(allocations)
+        recent = [each for each in allocations if each["ModifyIndex"] > self._evaluation["CreateIndex"]]
+        if failed := {each["ID"]: each for each in (*current, *recent) if each["ClientStatus"] == "failed"}:
+            return self._fail(list(failed.values()))
+        wanted = [each for each in current if each["DesiredStatus"] == "run"]
+        if self._is_held_up(wanted) or not all(map(_is_running, wanted)):
+            self._steady = (None, 0.0)
+            return None
+        starts = [(each["ID"], [state["Restarts"] for state in each["TaskStates"].values()]) for each in wanted]
+        if starts != self._steady[0]:
+            self._steady = (starts, time.monotonic())
+        if time.monotonic() - self._steady[1] < _STEADY_SECONDS:
+            return None
+        err.line(f'Job "{job["ID"]}" is running: {counted(len(wanted), "allocation")}.', "green")
+        return 0
+
+    def _covers(self, allocations: list[Json]) -> bool:
+        """Whether these are as many as the job asks for."""
+        if jobs.runs_on_every_node(self._job["Type"]):
+            return bool(allocations) and not self._is_blocked()
+        placed = Counter(each["TaskGroup"] for each in allocations)
+        return all(placed[group["Name"]] >= group["Count"] for group in self._job["TaskGroups"])
+
+    def _is_blocked(self) -> bool:
+        return any(each["Status"] == "blocked" for each in self._get("evaluations"))
+
+    def _is_held_up(self, current: list[Json]) -> bool:
+        """Whether some work has no node. If so, says why, each reason once."""
+        if self._covers([each for each in current if each["ClientStatus"] not in ("failed", "lost")]):
+            return False
+        if time.monotonic() >= self._next_why:
+            self._next_why = time.monotonic() + _ASK_WHY_SECONDS
+            why = self._get("why")
+            # Without the numbers, or a countdown would be news every time.
+            if why["Waiting"] and self._is_news(re.sub(r"[0-9][0-9.hms]*", "", str(why["Reasons"]))):
+                jobs.print_reasons(why, err)
+        return True
+
+    def _tell_news(self, allocations: list[Json]) -> None:
+        for allocation in allocations:
+            name = jobs.label(allocation)
+            is_late = allocation["CreateIndex"] > self._evaluation["ModifyIndex"]
+            if is_late and len(allocations) <= output.MOST_TASKS and self._is_news(allocation["ID"]):
+                err.line(f"Placed {name} on {allocation['NodeName']} ({jobs.short_id(allocation)}).")
+            if allocation["ClientStatus"] == "lost" and self._is_news((allocation["ID"], "lost")):
+                err.line(f"{name} was lost with its node {allocation['NodeName']}.", "yellow")
+            for task, state in (allocation["TaskStates"] or {}).items():
+                for event in state["Events"] or ():
+                    notable = jobs.is_bad_news(event) or event["Type"] == "Restarting"
+                    is_new = notable and event["Time"] >= self._evaluation["CreateTime"]
+                    if is_new and self._is_news((allocation["ID"], task, event["Type"], event["Time"])):
+                        err.line(f"{name}/{task}: {event['Type']}: {event['DisplayMessage']}", "yellow")
+
+    def _is_news(self, what: object) -> bool:
+        is_news = what not in self._told
+        self._told.add(what)
+        return is_news
+
+    def _fail(self, allocations: list[Json]) -> int:
+        err.line(f'Job "{self._job["ID"]}" failed.', "red")
+        for each in allocations[:_MOST_FAILURES_SHOWN]:
+            err.line(f"  {jobs.label(each)} on {each['NodeName']} ({jobs.short_id(each)}): {jobs.trouble(each)}")
+        if len(allocations) > _MOST_FAILURES_SHOWN:
+            err.line(f"  and {len(allocations) - _MOST_FAILURES_SHOWN} more: see {jobs.command('status', self._job)}.")
+        if not allocations:
+            jobs.print_reasons(self._get("why"), err)
+        elif not jobs.runs_to_completion(self._job):
+            logs = jobs.command("logs", self._job, "--alloc", jobs.short_id(allocations[0]))
+            err.line(f"{logs} shows its output. The job stays submitted until {jobs.command('stop', self._job)}.")
+        return 1
+
+    def _get(self, part: str) -> Any:
+        return patiently(self._client, lambda: self._client.get(jobs.job_path(self._job["ID"], part)))
+
+
+def _is_running(allocation: Json) -> bool:
+    states = (allocation["TaskStates"] or {}).values()
+    return allocation["ClientStatus"] == "running" and bool(states) and all(s["State"] != "pending" for s in states)

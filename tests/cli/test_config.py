@@ -1,0 +1,166 @@
+import json
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+from scheduler_app.agent.config import AgentConfig, HostNetworkConfig
+from scheduler_app.cli.config import KEYS, load_config
+from scheduler_app.spec.config import ServerConfig
+from scheduler_app.spec.errors import SpecError
+from scheduler_app.spec.node import Reserved
+from scheduler_app.spec.units import HOUR, MILLISECOND, MINUTE, SECOND
+
+EVERYTHING = """
+name       = "käfer"
+datacenter = "east"
+
+server {
+  enabled           = true
+  num_schedulers    = 3
+  min_heartbeat_ttl = "1.5s"
+  heartbeat_grace   = "1m"
+}
+
+client {
+  node_pool         = "gpu"
+  node_class        = "large"
+  cpu_total_compute = 8000
+  memory_total_mb   = "4096"
+  disk_total_mb     = 50000
+  network_interface = "lo"
+  min_dynamic_port  = 21000
+  max_dynamic_port  = 22000
+  max_kill_timeout  = "10s"
+  gc_interval       = "2m"
+  gc_max_age        = "1h"
+
+  gc_disk_usage_threshold  = 90.5
+  gc_inode_usage_threshold = 60
+
+  meta { "rack.id" = "r1", floor = 2, ssd = true }
+
+  reserved {
+    cpu            = 500
+    cores          = "0-1"
+    memory         = 256
+    disk           = 1024
+    reserved_ports = "22, 8500-8502"
+  }
+
+  host_network "private" {
+    cidr           = "10.0.0.0/8"
+    reserved_ports = "80"
+  }
+}
+
+plugin "raw_exec" {
+  config {
+    enabled = true
+  }
+}
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, encoding="utf-8"):
+        (tmp_path / "corral.hcl").write_text(text, encoding)
+        return load_config(tmp_path / "corral.hcl")
+
+    return load
+
+
+def test_nomads_keys_reach_the_server_and_the_node(load):
+    config = load(EVERYTHING)
+
+    assert config.warnings == []
+    assert config.server == ServerConfig(
+        num_schedulers=3, min_heartbeat_ttl=1_500 * MILLISECOND, heartbeat_grace=MINUTE
+    )
+    assert config.node == {
+        "name": "käfer",
+        "datacenter": "east",
+        "node_pool": "gpu",
+        "node_class": "large",
+        "cpu": 8_000,
+        "memory_mb": 4_096,
+        "disk_mb": 50_000,
+        "network_interface": "lo",
+        "min_dynamic_port": 21_000,
+        "max_dynamic_port": 22_000,
+        "max_kill_timeout": 10 * SECOND,
+        "gc_interval": 2 * MINUTE,
+        "gc_max_age": HOUR,
+        "gc_disk_usage_threshold": 90.5,
+        "gc_inode_usage_threshold": 60,
+        "meta": {"rack.id": "r1", "floor": "2", "ssd": "true"},
+        "reserved": Reserved(cpu=500, cores={0, 1}, memory_mb=256, disk_mb=1_024, ports={22, 8500, 8501, 8502}),
+        "host_networks": (HostNetworkConfig(name="private", cidr="10.0.0.0/8", reserved_ports=frozenset({80})),),
+        "raw_exec": True,
+    }
+
+
+def test_every_setting_has_a_key_and_every_key_is_documented(load):
+    not_from_the_file = {"data_dir", "address", "token", "ca_file"}
+    manual = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
+
+    assert KEYS["server"].keys() == {"enabled", *ServerConfig.model_fields}
+    assert load(EVERYTHING).node.keys() == {field.name for field in fields(AgentConfig)} - not_from_the_file
+    assert [key for keys in KEYS.values() for key in keys if f"`{key}" not in manual] == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_reads_the_same(load, encoding):
+    assert load(EVERYTHING.replace("\n", "\r\n"), encoding) == load(EVERYTHING)
+
+
+def test_json_and_repeated_blocks_read_alike(load):
+    as_json = json.dumps({"client": [{"node_class": "a", "meta": {"x": "1", "y": "2"}}]})
+
+    assert load(as_json) == load('client { node_class = "a" meta { x = "1" } }\nclient { meta = { y = "2" } }')
+
+
+def test_a_key_of_nomads_that_has_no_effect_is_warned_about_with_its_line(load):
+    config = load('data_dir = "/opt/nomad"\nserver {\n  bootstrap_expect = 3\n}\nplugin "docker" {}')
+
+    assert [warning.rpartition("/")[2] for warning in config.warnings] == [
+        "corral.hcl:1: data_dir is ignored: use --data-dir",
+        "corral.hcl:3: server.bootstrap_expect is ignored: it is not supported",
+        'corral.hcl:5: plugin "docker" is ignored: it is not supported',
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("server { num_scheduler = 2 }", 'did you mean "num_schedulers"'),
+        ("server { num_schedulers = 99 }", "num_schedulers must be from 0 to 64"),
+        ("server { num_schedulers = -1 }", "num_schedulers must be from 0 to 64"),
+        ("server { num_schedulers = true }", "num_schedulers must be a whole number"),
+        ("server { log_tails_max_mb = -1 }", "log_tails_max_mb must be"),
+        ("server { heartbeat_grace = 10 }", '"10" is not a duration'),
+        ('server { min_heartbeat_ttl = "1ms" }', "must be from 100ms to 24h0m0s"),
+        ('name = "b"', "name is set twice"),
+        ("tls { http = true }", "use --tls-cert"),
+        ('client { node_pool = "a b" }', "node_pool must be"),
+        ('client { gc_interval = "0s" }', "must be more than 0s"),
+        ("client { min_dynamic_port = 40000 }", "is above max_dynamic_port (32000)"),
+        ('client { reserved { reserved_ports = "90-80" } }', "reserved_ports must be"),
+        ("client { reserved = 5 }", "reserved must be a block"),
+        ('client { meta { a = ["b"] } }', "meta.a must be text"),
+        ('client { host_network "a" { cidr = "10.0.0/8" } }', "cidr must be a network"),
+        ('client { host_network "a" {} }', "needs a cidr or an interface"),
+        ('plugin "raw_exec" { config { denied_host_uids = "0" } }', "denied_host_uids is not supported"),
+    ],
+)
+def test_a_mistake_is_refused_with_its_line(load, text, problem):
+    with pytest.raises(SpecError, match=r"corral\.hcl:2: ") as refusal:
+        load(f'name = "a"\n{text}')
+
+    assert problem in str(refusal.value)
+
+
+def test_text_in_another_encoding_is_refused_not_misread(load):
+    with pytest.raises(SpecError, match=r"corral\.hcl:2: is not UTF-8"):
+        load(EVERYTHING, "cp1252")

@@ -1,0 +1,57 @@
+import os
+
+import pytest
+
+from scheduler_app.cli.errors import CliError
+from scheduler_app.cli.target import find_target
+from scheduler_app.server.home import Home
+
+LOCAL, ONE, OTHER = "http://127.0.0.1:5000", "https://one.test", "https://other.test"
+
+
+@pytest.fixture
+def find(tmp_path, monkeypatch):
+    home = Home.at(tmp_path)
+    home.address_file.write_text(LOCAL)
+    home.token_file.write_text("file")
+
+    def find(**variables):
+        monkeypatch.setattr(os, "environ", {"CORRAL_DATA_DIR": str(tmp_path), "HOME": str(tmp_path)} | variables)
+        return find_target()
+
+    return find
+
+
+@pytest.mark.parametrize(
+    ("variables", "address", "token"),
+    [
+        ({}, LOCAL, "file"),
+        ({"NOMAD_ADDR": LOCAL + "/"}, LOCAL, "file"),
+        ({"CORRAL_ADDR": ONE}, ONE, ""),
+        ({"CORRAL_ADDR": "http://127.0.0.1:5001"}, "http://127.0.0.1:5001", ""),
+        ({"CORRAL_TOKEN": "c", "NOMAD_TOKEN": "n"}, LOCAL, "c"),
+        ({"CORRAL_ADDR": ONE, "NOMAD_TOKEN": "n"}, ONE, "n"),
+        ({"CORRAL_ADDR": "", "NOMAD_ADDR": OTHER, "CORRAL_TOKEN": "c", "NOMAD_TOKEN": "n"}, OTHER, "n"),
+        ({"CORRAL_ADDR": ONE, "NOMAD_ADDR": OTHER, "CORRAL_TOKEN": "c", "NOMAD_TOKEN": "n"}, ONE, "c"),
+        ({"CORRAL_ADDR": ONE, "NOMAD_ADDR": OTHER, "NOMAD_TOKEN": "n"}, ONE, ""),
+        ({"CORRAL_ADDR": LOCAL, "NOMAD_ADDR": OTHER, "NOMAD_TOKEN": "n"}, LOCAL, "file"),
+    ],
+)
+def test_a_token_goes_only_to_its_own_address(find, variables, address, token):
+    target = find(**variables)
+
+    assert (target.address, target.token) == (address, token)
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"NOMAD_ADDR": "localhost:4646"},
+        {"CORRAL_ADDR": "http://127.0.0.1:port"},
+        {"CORRAL_TOKEN": "two\nlines"},
+        {"NOMAD_CACERT": "/no/such/file"},
+    ],
+)
+def test_a_bad_variable_is_named(find, variables):
+    with pytest.raises(CliError, match=next(iter(variables))):
+        find(**variables)
