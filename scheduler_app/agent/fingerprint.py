@@ -111,6 +111,9 @@ def _machine_attributes(data_dir: Path) -> dict[str, str]:
         "unique.hostname": system.nodename,
         "unique.storage.bytestotal": str(shutil.disk_usage(data_dir).total),
     }
+    mounts = [each for each in psutil.disk_partitions(all=True) if data_dir.is_relative_to(each.mountpoint)]
+    if mounts:  # `nomad node status` picks the disk to show by this.
+        attributes["unique.storage.volume"] = max(reversed(mounts), key=lambda each: len(each.mountpoint)).device
     with suppress(OSError):
         release = platform.freedesktop_os_release()
         attributes |= {"os.name": release["ID"], "os.version": release.get("VERSION_ID", "")}

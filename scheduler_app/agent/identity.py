@@ -2,6 +2,7 @@
 
 import fcntl
 import secrets
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,9 @@ from pydantic import Field, ValidationError
 from scheduler_app.agent.config import AgentError
 from scheduler_app.agent.layout import make_directory, write_atomically
 from scheduler_app.spec.node import Frozen
+
+# An agent killed between fork and exec leaves its lock with the child for a moment.
+LOCK_WAIT = 2.0
 
 
 class Identity(Frozen):
@@ -32,11 +36,20 @@ def claim(data_dir: Path) -> Iterator[None]:
     except OSError as error:
         raise AgentError(f"Cannot use the data directory {data_dir}: {error.strerror}.") from error
     with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise AgentError(f"The data directory {data_dir} is in use by another agent.") from None
+        deadline = time.monotonic() + LOCK_WAIT
+        while not _try_lock(lock.fileno()):
+            if time.monotonic() >= deadline:
+                raise AgentError(f"The data directory {data_dir} is in use by another agent.")
+            time.sleep(0.02)
         yield
+
+
+def _try_lock(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def load_identity(data_dir: Path) -> Identity:

@@ -1,0 +1,66 @@
+import asyncio
+from contextlib import asynccontextmanager, suppress
+
+import pytest
+
+from scheduler_app.agent import simulate
+from scheduler_app.agent.config import AgentError, SimulationConfig
+from scheduler_app.spec import protocol
+from tests.agent.harness import TOKEN, job, output, shell, until
+
+
+@asynccontextmanager
+async def simulation(server, nodes=1, **settings):
+    task = asyncio.create_task(simulate.simulate(SimulationConfig(server.address, TOKEN, nodes, **settings)))
+    try:
+        await until(lambda: len(server.sockets) == nodes)
+        yield
+    finally:
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+    await until(lambda: not server.sockets)
+
+
+async def test_a_second_run_takes_over_the_same_nodes_and_a_prefix_adds_others(server, capsys):
+    async with simulation(server, 40, racks=3):
+        await until(lambda: "Registered 40 simulated nodes" in capsys.readouterr().out)
+    async with simulation(server, 40, racks=3):
+        nodes = {hello.node.name: hello.node for hello in server.hellos}
+    async with simulation(server, 2, prefix="big"):
+        headers = [request.headers for request in server.handshakes]
+
+    assert len({(each[protocol.NODE_ID_HEADER], each[protocol.NODE_SECRET_HEADER]) for each in headers}) == 42
+    assert [nodes[f"sim-0000{number}"].meta["rack"] for number in range(4)] == ["r0", "r1", "r2", "r0"]
+    assert nodes["sim-00039"].attributes["corral.simulated"] == "true"
+
+
+async def test_services_run_until_they_are_stopped_and_batch_work_completes(server, monkeypatch):
+    monkeypatch.setattr(simulate, "BATCH_SECONDS", 0.01)
+    async with simulation(server):
+        service = await server.assign(job(shell(""), kind="service"))
+        batch = await server.run(job(shell("")))
+        assert batch.status == "complete"
+        assert server.history(service)[-1].status == "running"
+        (frame,) = await server.ask(protocol.LogsRequest(allocation_id=service, task="main", stream="stdout"))
+        (host,) = await server.ask(protocol.StatsRequest())
+
+        await server.change(service, desired="stop")
+
+        assert (await server.ended(service)).status == "complete"
+    assert "simulated" in frame.data.decode() == output(batch)
+    assert host.body["Memory"]["Total"] == 65_536 * 2**20
+
+
+async def test_passive_nodes_report_nothing(server):
+    async with simulation(server, passive=True):
+        id = await server.assign(job(shell("")))
+
+        (answer,) = await server.ask(protocol.StatsRequest(allocation_id=id))
+
+    assert (type(answer), server.reports) == (protocol.NotAvailable, [])
+
+
+async def test_a_refused_simulation_ends(server):
+    with pytest.raises(AgentError, match="refused"):
+        await simulate.simulate(SimulationConfig(server.address, "wrong", 50))
