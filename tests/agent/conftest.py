@@ -15,8 +15,10 @@ async def server():
 async def idle_agent(server, tmp_path):
     agent = Agent(server, tmp_path / "node")
     yield agent
-    await agent.stop()
-    await agent.stop_tasks()
+    try:
+        await agent.stop()
+    finally:
+        await agent.stop_tasks()
 
 
 @pytest.fixture
