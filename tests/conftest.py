@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.harness import Server
+
 _untimed = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow], "print_blob": True}
 settings.register_profile("quick", max_examples=60, derandomize=True, database=None, **_untimed)
 settings.register_profile("soak", max_examples=5_000, derandomize=False, **_untimed)
@@ -27,3 +29,10 @@ def nomad_binary():
 @pytest.fixture(scope="session")
 def chromium_binary():
     return _tool(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """One `corral up`, with its local node, for a whole test module."""
+    with Server(tmp_path_factory.mktemp("server")) as running:
+        yield running

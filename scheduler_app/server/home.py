@@ -3,6 +3,7 @@
 import fcntl
 import os
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -46,8 +47,11 @@ class Home:
         return self.path / "server.pid"
 
     def create(self) -> None:
-        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.path.chmod(0o700)
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.path.chmod(0o700)
+        except OSError as error:
+            raise ServerError(f"cannot use {self.path} as the data directory: {error.strerror}") from None
 
     def token(self) -> str:
         """The first management token, or "" if there is none. It may be sent to `address()` only."""
@@ -56,6 +60,14 @@ class Home:
     def address(self) -> str:
         """Where the server of this directory last listened."""
         return _read(self.address_file) or DEFAULT_ADDRESS
+
+    def dashboard_address(self) -> str:
+        """Where browsers reach it."""
+        return _read(self.path / "public-url") or self.address()
+
+    def record_addresses(self, address: str, public_url: str) -> None:
+        write_private(self.address_file, address)
+        write_private(self.path / "public-url", public_url)
 
     def secret_key(self) -> str:
         """Signs sessions. Made on first use."""
@@ -89,6 +101,13 @@ class Home:
         except BlockingIOError:
             return int(_read(self._lock_file) or 0) or None
         return None
+
+    def wait_until_unlocked(self, timeout_s: float) -> None:
+        deadline = time.monotonic() + timeout_s
+        while pid := self.server_pid():
+            if time.monotonic() > deadline:
+                raise ServerError(f"the server (pid {pid}) has not stopped after {timeout_s:.0f} s")
+            time.sleep(0.05)
 
 
 def write_private(path: Path, text: str) -> None:

@@ -43,6 +43,7 @@ class Hello(Frozen):
     type: Literal["hello"] = "hello"
     protocol: int = PROTOCOL_VERSION
     node: NodeSpec
+    wants_work: bool = True  # A passive simulated node is sent no `Sync`.
 
 
 class Heartbeat(Frozen):

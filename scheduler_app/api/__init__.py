@@ -1,0 +1,1 @@
+"""Nomad's `/v1` API, and the sockets that agents dial."""

@@ -1,0 +1,119 @@
+"""The two sockets that agents dial: their lasting connection, and one for each stream."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import TypeVar
+
+from django.conf import settings
+from pydantic import TypeAdapter, ValidationError
+
+from scheduler_app.api.deferred import Receive, Scope, Send
+from scheduler_app.control import nodes
+from scheduler_app.control.errors import DeniedError, RefusedError
+from scheduler_app.live import streams
+from scheduler_app.live.concurrency import first_of, in_thread
+from scheduler_app.live.fleet import Session, fleet
+from scheduler_app.spec import protocol
+from scheduler_app.spec.errors import SpecError
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_HELLO_TIMEOUT_S = 30
+
+
+class Socket:
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        self._receive, self._send = receive, send
+
+    async def accept(self) -> None:
+        await self._receive()
+        await self._send({"type": "websocket.accept"})
+
+    async def close(self) -> None:
+        """Before `accept`, this answers the handshake with a 403."""
+        with suppress(OSError, RuntimeError):  # The other side was first.
+            await self._send({"type": "websocket.close"})
+
+    async def send(self, text: str) -> None:
+        await self._send({"type": "websocket.send", "text": text})
+
+    async def receive(self, messages: TypeAdapter[T]) -> T:
+        """The next message of a type that this release knows."""
+        while True:
+            event = await self._receive()
+            if event["type"] == "websocket.disconnect":
+                raise ConnectionError
+            try:
+                return messages.validate_json(event.get("text") or event.get("bytes") or "")
+            except ValidationError as error:
+                first = error.errors()[0]
+                if first["type"] != "union_tag_invalid":
+                    raise SpecError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+async def connect(scope: Scope, receive: Receive, send: Send) -> None:
+    socket = Socket(scope, receive, send)
+    headers = (protocol.NODE_ID_HEADER, protocol.NODE_SECRET_HEADER, protocol.TOKEN_HEADER)
+    node_id, secret, token = (socket.headers.get(name, "") for name in headers)
+    try:
+        admission = await in_thread(nodes.admit, node_id, secret, token)
+    except DeniedError:
+        return await socket.close()
+    await socket.accept()
+    with suppress(OSError):
+        try:
+            await _serve(socket, admission)
+        except (RefusedError, SpecError) as error:
+            logger.warning("node %s refused: %s", node_id, error)
+            await socket.send(protocol.Refusal(reason=str(error)).model_dump_json())
+    return await socket.close()
+
+
+async def stream(scope: Scope, receive: Receive, send: Send) -> None:
+    socket = Socket(scope, receive, send)
+    if tunnel := streams.redeem(socket.headers.get(protocol.TICKET_HEADER, "")):
+        await socket.accept()
+        await first_of(_relay(socket, tunnel), tunnel.abandoned.wait())
+    await socket.close()
+
+
+async def _serve(socket: Socket, admission: nodes.Admission) -> None:
+    hello = await asyncio.wait_for(socket.receive(protocol.FROM_AGENT), _HELLO_TIMEOUT_S)
+    if not isinstance(hello, protocol.Hello):
+        raise RefusedError("the first message must be a hello")
+    if hello.protocol > protocol.PROTOCOL_VERSION:
+        raise RefusedError(
+            f"this agent speaks protocol {hello.protocol}, which is newer than its server: upgrade that first"
+        )
+    await in_thread(nodes.register, admission, hello.node)
+    await socket.send(protocol.Welcome(heartbeat_interval=settings.CORRAL.min_heartbeat_ttl // 2).model_dump_json())
+    with fleet.connected(admission.node_id, wants_work=hello.wants_work) as session:
+        await first_of(_listen(socket, session), _speak(socket, session), session.replaced.wait())
+    if session.replaced.is_set():
+        raise RefusedError("another agent has connected as this node; was its data directory copied?")
+
+
+async def _listen(socket: Socket, session: Session) -> None:
+    while True:
+        message = await socket.receive(protocol.FROM_AGENT)
+        fleet.heard_from(session)
+        if isinstance(message, protocol.Report):
+            for report in message.allocations:
+                fleet.report(session, report)
+
+
+async def _speak(socket: Socket, session: Session) -> None:
+    while True:
+        for text in await session.outgoing():
+            await socket.send(text)
+
+
+async def _relay(socket: Socket, tunnel: streams.Tunnel) -> None:
+    with suppress(OSError, SpecError):
+        while True:
+            await tunnel.messages.put(await socket.receive(protocol.ON_STREAM))
+    await tunnel.messages.put(None)

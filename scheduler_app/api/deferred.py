@@ -1,0 +1,182 @@
+"""Replies that take a long time, and so must not hold a thread.
+
+Views are synchronous. One that has to wait or stream checks permissions, then leaves a `Park` or a `Stream` in the
+request's ASGI scope and returns. `DeferringApp` takes over on the event loop.
+"""
+
+import asyncio
+import random
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Hashable, MutableMapping
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from django.http import HttpRequest, HttpResponse
+
+from scheduler_app import __version__
+from scheduler_app.control.errors import RefusedError
+from scheduler_app.live.concurrency import first_of
+from scheduler_app.live.hub import hub
+
+Scope: TypeAlias = MutableMapping[str, Any]
+Event: TypeAlias = MutableMapping[str, Any]
+Receive: TypeAlias = Callable[[], Awaitable[Event]]
+Send: TypeAlias = Callable[[Event], Awaitable[None]]
+App: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
+
+MAX_BODY_BYTES = 5 * 2**20
+VERSION_HEADER = "X-Corral-Version"
+
+_OUTCOME = "corral.outcome"
+
+
+@dataclass(frozen=True)
+class Park:
+    """Run the view again once one of the topics changes."""
+
+    topics: Collection[str]
+    timeout_s: float
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Until its first chunk, it may still raise a `RefusedError`."""
+
+    chunks: Callable[[], AsyncGenerator[bytes]]
+    content_type: str = "application/json"
+
+
+@dataclass
+class _Outcome:
+    may_park: bool
+    mark: int  # The hub's, from before the view read anything.
+    deferred: Park | Stream | None = None
+    events: list[Event] = field(default_factory=list)
+
+
+def may_park(request: HttpRequest) -> bool:
+    outcome = request.META.get("asgi.scope", {}).get(_OUTCOME)
+    return outcome is not None and bool(outcome.may_park)
+
+
+def defer(request: HttpRequest, deferred: Park | Stream) -> HttpResponse:
+    request.META["asgi.scope"][_OUTCOME].deferred = deferred
+    return HttpResponse()
+
+
+class DeferringApp:
+    def __init__(self, views: App) -> None:
+        self._views = views
+        # Waking is the cost of a parked query: a crowd of reruns must leave threads for everyone else.
+        self._rerun_slots = asyncio.Semaphore(2)
+        self._reruns: dict[Hashable, asyncio.Task[_Outcome]] = {}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            body = await _read_body(scope, receive)
+        except RefusedError as error:
+            return await _refuse(send, error)
+        except ConnectionError:
+            return None
+        outcome = await self._run(scope, body, may_park=True)
+        if outcome.deferred is None:
+            return await _replay(outcome, send)
+        # With the body read, all that `receive` can still bring is the client's disconnect.
+        return await first_of(self._finish(scope, outcome, send), receive())
+
+    async def _finish(self, scope: Scope, outcome: _Outcome, send: Send) -> None:
+        if isinstance(outcome.deferred, Stream):
+            return await _stream(outcome.deferred, send)
+        assert outcome.deferred is not None
+        # The jitter keeps clients that began together from coming back together.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(outcome.deferred.timeout_s * (1 + random.random() / 16)):
+                while isinstance(outcome.deferred, Park):
+                    await _until_changed(outcome.deferred.topics, outcome.mark)
+                    outcome = await self._rerun(scope, may_park=True)
+        if outcome.deferred is not None:
+            outcome = await self._rerun(scope, may_park=False)
+        return await _replay(outcome, send)
+
+    async def _rerun(self, scope: Scope, *, may_park: bool) -> _Outcome:
+        """Identical requests, credentials included, share a run that has not started yet."""
+        key = (scope["path"], scope["query_string"], tuple(scope["headers"]), may_park)
+
+        async def run() -> _Outcome:
+            async with self._rerun_slots:
+                del self._reruns[key]
+                return await self._run(scope, b"", may_park=may_park)
+
+        if key not in self._reruns:
+            self._reruns[key] = asyncio.create_task(run())
+        return await asyncio.shield(self._reruns[key])
+
+    async def _run(self, scope: Scope, body: bytes, *, may_park: bool) -> _Outcome:
+        outcome = _Outcome(may_park, hub.mark)
+        # WSGI needs a length, which a chunked request does not give.
+        headers = [(name, value) for name, value in scope["headers"] if name != b"content-length"]
+        headers.append((b"content-length", b"%d" % len(body)))
+
+        async def receive() -> Event:
+            return {"type": "http.request", "body": body}
+
+        async def record(event: Event) -> None:
+            outcome.events.append(event)
+
+        await self._views({**scope, "headers": headers, _OUTCOME: outcome}, receive, record)
+        return outcome
+
+
+class _TooLargeError(RefusedError):
+    status = 413
+
+
+async def _read_body(scope: Scope, receive: Receive) -> bytes:
+    if "\0" in scope["path"] or b"%00" in scope["query_string"] or not scope["query_string"].isascii():
+        raise RefusedError("the address holds a NUL or an unescaped character")
+    body = bytearray()
+    while True:
+        event = await receive()
+        if event["type"] == "http.disconnect":
+            raise ConnectionError
+        body += event.get("body", b"")
+        if len(body) > MAX_BODY_BYTES:
+            raise _TooLargeError(f"the request is larger than the limit of {MAX_BODY_BYTES // 2**20} MiB")
+        if not event.get("more_body"):
+            return bytes(body)
+
+
+async def _until_changed(topics: Collection[str], mark: int) -> None:
+    changed = asyncio.Event()
+    with hub.watching(topics, changed.set):
+        if not hub.changed_since(mark, topics):
+            await changed.wait()
+
+
+async def _replay(outcome: _Outcome, send: Send) -> None:
+    for event in outcome.events:
+        await send(event)
+
+
+async def _stream(stream: Stream, send: Send) -> None:
+    async with aclosing(stream.chunks()) as chunks:
+        try:
+            first = await anext(chunks, b"")
+        except RefusedError as error:
+            return await _refuse(send, error)
+        await _start(send, 200, stream.content_type)
+        await send({"type": "http.response.body", "body": first, "more_body": True})
+        async for chunk in chunks:
+            await send({"type": "http.response.body", "body": chunk, "more_body": True})
+    return await send({"type": "http.response.body"})
+
+
+async def _refuse(send: Send, error: RefusedError) -> None:
+    await _start(send, error.status, "text/plain; charset=utf-8")
+    await send({"type": "http.response.body", "body": str(error).encode()})
+
+
+async def _start(send: Send, status: int, content_type: str) -> None:
+    headers = {"Content-Type": content_type, "X-Content-Type-Options": "nosniff", VERSION_HEADER: __version__}
+    encoded = [(name.lower().encode(), value.encode()) for name, value in headers.items()]
+    await send({"type": "http.response.start", "status": status, "headers": encoded})

@@ -1,0 +1,109 @@
+"""The API as a whole: who is calling, how bodies are read, and how errors are told."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import orjson
+from django.contrib.auth.decorators import login_required
+from django.db import DatabaseError
+from django.http import HttpRequest, HttpResponse
+from ninja import NinjaAPI
+from ninja.errors import AuthenticationError, HttpError, ValidationError
+from ninja.parser import Parser
+from ninja.security import APIKeyHeader
+
+from scheduler_app import __version__
+from scheduler_app.api.deferred import VERSION_HEADER
+from scheduler_app.api.http import presented_secret
+from scheduler_app.api.routes import acl, agent, allocations, evaluations, jobs, namespaces, nodes, pools
+from scheduler_app.control.credentials import token_actor, user_actor
+from scheduler_app.control.errors import DeniedError, RefusedError
+from scheduler_app.control.rights import Actor
+from scheduler_app.spec.errors import SpecError
+
+logger = logging.getLogger(__name__)
+
+PREFIX = "/v1/"
+
+
+class Credentials(APIKeyHeader):
+    param_name = "X-Nomad-Token"
+
+    def authenticate(self, request: HttpRequest, key: str | None) -> Actor:
+        secret = presented_secret(request)
+        # A dashboard session is good for reading only, so no write can be forged from another site.
+        if not secret and request.method == "GET":
+            return user_actor(request.user)
+        return token_actor(secret)
+
+
+class JsonParser(Parser):
+    """Whatever the Content-Type says: the nomad CLI sends none."""
+
+    def parse_body(self, request: HttpRequest) -> Any:
+        if b"\\u0000" in request.body.replace(b"\\\\", b""):
+            raise ValueError("text may not hold a NUL character")
+        return orjson.loads(request.body)
+
+
+api = NinjaAPI(
+    title="Corral",
+    version=__version__,
+    description="Nomad's `/v1` API. Replies have Nomad's shapes, and errors are plain text. Writes take PUT or POST.",
+    urls_namespace="api",
+    auth=Credentials(),
+    parser=JsonParser(),
+    docs_decorator=login_required,
+)
+# Pools come before nodes, or `node/pools` would be taken for a node's ID.
+for routes in (jobs, allocations, evaluations, pools, nodes, namespaces, acl, agent):
+    api.add_router("", routes.router)
+
+
+def _text(status: int, message: str) -> HttpResponse:
+    return HttpResponse(message, status=status, content_type="text/plain; charset=utf-8")
+
+
+def _explain(request: HttpRequest, error: Exception | type[Exception]) -> HttpResponse:
+    match error:
+        case AuthenticationError():
+            return _explain(request, DeniedError())
+        case RefusedError():
+            return _text(error.status, str(error))
+        case SpecError():
+            return _text(400, str(error))
+        case ValidationError():
+            return _text(400, "Invalid request: " + "; ".join(_problem(problem) for problem in error.errors))
+        case HttpError():
+            return _text(error.status_code, f"Invalid request: {error.__cause__ or error}")
+        case _:
+            logger.exception("%s %s", request.method, request.path)
+            return _text(503, f"the database is unavailable: {error}")
+
+
+def _problem(problem: dict[str, Any]) -> str:
+    source, *path = problem["loc"]
+    # The first step of the path is the name of the view's own parameter.
+    field = ".".join(map(str, path[1:] if source == "body" else path[-1:])) or source
+    return f"{field}: {problem['msg']}"
+
+
+for kind in (AuthenticationError, RefusedError, SpecError, ValidationError, HttpError, DatabaseError):
+    api.add_exception_handler(kind, _explain)
+
+
+def nomad_conventions(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
+    """Middleware for the replies that no route makes. It also lets clients tell a Corral from a Nomad."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        response = get_response(request)
+        if request.path.startswith(PREFIX):
+            if response.status_code == 405:
+                response = _text(405, "Invalid method")
+            elif response.status_code == 404 and request.resolver_match is None:
+                response = _text(404, f"{request.path} is not a route that Corral supports")
+        response[VERSION_HEADER] = __version__
+        return response
+
+    return middleware

@@ -1,0 +1,162 @@
+import time
+from datetime import datetime
+
+from django.http import HttpRequest, HttpResponse
+from ninja import Query, Router
+from pydantic import AwareDatetime, Field
+
+from scheduler_app.api.http import (
+    WRITE,
+    Listing,
+    Read,
+    Request,
+    blocking,
+    done,
+    listing,
+    named,
+    presented_secret,
+    refuse_unsupported,
+    reply,
+)
+from scheduler_app.api.shapes.common import indexes, rfc3339
+from scheduler_app.bus import Table
+from scheduler_app.control import access
+from scheduler_app.control.errors import DeniedError, NotFoundError, RefusedError
+from scheduler_app.models import Policy, Token
+from scheduler_app.models.access import TokenType
+from scheduler_app.spec.units import SECOND, Nanos, format_duration, parse_duration
+from scheduler_app.spec.wire import Json, Wire
+
+router = Router(tags=["Access"])
+
+
+class BootstrapBody(Wire):
+    bootstrap_secret: str = ""
+
+
+class PolicyBody(Wire):
+    name: str = ""
+    description: str = Field(default="", max_length=256)
+    rules: str
+    job_acl: Json | None = Field(default=None, description="Not supported.")
+
+
+class TokenBody(Wire):
+    name: str = ""
+    type: TokenType
+    policies: list[str] = Field(default_factory=list)
+    node_pool: str = Field(default="", description="For a join token: the only pool that it may join.")
+    expiration_ttl: Nanos | str = Field(default="", description="Nanoseconds, or text such as `8h`.")
+    expiration_time: AwareDatetime | None = None
+    roles: list[Json] = Field(default_factory=list, description="Not supported.")
+
+
+@router.api_operation(WRITE, "/acl/bootstrap", auth=None, summary="Make the first management token, once")
+def bootstrap(request: HttpRequest, body: BootstrapBody | None = None) -> HttpResponse:
+    # Without this, any page that the operator has open could use up the bootstrap, with a secret of its choosing.
+    if "Origin" in request.headers:
+        raise DeniedError
+    return _issued(access.bootstrap(body.bootstrap_secret if body else ""))
+
+
+@router.get("/acl/policies", summary="List policies")
+def list_policies(request: Request, query: Query[Listing]) -> HttpResponse:
+    rows = access.policies(request.auth)
+    return listing(request, query, [Table.ACCESS], rows, ("name",), lambda page: [_policy(each) for each in page])
+
+
+@router.get("/acl/policy/{name}", summary="Read a policy")
+def read_policy(request: Request, name: str, query: Query[Read]) -> HttpResponse:
+    policy = access.get_policy(request.auth, name)
+    return blocking(
+        request, query, policy.modify_index, [Table.ACCESS], lambda: _policy(policy) | {"Rules": policy.rules}
+    )
+
+
+@router.api_operation(WRITE, "/acl/policy/{name}", summary="Create or replace a policy")
+def save_policy(request: Request, name: str, body: PolicyBody) -> HttpResponse:
+    refuse_unsupported(body, "job_acl")
+    return done(access.save_policy(request.auth, named(body, name).name, body.description, body.rules).modify_index)
+
+
+@router.delete("/acl/policy/{name}", summary="Delete a policy")
+def delete_policy(request: Request, name: str) -> HttpResponse:
+    return done(access.delete_policy(request.auth, name))
+
+
+@router.get("/acl/tokens", summary="List tokens")
+def list_tokens(request: Request, query: Query[Listing]) -> HttpResponse:
+    rows = access.tokens(request.auth)
+    return listing(
+        request, query, [Table.ACCESS], rows, ("create_index", "id"), lambda page: [_token(each) for each in page]
+    )
+
+
+@router.api_operation(WRITE, "/acl/token", summary="Create a token. Its secret is shown only this once")
+def create_token(request: Request, body: TokenBody) -> HttpResponse:
+    refuse_unsupported(body, "roles")
+    lifetime = _lifetime(body.expiration_ttl, body.expiration_time)
+    return _issued(
+        access.create_token(
+            request.auth, body.name, body.type, body.policies, node_pool=body.node_pool, lifetime=lifetime
+        )
+    )
+
+
+@router.get("/acl/token/self", summary="Read the token of this request")
+def read_own_token(request: Request) -> HttpResponse:
+    if request.auth.token is None:
+        raise NotFoundError("ACL token")
+    return reply(_token(request.auth.token) | {"SecretID": presented_secret(request)}, request.auth.token.modify_index)
+
+
+@router.get("/acl/token/{accessor_id}", summary="Read a token")
+def read_token(request: Request, accessor_id: str, query: Query[Read]) -> HttpResponse:
+    token = access.get_token(request.auth, accessor_id)
+    return blocking(request, query, token.modify_index, [Table.ACCESS], lambda: _token(token))
+
+
+@router.api_operation(WRITE, "/acl/token/{accessor_id}", summary="Change a token's name, type and policies")
+def update_token(request: Request, accessor_id: str, body: TokenBody) -> HttpResponse:
+    refuse_unsupported(body, "roles")
+    token = access.update_token(request.auth, accessor_id, body.name, body.type, body.policies)
+    return reply(_token(token), token.modify_index)
+
+
+@router.delete("/acl/token/{accessor_id}", summary="Delete a token")
+def delete_token(request: Request, accessor_id: str) -> HttpResponse:
+    return done(access.delete_token(request.auth, accessor_id))
+
+
+def _lifetime(ttl: Nanos | str, until: datetime | None) -> Nanos | None:
+    if until is not None:
+        return int(until.timestamp() * SECOND) - time.time_ns()
+    try:
+        return (parse_duration(ttl) if ttl and isinstance(ttl, str) else int(ttl or 0)) or None
+    except ValueError as error:
+        raise RefusedError(f"ExpirationTTL: {error}") from None
+
+
+def _issued(new: access.NewToken) -> HttpResponse:
+    return reply(_token(new.token) | {"SecretID": new.secret}, new.token.create_index)
+
+
+def _policy(policy: Policy) -> Json:
+    return {"Name": policy.name, "Description": policy.description, "JobACL": None, **indexes(policy)}
+
+
+def _token(token: Token) -> Json:
+    return {
+        "AccessorID": token.id,
+        "SecretID": "",
+        "Name": token.name,
+        "Type": token.type,
+        "Policies": token.policies or None,
+        "Roles": None,
+        "NodePool": token.node_pool,
+        "Global": True,
+        "CreateTime": rfc3339(token.create_time),
+        "ExpirationTime": rfc3339(token.expires_at),
+        "ExpirationTTL": format_duration(token.expires_at - token.create_time) if token.expires_at else "",
+        **indexes(token),
+    }

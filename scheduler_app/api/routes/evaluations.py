@@ -1,0 +1,37 @@
+from django.http import HttpResponse
+from ninja import Query, Router
+
+from scheduler_app import bus
+from scheduler_app.api import shapes
+from scheduler_app.api.http import Listing, Read, Request, blocking, listing
+from scheduler_app.bus import Table
+from scheduler_app.control import evaluations
+from scheduler_app.spec.wire import Json
+
+router = Router(tags=["Evaluations"])
+
+
+@router.get("/evaluations", summary="List evaluations")
+def list_evaluations(request: Request, query: Query[Listing], job: str = "", status: str = "") -> HttpResponse:
+    wanted = {field: value for field, value in {"job__slug": job, "status": status}.items() if value}
+    rows = evaluations.visible(request.auth, query.namespace).filter(**wanted)
+    return listing(request, query, [Table.EVALUATIONS], rows, ("create_index", "id"), shapes.evaluations.each)
+
+
+@router.get("/evaluation/{evaluation_id}", summary="Read an evaluation")
+def read(request: Request, evaluation_id: str, query: Query[Read], related: bool = False) -> HttpResponse:
+    found = evaluations.get(request.auth, evaluation_id)
+
+    def shape() -> Json:
+        others = shapes.evaluations.each(evaluations.related(found)) if related else None
+        return shapes.evaluations.full(found) | {"RelatedEvals": others}
+
+    return blocking(request, query, found.modify_index, [bus.job_topic(found.job.namespace, found.job.slug)], shape)
+
+
+@router.get("/evaluation/{evaluation_id}/allocations", summary="List the allocations that an evaluation placed")
+def list_allocations(request: Request, evaluation_id: str, query: Query[Read]) -> HttpResponse:
+    job = evaluations.get(request.auth, evaluation_id).job
+    placed = job.allocations.filter(evaluation_id=evaluation_id)
+    topics = [bus.job_topic(job.namespace, job.slug)]
+    return blocking(request, query, job.modify_index, topics, lambda: shapes.allocations.stubs(placed))

@@ -1,0 +1,39 @@
+from collections.abc import Iterable
+
+from scheduler_app.api.shapes.common import indexes, rfc3339
+from scheduler_app.api.shapes.jobs import annotations
+from scheduler_app.models import Evaluation
+from scheduler_app.spec.wire import Json
+
+
+def full(evaluation: Evaluation) -> Json:
+    queued = {group: shortfall.missing for group, shortfall in evaluation.shortfalls.items()}
+    shape = {
+        "ID": evaluation.id,
+        "Namespace": evaluation.job.namespace,
+        "JobID": evaluation.job.slug,
+        "Type": evaluation.type,
+        "Priority": evaluation.priority,
+        "TriggeredBy": evaluation.triggered_by,
+        "NodeID": evaluation.node_id,
+        "DeploymentID": "",
+        "Status": evaluation.status,
+        "StatusDescription": evaluation.description,
+        "PreviousEval": evaluation.previous_id,
+        "NextEval": evaluation.next_id,
+        "BlockedEval": evaluation.blocked_id,
+        "FailedTGAllocs": evaluation.unplaced or None,
+        "QueuedAllocations": dict.fromkeys(evaluation.changes, 0) | queued,
+        "PlanAnnotations": annotations(evaluation.changes) if evaluation.changes else None,
+        "SnapshotIndex": evaluation.snapshot_index,
+        "CreateTime": evaluation.create_time,
+        "ModifyTime": evaluation.modify_time,
+        **indexes(evaluation),
+    }
+    if evaluation.wait_until is not None:
+        shape["WaitUntil"] = rfc3339(evaluation.wait_until)
+    return shape
+
+
+def each(evaluations: Iterable[Evaluation]) -> list[Json]:
+    return [full(evaluation) for evaluation in evaluations]

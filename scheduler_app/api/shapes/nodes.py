@@ -1,0 +1,110 @@
+from collections.abc import Iterable
+
+from scheduler_app.api.shapes.common import indexes, rfc3339
+from scheduler_app.control.snapshots import usage_of
+from scheduler_app.models import Node
+from scheduler_app.scheduling.state import Usage
+from scheduler_app.spec.node import NodeSpec
+from scheduler_app.spec.units import SECOND
+from scheduler_app.spec.wire import Json
+
+_EVENTS_SHOWN = 10
+
+
+def stubs(nodes: Iterable[Node], *, resources: bool = False, os: bool = False) -> list[Json]:
+    page = list(nodes)
+    usage = usage_of([node.id for node in page]) if resources else {}
+    return [
+        _stub(node)
+        | (_resources(node, usage[node.id]) if resources else {})
+        | ({"Attributes": {"os.name": node.spec.attributes.get("os.name", "")}} if os else {})
+        for node in page
+    ]
+
+
+def full(node: Node) -> Json:
+    spec = node.spec
+    events = reversed(node.events.order_by("-pk")[:_EVENTS_SHOWN])
+    return {
+        **_stub(node),
+        **_resources(node, usage_of([node.id])[node.id]),
+        "HTTPAddr": "",  # Agents listen on nothing. This sends the nomad CLI through the server.
+        "Attributes": spec.attributes,
+        "Meta": spec.meta,
+        "StatusUpdatedAt": node.status_time // SECOND,
+        "DrainStrategy": None,
+        "HostNetworks": {
+            network.name: {
+                "Name": network.name,
+                "CIDR": network.address,
+                "Interface": network.device,
+                "ReservedPorts": _ports(network.reserved_ports),
+            }
+            for network in spec.networks
+            if network.name != "default"
+        },
+        "Events": [
+            {
+                "Message": event.message,
+                "Subsystem": "Cluster",
+                "Timestamp": rfc3339(event.create_time),
+                "CreateIndex": event.create_index,
+            }
+            for event in events
+        ],
+    }
+
+
+def _stub(node: Node) -> Json:
+    spec = node.spec
+    driver = {
+        "Detected": True,
+        "Healthy": True,
+        "HealthDescription": "Healthy",
+        "UpdateTime": rfc3339(node.status_time),
+    }
+    return {
+        "ID": node.id,
+        "Name": node.name,
+        "Address": spec.networks[0].address if spec.networks else "",
+        "Datacenter": node.datacenter,
+        "NodePool": node.node_pool,
+        "NodeClass": spec.node_class,
+        "Version": spec.attributes.get("corral.version", ""),
+        "Status": node.status,
+        "StatusDescription": "",
+        "SchedulingEligibility": "eligible",
+        "Drain": False,
+        "Drivers": dict.fromkeys(spec.drivers, driver),
+        **indexes(node),
+    }
+
+
+def _resources(node: Node, booked: Usage) -> Json:
+    spec, kept = node.spec, node.spec.reserved
+    return {
+        "NodeResources": {
+            "Cpu": {"CpuShares": spec.cpu, "TotalCpuCores": len(spec.cores), "ReservableCpuCores": spec.cores},
+            "Memory": {"MemoryMB": spec.memory_mb},
+            "Disk": {"DiskMB": spec.disk_mb},
+            "Networks": _networks(spec),
+            "MinDynamicPort": spec.min_dynamic_port,
+            "MaxDynamicPort": spec.max_dynamic_port,
+        },
+        "ReservedResources": {
+            "Cpu": {"CpuShares": spec.cpu - spec.usable_cpu, "ReservedCpuCores": sorted(kept.cores)},
+            "Memory": {"MemoryMB": kept.memory_mb},
+            "Disk": {"DiskMB": kept.disk_mb},
+            "Networks": {"ReservedHostPorts": _ports(kept.ports)},
+        },
+        "Usable": {"CPU": node.cpu, "MemoryMB": node.memory_mb, "DiskMB": node.disk_mb},
+        "Booked": {"CPU": booked.cpu, "MemoryMB": booked.memory_mb, "DiskMB": booked.disk_mb},
+    }
+
+
+def _networks(spec: NodeSpec) -> list[Json]:
+    return [{"Mode": "host", "Device": each.device, "IP": each.address, "MBits": each.mbits} for each in spec.networks]
+
+
+def _ports(ports: Iterable[int]) -> str:
+    return ",".join(map(str, sorted(ports)))

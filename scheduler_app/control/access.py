@@ -1,0 +1,163 @@
+"""Tokens and policies."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from django.contrib.auth.models import Group
+from django.db.models import QuerySet
+
+from scheduler_app.bus import Table
+from scheduler_app.control.credentials import digest
+from scheduler_app.control.errors import DeniedError, NotFoundError, RefusedError
+from scheduler_app.control.rights import Actor, Right
+from scheduler_app.control.writing import Change, write
+from scheduler_app.models import Policy, Token
+from scheduler_app.models.access import TokenType
+from scheduler_app.models.base import new_id
+from scheduler_app.spec.errors import SpecError
+from scheduler_app.spec.node import POOL_NAME
+from scheduler_app.spec.policy import Permissions, parse_policy
+from scheduler_app.spec.units import Nanos
+
+UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+_POLICY_NAME = re.compile(r"[a-zA-Z0-9-]{1,128}")
+_NOBODY = Actor("bootstrap", Permissions.of([]))
+
+
+@dataclass(frozen=True)
+class NewToken:
+    token: Token
+    secret: str  # Only its hash is stored, so this is the one chance to see it.
+
+
+def bootstrap(secret: str = "") -> NewToken:
+    """Make the first management token. It works once in the life of a cluster."""
+    if secret and not UUID.fullmatch(secret):
+        raise SpecError("BootstrapSecret: must be a UUID")
+    with write() as change:
+        if done := change.cluster.bootstrap_index:
+            raise RefusedError(f"ACL bootstrap already done (reset index: {done})")
+        change.cluster.bootstrap_index = change.index
+        return _issue(change, _NOBODY, Token(name="Bootstrap Token", type=TokenType.MANAGEMENT), secret or new_id())
+
+
+def tokens(actor: Actor) -> QuerySet[Token]:
+    actor.require(Right.MANAGE)
+    return Token.objects.all()
+
+
+def get_token(actor: Actor, accessor: str) -> Token:
+    if actor.token and actor.token.id == accessor:
+        return actor.token
+    if token := tokens(actor).filter(id=accessor).first():
+        return token
+    raise NotFoundError("ACL token")
+
+
+def create_token(
+    actor: Actor,
+    name: str,
+    type: TokenType,
+    policies: Sequence[str] = (),
+    *,
+    node_pool: str = "",
+    lifetime: Nanos | None = None,
+) -> NewToken:
+    actor.require(Right.MANAGE)
+    token = Token(name=name, type=type, policies=list(policies), node_pool=node_pool)
+    _check_token(token)
+    if lifetime is not None and not 0 < lifetime < 2**62:
+        raise SpecError("ExpirationTTL: must end in the future, and within a century")
+    with write() as change:
+        token.expires_at = None if lifetime is None else change.now + lifetime
+        return _issue(change, actor, token, new_id())
+
+
+def update_token(actor: Actor, accessor: str, name: str, type: TokenType, policies: Sequence[str]) -> Token:
+    actor.require(Right.MANAGE)
+    with write() as change:
+        token = get_token(actor, accessor)
+        token.name, token.type, token.policies = name, type, list(policies)
+        token.modify_index, token.modify_time = change.index, change.now
+        _check_token(token)
+        token.save(force_update=True)
+        change.touch(Table.ACCESS)
+        change.audit(actor, "update token", token, _grants(token))
+    return token
+
+
+def delete_token(actor: Actor, accessor: str) -> int:
+    actor.require(Right.MANAGE)
+    with write() as change:
+        token = get_token(actor, accessor)
+        change.audit(actor, "delete token", token)
+        change.touch(Table.ACCESS)
+        token.delete()
+    return change.index
+
+
+def policies(actor: Actor) -> QuerySet[Policy]:
+    """All of them for management; otherwise a token's own."""
+    if actor.may(Right.MANAGE):
+        return Policy.objects.all()
+    return Policy.objects.filter(name__in=actor.token.policies if actor.token else [])
+
+
+def get_policy(actor: Actor, name: str) -> Policy:
+    if policy := policies(actor).filter(name=name).first():
+        return policy
+    raise NotFoundError("ACL policy") if actor.may(Right.MANAGE) else DeniedError()
+
+
+def save_policy(actor: Actor, name: str, description: str, rules: str, groups: Iterable[Group] | None = None) -> Policy:
+    actor.require(Right.MANAGE)
+    if not _POLICY_NAME.fullmatch(name):
+        raise SpecError(f"Name: {name!r} must be 1 to 128 letters, digits or dashes")
+    if name == "anonymous":
+        raise SpecError('Name: the "anonymous" policy is not supported, because every request needs credentials')
+    parse_policy(rules)
+    with write() as change:
+        policy = change.upsert(Policy, name, description=description, rules=rules)
+        if groups is not None:
+            policy.groups.set(groups)
+        change.touch(Table.ACCESS)
+        change.audit(actor, "save policy", name, rules)
+    return policy
+
+
+def delete_policy(actor: Actor, name: str) -> int:
+    actor.require(Right.MANAGE)
+    with write() as change:
+        get_policy(actor, name).delete()
+        change.touch(Table.ACCESS)
+        change.audit(actor, "delete policy", name)
+    return change.index
+
+
+def _issue(change: Change, actor: Actor, token: Token, secret: str) -> NewToken:
+    token.secret_hash = digest(secret)
+    token.create_index = token.modify_index = change.index
+    token.create_time = token.modify_time = change.now
+    token.save(force_insert=True)
+    change.touch(Table.ACCESS)
+    change.audit(actor, "create token", token, _grants(token))
+    return NewToken(token, secret)
+
+
+def _check_token(token: Token) -> None:
+    if len(token.name) > 256:
+        raise SpecError("Name: must be at most 256 characters")
+    if token.type == TokenType.CLIENT and not token.policies:
+        raise SpecError("Policies: a client token needs at least one")
+    if token.type != TokenType.CLIENT and token.policies:
+        raise SpecError(f"Policies: a {token.type} token cannot have any")
+    if token.node_pool and token.type != TokenType.JOIN:
+        raise SpecError("NodePool: only a join token can be bound to a pool")
+    if token.node_pool and not re.fullmatch(POOL_NAME, token.node_pool):
+        raise SpecError(f"NodePool: {token.node_pool!r} is not a valid name")
+
+
+def _grants(token: Token) -> str:
+    return " ".join([token.type, *token.policies, token.node_pool]).strip()

@@ -1,0 +1,73 @@
+"""What the ORM lacks: a fair write lock and a read snapshot on SQLite, and fast inserts."""
+
+import fcntl
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+from django.db import connection
+from django.db.models import Model
+
+T = TypeVar("T")
+
+_MAX_PARAMETERS = 5_000
+
+
+@contextmanager
+def writers_turn() -> Iterator[None]:
+    """Queue for SQLite's write lock, whose own busy handler sleeps and so starves writers under load."""
+    if connection.vendor != "sqlite" or connection.in_atomic_block:
+        yield
+        return
+    # Each caller opens the file anew, so the lock holds between threads as well as processes.
+    with Path(f"{connection.settings_dict['NAME']}.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
+def snapshot() -> Iterator[None]:
+    """Let several reads see one commit, and hold up no writer. (`atomic` takes SQLite's write lock.)"""
+    if connection.in_atomic_block:
+        yield
+        return
+    with connection.cursor() as cursor:
+        cursor.execute("BEGIN" if connection.vendor == "sqlite" else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        try:
+            yield
+        finally:
+            cursor.execute("ROLLBACK")
+
+
+def insert(model: type[Model], shared: dict[str, Any], columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Several times as fast as `bulk_create`. Every row gets the `shared` values; JSON is given as text."""
+    quote = connection.ops.quote_name
+    target = f"{quote(model._meta.db_table)} ({', '.join(quote(column) for column in (*shared, *columns))})"
+    constants = tuple(shared.values())
+    with connection.cursor() as cursor:
+        if connection.vendor == "postgresql":
+            with cursor.copy(f"COPY {target} FROM STDIN") as copy:
+                for row in rows:
+                    copy.write_row((*constants, *row))
+        else:
+            marks = ", ".join(["%s"] * (len(shared) + len(columns)))
+            cursor.executemany(f"INSERT INTO {target} VALUES ({marks})", [(*constants, *row) for row in rows])
+
+
+def update(model: type[Model], shared: dict[str, Any], columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """The counterpart of `insert`. Each row holds the values of `columns`, and then its primary key."""
+    quote = connection.ops.quote_name
+    assignments = ", ".join(f"{quote(column)} = %s" for column in (*shared, *columns))
+    constants = tuple(shared.values())
+    if parameters := [(*constants, *row) for row in rows]:
+        with connection.cursor() as cursor:
+            cursor.executemany(f"UPDATE {quote(model._meta.db_table)} SET {assignments} WHERE id = %s", parameters)
+
+
+def chunks(items: Iterable[T]) -> Iterator[list[T]]:
+    """Pieces small enough for an `IN` list."""
+    remaining = iter(items)
+    while chunk := list(islice(remaining, _MAX_PARAMETERS)):
+        yield chunk

@@ -1,0 +1,160 @@
+"""The life of an evaluation: made, finished, blocked and woken. `leases` hands them to workers."""
+
+from collections.abc import Collection
+from dataclasses import asdict
+
+from django.db.models import QuerySet
+
+from scheduler_app.bus import Table
+from scheduler_app.control.database import chunks
+from scheduler_app.control.errors import NotFoundError
+from scheduler_app.control.rights import Actor, Right
+from scheduler_app.control.snapshots import node_info
+from scheduler_app.control.writing import Change
+from scheduler_app.models import Evaluation, Job, Node
+from scheduler_app.models.evaluation import EvalStatus, Trigger
+from scheduler_app.models.job import read_job
+from scheduler_app.scheduling.feasibility import could_use
+from scheduler_app.scheduling.plan import Plan
+from scheduler_app.spec.errors import SpecError
+from scheduler_app.spec.node import NodeStatus
+from scheduler_app.spec.units import MINUTE, Nanos
+
+CONFLICT_RETRY = MINUTE
+
+_SUPERSEDED = "canceled after more recent eval was processed"
+_RELEASED = {"ready_at": None, "lease_token": "", "leased_until": None}
+_MAX_RELATED = 100
+
+
+def visible(actor: Actor, namespace: str) -> QuerySet[Evaluation]:
+    return Evaluation.objects.filter(actor.within(Right.READ_JOB, namespace, field="job__namespace")).select_related(
+        "job"
+    )
+
+
+def get(actor: Actor, evaluation_id: str) -> Evaluation:
+    evaluation = Evaluation.objects.select_related("job").filter(id=evaluation_id).first()
+    if evaluation is None:
+        raise NotFoundError("eval")
+    actor.require(Right.READ_JOB, evaluation.job.namespace)
+    return evaluation
+
+
+def related(evaluation: Evaluation) -> list[Evaluation]:
+    """The others in its chain of previous, next and blocked evaluations, nearest first."""
+    chain = {evaluation.id: evaluation}
+    frontier = [evaluation]
+    while frontier and len(chain) <= _MAX_RELATED:
+        links = {link for each in frontier for link in (each.previous_id, each.next_id, each.blocked_id) if link}
+        frontier = list(Evaluation.objects.filter(id__in=links - chain.keys()).select_related("job"))
+        chain.update((each.id, each) for each in frontier)
+    return list(chain.values())[1:]
+
+
+def enqueue(
+    change: Change, job: Job, trigger: Trigger, *, priority: int = 0, wait_until: Nanos | None = None, **fields: object
+) -> Evaluation:
+    if not 0 <= priority <= 100:
+        raise SpecError("EvalPriority: must be between 1 and 100")
+    change.doorbell |= wait_until is None
+    # Ready since ever, rather than since now, so that a clock which steps back holds nothing up.
+    return _create(change, job, trigger, priority, wait_until=wait_until, ready_at=wait_until or 0, **fields)
+
+
+def complete(change: Change, evaluation: Evaluation, plan: Plan, snapshot_index: int) -> None:
+    """Record that the plan has been committed, and leave a blocked evaluation for what it could not place."""
+    unplaced = {group: shortfall.model_dump(mode="json") for group, shortfall in plan.unplaced.items()}
+    outcome: dict[str, object] = {
+        "snapshot_index": snapshot_index,
+        "unplaced": unplaced,
+        "changes": {group: asdict(changes) for group, changes in plan.changes.items()},
+    }
+    # Room that appeared after the snapshot found nothing asleep to wake.
+    ready_at = 0 if change.cluster.capacity_index > snapshot_index else None
+    if unplaced and evaluation.status == EvalStatus.BLOCKED:
+        _settle(change, evaluation, **outcome, ready_at=ready_at, deliveries=0)
+        return
+    _cancel_blocked(change, evaluation)
+    if not unplaced:
+        _settle(change, evaluation, **outcome, status=EvalStatus.COMPLETE, description="")
+        return
+    why = "created to place remaining allocations"
+    blocked = _block(change, evaluation, Trigger.QUEUED_ALLOCS, why, ready_at, unplaced=unplaced)
+    _settle(change, evaluation, **outcome, status=EvalStatus.COMPLETE, blocked_id=blocked.id)
+
+
+def give_up(change: Change, evaluation: Evaluation, attempts: int) -> None:
+    """Other commits kept getting in ahead of its plans."""
+    _cancel_blocked(change, evaluation)
+    fail(change, evaluation, f"maximum attempts reached ({attempts})")
+    why = "created due to placement conflicts"
+    blocked = _block(change, evaluation, Trigger.MAX_PLAN_ATTEMPTS, why, change.now + CONFLICT_RETRY)
+    Evaluation.objects.filter(id=evaluation.id).update(blocked_id=blocked.id)
+
+
+def fail(change: Change, evaluation: Evaluation, description: str, next_id: str = "") -> None:
+    _settle(change, evaluation, status=EvalStatus.FAILED, description=description, next_id=next_id)
+
+
+def wake(change: Change, node_ids: Collection[str]) -> None:
+    """These nodes have new room: queue the blocked evaluations of the jobs that could use one of them."""
+    change.cluster.capacity_index = change.index
+    asleep = Evaluation.objects.filter(status=EvalStatus.BLOCKED).exclude(ready_at=0)
+    waiting = list(asleep.values_list("id", "job__current__document"))
+    if not waiting:
+        return
+    ready = Node.objects.filter(status=NodeStatus.READY)
+    nodes = [node_info(node) for ids in chunks(node_ids) for node in ready.filter(id__in=ids)]
+    woken = [key for key, document in waiting if any(could_use(read_job(document), node) for node in nodes)]
+    for keys in chunks(woken):
+        Evaluation.objects.filter(id__in=keys).update(ready_at=0)
+        change.doorbell = True
+
+
+def _create(change: Change, job: Job, trigger: Trigger, priority: int, **fields: object) -> Evaluation:
+    change.touch_job(job, Table.EVALUATIONS)
+    return Evaluation.objects.create(
+        job=job, type=job.type, priority=priority or job.priority, triggered_by=trigger, **fields, **change.created
+    )
+
+
+def _block(
+    change: Change, cause: Evaluation, trigger: Trigger, description: str, ready_at: Nanos | None, **fields: object
+) -> Evaluation:
+    return _create(
+        change,
+        cause.job,
+        trigger,
+        cause.priority,
+        status=EvalStatus.BLOCKED,
+        description=description,
+        previous_id=cause.id,
+        force_reschedule=cause.force_reschedule,
+        ready_at=ready_at,
+        **fields,
+    )
+
+
+def _settle(change: Change, evaluation: Evaluation, **fields: object) -> None:
+    """Free the job for its next evaluation. Each reads the latest state, so one of those waiting is enough."""
+    Evaluation.objects.filter(id=evaluation.id).update(**_RELEASED | fields, **change.modified)
+    change.touch_job(evaluation.job, Table.EVALUATIONS)
+    waiting = Evaluation.objects.filter(job=evaluation.job, status=EvalStatus.PENDING, ready_at__lte=change.now)
+    behind = list(waiting.order_by("-priority", "-create_index").values_list("id", "force_reschedule"))
+    if len(behind) > 1:
+        survivor = behind[0][0]
+        _cancel(change, waiting.exclude(id=survivor))
+        Evaluation.objects.filter(id=survivor).update(force_reschedule=any(force for _, force in behind))
+
+
+def _cancel_blocked(change: Change, newer: Evaluation) -> None:
+    stale = Evaluation.objects.filter(job=newer.job, status=EvalStatus.BLOCKED)
+    if newer.job.stopped:
+        # A stopped job has no use for its delayed retries either.
+        stale |= Evaluation.objects.filter(job=newer.job, status=EvalStatus.PENDING, wait_until__isnull=False)
+    _cancel(change, stale.exclude(id=newer.id))
+
+
+def _cancel(change: Change, evaluations: QuerySet[Evaluation]) -> None:
+    evaluations.update(status=EvalStatus.CANCELED, description=_SUPERSEDED, **_RELEASED, **change.modified)

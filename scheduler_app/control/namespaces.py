@@ -1,0 +1,69 @@
+"""Namespaces."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from django.db.models import QuerySet
+
+from scheduler_app.bus import Table
+from scheduler_app.control import jobs
+from scheduler_app.control.errors import ConflictError, NotFoundError, RefusedError
+from scheduler_app.control.rights import Actor, Right
+from scheduler_app.control.status import unfinished
+from scheduler_app.control.writing import write
+from scheduler_app.models import Job, Namespace
+from scheduler_app.spec.errors import SpecError
+
+_NAME = re.compile(r"[a-zA-Z0-9-]{1,128}")
+
+
+def visible(actor: Actor) -> QuerySet[Namespace]:
+    return Namespace.objects.filter(name__in=actor.namespaces(Right.SEE_NAMESPACE))
+
+
+def get(actor: Actor, name: str) -> Namespace:
+    actor.require(Right.SEE_NAMESPACE, name)
+    if namespace := Namespace.objects.filter(name=name).first():
+        return namespace
+    raise NotFoundError("Namespace")
+
+
+def save(
+    actor: Actor,
+    name: str,
+    description: str = "",
+    meta: Mapping[str, str] | None = None,
+    enabled_drivers: Sequence[str] = (),
+    disabled_drivers: Sequence[str] = (),
+) -> Namespace:
+    actor.require(Right.MANAGE)
+    if not _NAME.fullmatch(name):
+        raise SpecError(f"Name: {name!r} must be 1 to 128 letters, digits or dashes")
+    with write() as change:
+        change.touch(Table.NAMESPACES)
+        change.audit(actor, "save namespace", name, f"drivers: {', '.join(enabled_drivers) or 'all but raw_exec'}")
+        return change.upsert(
+            Namespace,
+            name,
+            description=description,
+            meta=dict(meta or {}),
+            enabled_drivers=list(enabled_drivers),
+            disabled_drivers=list(disabled_drivers),
+        )
+
+
+def delete(actor: Actor, name: str) -> int:
+    """Its dead jobs go with it, so that a later namespace of the same name starts empty."""
+    actor.require(Right.MANAGE)
+    if name == "default":
+        raise RefusedError("can not delete default namespace")
+    with write() as change:
+        namespace = get(actor, name)
+        members = Job.objects.filter(namespace=name, purged=False)
+        if busy := unfinished(members).first():
+            raise ConflictError(f'namespace "{name}" has non-terminal jobs, such as "{busy.slug}"')
+        jobs.hide(change, members)
+        namespace.delete()
+        change.touch(Table.NAMESPACES)
+        change.audit(actor, "delete namespace", name)
+    return change.index

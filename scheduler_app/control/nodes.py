@@ -1,0 +1,159 @@
+"""Nodes joining, returning and going silent."""
+
+import hmac
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from django.conf import settings
+from django.db.models import QuerySet
+
+from scheduler_app.bus import Table
+from scheduler_app.control import evaluations
+from scheduler_app.control.access import UUID
+from scheduler_app.control.credentials import digest, token_actor
+from scheduler_app.control.database import chunks
+from scheduler_app.control.errors import DeniedError, NotFoundError
+from scheduler_app.control.pools import EVERY_NODE
+from scheduler_app.control.rights import Actor, Right
+from scheduler_app.control.writing import Change, write
+from scheduler_app.models import Allocation, Cluster, Job, Node, NodeEvent, NodePool
+from scheduler_app.models.allocation import LIVE
+from scheduler_app.models.evaluation import Trigger
+from scheduler_app.scheduling.feasibility import covers
+from scheduler_app.spec.errors import SpecError
+from scheduler_app.spec.job import JobType
+from scheduler_app.spec.node import NodeSpec, NodeStatus
+from scheduler_app.spec.units import SECOND, Nanos
+
+MIN_SECRET_LENGTH = 16
+
+
+@dataclass(frozen=True)
+class Admission:
+    """An agent that has shown its credentials."""
+
+    node_id: str
+    secret_hash: str
+    bound_pool: str
+    sponsor: Actor | None  # Whose token lets it join. A known node needs none.
+
+
+def visible(actor: Actor) -> QuerySet[Node]:
+    actor.require(Right.READ_NODES)
+    return Node.objects.all()
+
+
+def get(actor: Actor, node_id: str) -> Node:
+    if node := visible(actor).filter(id=node_id).first():
+        return node
+    raise NotFoundError("node")
+
+
+def admit(node_id: str, secret: str, token: str) -> Admission:
+    if not UUID.fullmatch(node_id) or len(secret) < MIN_SECRET_LENGTH:
+        raise DeniedError
+    if known := Node.objects.filter(id=node_id).only("secret_hash", "bound_pool").first():
+        if not hmac.compare_digest(known.secret_hash, digest(secret)):
+            raise DeniedError
+        return Admission(node_id, known.secret_hash, known.bound_pool, None)
+    sponsor = token_actor(token)
+    sponsor.require(Right.JOIN)
+    return Admission(node_id, digest(secret), sponsor.token.node_pool if sponsor.token else "", sponsor)
+
+
+def register(admission: Admission, spec: NodeSpec) -> None:
+    """The agent has connected: its node is ready, and as it describes it."""
+    if spec.node_pool == EVERY_NODE:
+        raise SpecError(f'node_pool: a node cannot join "{EVERY_NODE}", which stands for every node')
+    if admission.bound_pool not in ("", spec.node_pool):
+        raise DeniedError(f'this node may join only the pool "{admission.bound_pool}", not "{spec.node_pool}"')
+    with write() as change:
+        node = Node.objects.filter(id=admission.node_id).first() or _new_node(change, admission, spec)
+        if node.secret_hash != admission.secret_hash:
+            raise DeniedError
+        node.heartbeat_deadline = change.now + settings.CORRAL.heartbeat_period
+        if node.status == NodeStatus.READY and node.spec == spec:
+            node.save(update_fields=["heartbeat_deadline"])
+            return
+        event = {NodeStatus.READY.value: "Node updated", NodeStatus.DOWN.value: "Node re-registered"}
+        message = event.get(node.status, "Node registered")
+        _describe(node, spec)
+        _set_status(change, node, NodeStatus.READY, message)
+        if NodePool.objects.get_or_create(name=spec.node_pool, defaults=change.created)[1]:
+            change.touch(Table.POOLS)
+        _tell_jobs(change, [node])
+
+
+def listening_interval() -> Nanos:
+    """How often a server calls `record_heartbeats`, whether it has any or not."""
+    period: Nanos = settings.CORRAL.heartbeat_period
+    return min(SECOND, period // 8)
+
+
+def record_heartbeats(node_ids: Collection[str], *, first: bool = False) -> None:
+    """These agents have spoken since the last call. The call itself shows that a server is listening."""
+    with write() as change:
+        deadline = change.now + settings.CORRAL.heartbeat_period
+        if first or change.now - change.cluster.listening_at > 3 * listening_interval():
+            # Nobody was there to hear them, so every node gets a full period to come back.
+            Node.objects.filter(status=NodeStatus.READY).update(heartbeat_deadline=deadline)
+        change.cluster.listening_at = change.now
+        change.cluster.save(update_fields=["listening_at"])
+        for ids in chunks(node_ids):
+            heard = Node.objects.filter(id__in=ids)
+            heard.update(heartbeat_deadline=deadline)
+            if returned := list(heard.filter(status=NodeStatus.DOWN)):
+                for node in returned:
+                    _set_status(change, node, NodeStatus.READY, "Node reregistered by heartbeat")
+                _tell_jobs(change, returned)
+
+
+def expire_heartbeats() -> None:
+    """A node is down once a server has listened past its deadline. The clock alone proves nothing."""
+    silent = Node.objects.filter(status=NodeStatus.READY, heartbeat_deadline__lt=Cluster.objects.values("listening_at"))
+    if not silent.exists():
+        return
+    with write() as change:
+        nodes = list(silent)
+        for node in nodes:
+            _set_status(change, node, NodeStatus.DOWN, "Node heartbeat missed")
+        _tell_jobs(change, nodes)
+
+
+def _new_node(change: Change, admission: Admission, spec: NodeSpec) -> Node:
+    if admission.sponsor is None:
+        raise DeniedError
+    change.audit(admission.sponsor, "join node", spec.name, f"{admission.node_id} in pool {spec.node_pool}")
+    return Node(
+        id=admission.node_id, secret_hash=admission.secret_hash, bound_pool=admission.bound_pool, **change.created
+    )
+
+
+def _describe(node: Node, spec: NodeSpec) -> None:
+    node.spec, node.document = spec, spec.model_dump_json()
+    node.name, node.datacenter, node.node_pool = spec.name, spec.datacenter, spec.node_pool
+    node.cpu, node.memory_mb, node.disk_mb = spec.usable_cpu, spec.usable_memory_mb, spec.usable_disk_mb
+
+
+def _set_status(change: Change, node: Node, status: NodeStatus, event: str) -> None:
+    node.status = status
+    node.stamp = node.modify_index = change.index
+    node.status_time = node.modify_time = change.now
+    node.save()
+    NodeEvent.objects.create(node=node, message=event, create_index=change.index, create_time=change.now)
+    change.touch(Table.NODES)
+    change.touch_nodes([node.id])
+
+
+def _tell_jobs(change: Change, nodes: list[Node]) -> None:
+    """One evaluation for each job that has allocations on these nodes, or as a system job should have."""
+    causes: dict[int, str] = {}
+    for ids in chunks(node.id for node in nodes):
+        causes.update(Allocation.objects.filter(LIVE, node__in=ids).values_list("job", "node").distinct())
+    for job in Job.objects.filter(type=JobType.SYSTEM, stopped=False).select_related("current"):
+        if covered := next((node for node in nodes if covers(job.latest.spec, node.spec)), None):
+            causes.setdefault(job.pk, covered.id)
+    for job in Job.objects.in_bulk(causes).values():
+        evaluations.enqueue(change, job, Trigger.NODE_UPDATE, node_id=causes[job.pk])
+    if ready := [node.id for node in nodes if node.status == NodeStatus.READY]:
+        evaluations.wake(change, ready)

@@ -1,0 +1,126 @@
+"""Deleting history, a little at a time, so that no other writer waits long."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from django.conf import settings
+from django.contrib.sessions.models import Session
+from django.db.models import Exists, F, OuterRef, Q, Sum
+
+from scheduler_app.bus import Table
+from scheduler_app.control import jobs
+from scheduler_app.control.status import with_status
+from scheduler_app.control.writing import Change, write
+from scheduler_app.models import Allocation, Evaluation, Job, LoginLink, LogTail, Node, NodeEvent
+from scheduler_app.models.allocation import LIVE
+from scheduler_app.models.evaluation import OPEN
+from scheduler_app.models.job import JobStatus
+from scheduler_app.spec.allocation import DesiredStatus
+from scheduler_app.spec.job import JobType
+from scheduler_app.spec.node import NodeStatus
+from scheduler_app.spec.units import MINUTE, SECOND
+
+STEP = 500
+PURGE_DELAY = MINUTE  # Whoever purged a job may still be watching its last evaluation.
+
+_FINITE = (JobType.BATCH, JobType.SYSBATCH)
+
+
+def collect() -> None:
+    steps: tuple[Callable[[Change], int], ...] = (
+        _expire_dead_jobs,
+        _delete_old_allocations,
+        _delete_purged_allocations,
+        _delete_old_evaluations,
+        _delete_purged_jobs,
+        _delete_down_nodes,
+        _trim_log_tails,
+        _delete_leftovers,
+    )
+    for step in steps:
+        removed = STEP
+        while removed == STEP:
+            with write() as change:
+                removed = step(change)
+
+
+def _expire_dead_jobs(change: Change) -> int:
+    """Hidden whole first: a batch job that had lost only some finished allocations would run them again."""
+    old = Job.objects.filter(purged=False, modify_time__lt=change.now - settings.CORRAL.job_gc_threshold)
+    expired = list(with_status(old.filter(Q(stopped=True) | Q(type__in=_FINITE)), JobStatus.DEAD)[:STEP])
+    jobs.hide(change, expired)
+    return len(expired)
+
+
+def _delete_old_allocations(change: Change) -> int:
+    """One that the scheduler still reads, such as the finished part of a running batch job, stays."""
+    superseded = Q(job__type__in=_FINITE) & ~Q(version=F("job__current"))
+    old = Q(ended_at__lt=change.now - settings.CORRAL.job_gc_threshold)
+    return _delete_allocations(change, old & (~Q(desired_status=DesiredStatus.RUN) | superseded))
+
+
+def _delete_purged_allocations(change: Change) -> int:
+    return _delete_allocations(change, Q(job__in=_purged_jobs(change)))
+
+
+def _delete_allocations(change: Change, which: Q) -> int:
+    doomed = list(Allocation.objects.filter(which).select_related("job").only("node", "job")[:STEP])
+    for allocation in doomed:
+        change.touch_job(allocation.job, Table.ALLOCATIONS, activity=False)
+        change.touch_nodes([allocation.node_id])
+    Allocation.objects.filter(id__in=[allocation.id for allocation in doomed]).only("id").delete()
+    return len(doomed)
+
+
+def _delete_old_evaluations(change: Change) -> int:
+    old = Evaluation.objects.filter(~OPEN, modify_time__lt=change.now - settings.CORRAL.eval_gc_threshold)
+    doomed = list(old.select_related("job").only("job")[:STEP])
+    for evaluation in doomed:
+        change.touch_job(evaluation.job, Table.EVALUATIONS, activity=False)
+    Evaluation.objects.filter(id__in=[evaluation.id for evaluation in doomed]).delete()
+    return len(doomed)
+
+
+def _purged_jobs(change: Change) -> list[int]:
+    busy = Exists(Allocation.objects.filter(LIVE, job=OuterRef("pk"))) | Exists(
+        Evaluation.objects.filter(OPEN, job=OuterRef("pk"))
+    )
+    quiet = Job.objects.filter(~busy, purged=True, modify_time__lt=change.now - PURGE_DELAY)
+    return list(quiet.order_by("pk").values_list("pk", flat=True)[:STEP])
+
+
+def _delete_purged_jobs(change: Change) -> int:
+    if doomed := _purged_jobs(change):
+        Job.objects.filter(pk__in=doomed).delete()
+        change.touch(Table.JOBS, Table.ALLOCATIONS, Table.EVALUATIONS)
+    return len(doomed)
+
+
+def _delete_down_nodes(change: Change) -> int:
+    old = Node.objects.filter(status=NodeStatus.DOWN, status_time__lt=change.now - settings.CORRAL.node_gc_threshold)
+    unused = old.exclude(Exists(Allocation.objects.filter(node=OuterRef("pk"))))
+    if doomed := list(unused.values_list("id", flat=True)[:STEP]):
+        Node.objects.filter(id__in=doomed).delete()
+        change.cluster.rebuild_index = change.index
+        change.touch(Table.NODES)
+        change.touch_nodes(doomed)
+    return len(doomed)
+
+
+def _trim_log_tails(change: Change) -> int:
+    excess = (LogTail.objects.aggregate(total=Sum("size"))["total"] or 0) - settings.CORRAL.log_tails_max_mb * 2**20
+    doomed = []
+    for key, size in LogTail.objects.order_by("pk").values_list("pk", "size")[:STEP]:
+        if excess <= 0:
+            break
+        doomed.append(key)
+        excess -= size
+    LogTail.objects.filter(pk__in=doomed).delete()
+    return len(doomed)
+
+
+def _delete_leftovers(change: Change) -> int:
+    NodeEvent.objects.filter(create_time__lt=change.now - settings.CORRAL.node_gc_threshold).delete()
+    LoginLink.objects.filter(expires_at__lt=change.now).delete()
+    Session.objects.filter(expire_date__lt=datetime.fromtimestamp(change.now / SECOND, UTC)).delete()
+    return 0

@@ -1,0 +1,78 @@
+"""The one answer to "may they?", for the API, the dashboard, the admin and the sockets."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from django.db.models import Q
+
+from scheduler_app.control.errors import DeniedError
+from scheduler_app.models import Namespace, Token
+from scheduler_app.models.access import TokenType
+from scheduler_app.spec.policy import Permissions
+
+ALL_NAMESPACES = "*"
+
+
+class Right(StrEnum):
+    # In a namespace.
+    SEE_NAMESPACE = "any"
+    LIST_JOBS = "list-jobs"
+    READ_JOB = "read-job"
+    PARSE_JOB = "parse-job"
+    SUBMIT_JOB = "submit-job"
+    READ_LOGS = "read-logs"
+    # In a node pool.
+    READ_POOL = "pool:read"
+    WRITE_POOL = "pool:write"
+    DELETE_POOL = "pool:delete"
+    # In the whole cluster.
+    READ_NODES = "node:read"
+    READ_AGENT = "agent:read"
+    JOIN = "join"
+    MANAGE = "management"
+
+
+@dataclass(frozen=True)
+class Actor:
+    name: str  # As the audit log gives it.
+    permissions: Permissions
+    token: Token | None = None
+
+    def may(self, right: Right, scope: str = "") -> bool:
+        """`scope` is the namespace or the pool, for the rights that have one."""
+        permissions = self.permissions
+        match right:
+            case Right.MANAGE:
+                return permissions.management
+            case Right.JOIN:
+                return permissions.management or (self.token is not None and self.token.type == TokenType.JOIN)
+            case Right.READ_NODES:
+                return permissions.on("node", "read")
+            case Right.READ_AGENT:
+                return permissions.on("agent", "read")
+            case Right.READ_POOL | Right.WRITE_POOL | Right.DELETE_POOL:
+                return permissions.in_node_pool(scope, right.removeprefix("pool:"))
+            case Right.SEE_NAMESPACE:
+                return permissions.any_in_namespace(scope)
+            case _:
+                return permissions.in_namespace(scope, right)
+
+    def require(self, right: Right, scope: str = "") -> None:
+        if not self.may(right, scope):
+            raise DeniedError
+
+    def namespaces(self, right: Right) -> list[str]:
+        return [
+            name for name in Namespace.objects.order_by("name").values_list("name", flat=True) if self.may(right, name)
+        ]
+
+    def within(self, right: Right, namespace: str, *, field: str) -> Q:
+        """A filter on `field` for one namespace, which must be allowed, or for all that are."""
+        if namespace != ALL_NAMESPACES:
+            self.require(right, namespace)
+            return Q(**{field: namespace})
+        return Q() if self.permissions.management else Q(**{f"{field}__in": self.namespaces(right)})
+
+
+# Whoever can open the data directory already has every right.
+LOCAL_ADMIN = Actor("local command", Permissions.MANAGEMENT)

@@ -1,0 +1,126 @@
+"""From stored rows to what `scheduling` decides on. Call these inside a `snapshot()` or a `write()`."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from django.db.models import Q, Sum
+
+from scheduler_app.control.database import chunks
+from scheduler_app.models import Allocation, Cluster, Evaluation, Job, JobVersion, Node
+from scheduler_app.models.allocation import BOOKED, LIVE, read_grant
+from scheduler_app.models.evaluation import EvalStatus
+from scheduler_app.scheduling.state import AllocationInfo, JobSubject, NodeInfo, Usage
+from scheduler_app.scheduling.view import ClusterView
+from scheduler_app.spec import job as spec
+from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
+from scheduler_app.spec.node import NodeStatus
+from scheduler_app.spec.units import Nanos
+
+
+@dataclass(frozen=True)
+class ViewAt:
+    index: int
+    view: ClusterView
+
+
+# Views are immutable, so threads share this with no lock. At worst two of them patch the same one.
+_latest: ViewAt | None = None
+
+
+def cluster_view() -> ViewAt:
+    """The cluster as of this snapshot, patched from the last view that this process made."""
+    global _latest
+    known = _latest  # Read before the index, or it could be from a later commit than the snapshot.
+    index, rebuild_index = Cluster.objects.values_list("index", "rebuild_index").get()
+    if known is None or not rebuild_index <= known.index <= index:
+        _latest = current = ViewAt(index, rebuilt_view())
+    else:
+        _latest = current = ViewAt(index, _patched(known))
+    return current
+
+
+def forget_view() -> None:
+    """For when the database has been swapped for another."""
+    global _latest
+    _latest = None
+
+
+def rebuilt_view() -> ClusterView:
+    nodes = [node_info(node) for node in Node.objects.only("status", "document").iterator()]
+    return ClusterView.build(nodes, usage_of([node.id for node in nodes]))
+
+
+def _patched(known: ViewAt) -> ClusterView:
+    stamped = Node.objects.filter(stamp__gt=known.index)
+    modified_at = dict(stamped.values_list("id", "modify_index"))
+    if not modified_at:
+        return known.view
+    changed = stamped.filter(modify_index__gt=known.index) if max(modified_at.values()) > known.index else []
+    return known.view.patched([node_info(node) for node in changed], usage_of(modified_at))
+
+
+def node_info(node: Node) -> NodeInfo:
+    return NodeInfo(node.id, node.spec, NodeStatus(node.status))
+
+
+def usage_of(node_ids: Collection[str]) -> dict[str, Usage]:
+    """What is booked on each of these nodes."""
+    usage = dict.fromkeys(node_ids, Usage())
+    for ids in chunks(node_ids):
+        booked = Allocation.objects.filter(BOOKED, node__in=ids)
+        ports: defaultdict[str, set[tuple[str, int]]] = defaultdict(set)
+        cores: defaultdict[str, set[int]] = defaultdict(set)
+        for node_id, pinned in booked.filter(pinned__isnull=False).values_list("node", "pinned"):
+            grant = read_grant(0, 0, 0, pinned)
+            ports[node_id] |= grant.held_ports
+            cores[node_id] |= grant.held_cores
+        totals = booked.values_list("node").annotate(Sum("cpu"), Sum("memory_mb"), Sum("disk_mb"))
+        for node_id, cpu, memory_mb, disk_mb in totals:
+            usage[node_id] = Usage(cpu, memory_mb, disk_mb, frozenset(ports[node_id]), frozenset(cores[node_id]))
+    return usage
+
+
+def subject(job: Job, now: Nanos, *, proposed: spec.Job | None = None, force_reschedule: bool = False) -> JobSubject:
+    """The job as it stands, or as it would if `proposed` were submitted."""
+    wanted, number = job.latest.spec, job.latest.number
+    if proposed is not None and proposed != wanted:
+        wanted, number = proposed, number + 1
+    still_wanted = Q(desired_status=DesiredStatus.RUN)
+    if wanted.type.runs_to_completion:
+        still_wanted &= Q(version=job.latest) if number == job.latest.number else LIVE
+    rows = list(job.allocations.filter(LIVE | still_wanted).defer("metrics"))
+    _forget_spent_followups(rows, now)
+    versions = {job.latest.pk: job.latest}
+    versions |= JobVersion.objects.defer("submission").in_bulk({row.version_id for row in rows} - versions.keys())
+    return JobSubject(
+        wanted, number, [allocation_info(row, versions[row.version_id]) for row in rows], force_reschedule
+    )
+
+
+def _forget_spent_followups(rows: list[Allocation], now: Nanos) -> None:
+    """If a retry was canceled, or came before a delay that has since been raised, another must be made."""
+    if followups := {row.followup_eval_id for row in rows if row.followup_eval_id}:
+        to_come = Evaluation.objects.filter(job=rows[0].job_id, status=EvalStatus.PENDING, wait_until__gt=now)
+        spent = followups.difference(to_come.values_list("id", flat=True))
+        for row in rows:
+            if row.followup_eval_id in spent:
+                row.followup_eval_id = ""
+
+
+def allocation_info(row: Allocation, version: JobVersion) -> AllocationInfo:
+    return AllocationInfo(
+        id=row.id,
+        group=row.group,
+        index=row.index,
+        node_id=row.node_id,
+        job=version.spec,
+        version=version.number,
+        grant=row.grant,
+        desired=DesiredStatus(row.desired_status),
+        status=ClientStatus(row.client_status),
+        started_at=row.create_time,
+        finished_at=row.ended_at,
+        followup_eval_id=row.followup_eval_id,
+        reschedule_events=row.reschedule_events,
+    )

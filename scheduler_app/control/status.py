@@ -1,0 +1,63 @@
+"""How jobs fare. Derived from their allocations and evaluations on each read, so there is no counter to drift."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from django.db.models import Case, Count, Exists, OuterRef, Q, QuerySet, Value, When
+
+from scheduler_app.control.database import chunks
+from scheduler_app.models import Allocation, Evaluation, Job
+from scheduler_app.models.allocation import BOOKED
+from scheduler_app.models.evaluation import OPEN, EvalStatus
+from scheduler_app.models.job import JobStatus
+from scheduler_app.spec.job import JobType
+
+QUEUED = "queued"
+
+_STATUS = Case(
+    When(stopped=True, then=Value(JobStatus.DEAD.value)),
+    When(Q(type=JobType.SYSTEM) | Q(is_template=True), then=Value(JobStatus.RUNNING.value)),
+    When(Exists(Allocation.objects.filter(BOOKED, job=OuterRef("pk"))), then=Value(JobStatus.RUNNING.value)),
+    When(Exists(Evaluation.objects.filter(OPEN, job=OuterRef("pk"))), then=Value(JobStatus.PENDING.value)),
+    default=Value(JobStatus.DEAD.value),
+)
+
+
+@dataclass(frozen=True)
+class Summary:
+    status: JobStatus
+    groups: dict[str, Counter[str]]  # Allocations by client status, and those `QUEUED` for want of room.
+
+    @property
+    def total(self) -> Counter[str]:
+        return sum(self.groups.values(), Counter())
+
+
+def with_status(jobs: QuerySet[Job], *statuses: JobStatus) -> QuerySet[Job]:
+    return jobs.alias(status=_STATUS).filter(Q(status__in=statuses))
+
+
+def unfinished(jobs: QuerySet[Job]) -> QuerySet[Job]:
+    return with_status(jobs, JobStatus.PENDING, JobStatus.RUNNING)
+
+
+def summarize(jobs: Sequence[Job]) -> dict[int, Summary]:
+    """By primary key, in a number of queries that does not grow with a page."""
+    statuses: dict[int, str] = {}
+    counts: dict[int, dict[str, Counter[str]]] = {
+        job.pk: defaultdict(Counter, {group.name: Counter() for group in job.latest.spec.task_groups}) for job in jobs
+    }
+    for keys in chunks(counts):
+        statuses.update(Job.objects.filter(pk__in=keys).values_list("pk", _STATUS))
+        placed = Allocation.objects.filter(job__in=keys).values_list("job", "group", "client_status")
+        for key, group, status, count in placed.annotate(count=Count("*")):
+            counts[key][group][status] = count
+        for blocked in Evaluation.objects.filter(job__in=keys, status=EvalStatus.BLOCKED).only("job", "unplaced"):
+            for group, shortfall in blocked.shortfalls.items():
+                counts[blocked.job_id][group][QUEUED] = shortfall.missing
+    return {key: Summary(JobStatus(statuses.get(key, JobStatus.DEAD)), dict(groups)) for key, groups in counts.items()}
+
+
+def summary_of(job: Job) -> Summary:
+    return summarize([job])[job.pk]

@@ -1,0 +1,124 @@
+"""The one write path: lock the cluster row, change things, take an index, commit, and only then tell others."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from django.db import transaction
+
+from scheduler_app import bus
+from scheduler_app.bus import Table
+from scheduler_app.control.database import chunks, writers_turn
+from scheduler_app.control.rights import Actor
+from scheduler_app.models import AuditRecord, Cluster, Job, Node
+from scheduler_app.models.base import Indexed
+from scheduler_app.spec.units import Nanos
+
+Row = TypeVar("Row", bound=Indexed)
+
+
+@dataclass
+class Change:
+    """One commit in the making. It uses up its index only if it touches something, so liveness takes none."""
+
+    cluster: Cluster
+    index: int
+    now: Nanos
+    doorbell: bool = False  # An evaluation has become ready.
+    _tables: set[Table] = field(default_factory=set)
+    _topics: set[str] = field(default_factory=set)
+    _jobs: set[int] = field(default_factory=set)
+    _active_jobs: set[int] = field(default_factory=set)
+    _nodes: set[str] = field(default_factory=set)
+
+    @property
+    def modified(self) -> dict[str, int]:
+        return {"modify_index": self.index, "modify_time": self.now}
+
+    @property
+    def created(self) -> dict[str, int]:
+        return {"create_index": self.index, "create_time": self.now, **self.modified}
+
+    def touch(self, *tables: Table) -> None:
+        self._tables.update(tables)
+
+    def touch_job(self, job: Job, *tables: Table, activity: bool = True) -> None:
+        """The job changed, or else its rows in `tables` did. Only `activity` restarts its retention period."""
+        self.touch(Table.JOBS, *tables)
+        self._jobs.add(job.pk)
+        if activity:
+            self._active_jobs.add(job.pk)
+        self._topics.add(bus.job_topic(job.namespace, job.slug))
+
+    def touch_nodes(self, node_ids: Iterable[str], *, new_work: bool = False) -> None:
+        """These nodes or their allocations changed. Cluster views are patched from the stamp that this leaves."""
+        for node_id in node_ids:
+            self._nodes.add(node_id)
+            self._topics.add(bus.node_topic(node_id))
+            if new_work:
+                self._topics.add(bus.work_topic(node_id))
+
+    def upsert(self, model: type[Row], key: str, **values: object) -> Row:
+        row, _ = model._default_manager.update_or_create(
+            pk=key, defaults=values | self.modified, create_defaults=values | self.created
+        )
+        return row
+
+    def audit(self, actor: Actor, action: str, target: object, detail: str = "") -> None:
+        AuditRecord.objects.create(
+            create_index=self.index, create_time=self.now, actor=actor.name, action=action, target=target, detail=detail
+        )
+
+    def _seal(self) -> None:
+        if not self._tables:
+            return
+        for jobs in chunks(self._active_jobs):
+            Job.objects.filter(pk__in=jobs).update(**self.modified)
+        for jobs in chunks(self._jobs - self._active_jobs):
+            Job.objects.filter(pk__in=jobs).update(modify_index=self.index)
+        for nodes in chunks(self._nodes):
+            Node.objects.filter(pk__in=nodes).update(stamp=self.index)
+        self.cluster.index = self.index
+        self.cluster.table_indexes.update(dict.fromkeys(self._tables, self.index))
+        self.cluster.save()
+
+    def _announce(self) -> None:
+        if self.doorbell:
+            bus.ring(bus.RUN_EVALUATIONS)
+        if self._tables:
+            bus.publish(self.index, self._tables | self._topics)
+
+
+_open: ContextVar[Change | None] = ContextVar("open_change", default=None)
+
+
+@contextmanager
+def write() -> Iterator[Change]:
+    """Every other writer waits for this block, so compute before it. Nested, it is a savepoint of the outer one."""
+    if outer := _open.get():
+        with transaction.atomic():
+            yield outer
+        return
+    with writers_turn(), transaction.atomic():
+        cluster = Cluster.objects.select_for_update().get()
+        change = Change(cluster, cluster.index + 1, time.time_ns())
+        reset = _open.set(change)
+        try:
+            yield change
+        finally:
+            _open.reset(reset)
+        change._seal()
+        transaction.on_commit(change._announce)
+
+
+def cluster_index() -> int:
+    return Cluster.objects.values_list("index", flat=True).get()
+
+
+def table_index(*tables: Table) -> int:
+    """The last commit to touch any of these. It never falls, even after a delete."""
+    indexes: dict[str, int] = Cluster.objects.values_list("table_indexes", flat=True).get()
+    return max(indexes.get(table, 1) for table in tables)

@@ -1,0 +1,163 @@
+"""The agents connected to this process. What they say and need goes to and from the database in batches."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+
+from scheduler_app import bus
+from scheduler_app.control import agents, nodes
+from scheduler_app.live.concurrency import Threads, first_of, in_thread
+from scheduler_app.live.hub import hub
+from scheduler_app.live.streams import OPEN_STREAM
+from scheduler_app.spec.protocol import Ack, AllocationReport, Sync
+from scheduler_app.spec.units import SECOND
+
+logger = logging.getLogger(__name__)
+
+_NODES_PER_SYNC = 200
+_REPORTS_PER_COMMIT = 500
+_RETRY_S = 1.0
+
+# A thread of their own: no crowd of joining nodes may keep heartbeats from being stored.
+_heartbeat_thread = Threads(1, "heartbeats")
+
+
+@dataclass(eq=False)
+class Session:
+    """One connection of one agent. What it is sent never piles up, however slowly it reads."""
+
+    node_id: str
+    replaced: asyncio.Event = field(default_factory=asyncio.Event)
+    _work: agents.Work | None = None
+    _acks: dict[str, int] = field(default_factory=dict)
+    _stream_requests: list[str] = field(default_factory=list)
+    _known_jobs: set[int] = field(default_factory=set)
+    _news: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def assign(self, work: agents.Work) -> None:
+        self._work = work
+        self._news.set()
+
+    def acknowledge(self, report: AllocationReport) -> None:
+        self._acks[report.id] = report.sequence
+        self._news.set()
+
+    def open_stream(self, text: str) -> None:
+        self._stream_requests.append(text)
+        self._news.set()
+
+    async def outgoing(self) -> list[str]:
+        await self._news.wait()
+        self._news.clear()
+        messages = []
+        if self._work is not None:
+            messages.append(self._sync(self._work).model_dump_json())
+        if self._acks:
+            messages.append(Ack(sequences=self._acks).model_dump_json())
+        messages += self._stream_requests
+        self._work, self._acks, self._stream_requests = None, {}, []
+        return messages
+
+    def _sync(self, work: agents.Work) -> Sync:
+        assignments = tuple(work.by_node.get(self.node_id, ()))
+        named = {assignment.job_key for assignment in assignments}
+        new, self._known_jobs = named - self._known_jobs, named
+        return Sync(allocations=assignments, jobs={key: work.jobs[key] for key in new})
+
+
+class Fleet:
+    def __init__(self) -> None:
+        self.sessions: dict[str, Session] = {}
+        self._heard: set[str] = set()
+        self._stale: dict[Session, None] = {}  # An ordered set.
+        self._reports: dict[tuple[Session, str], AllocationReport] = {}
+        self._any_stale = asyncio.Event()
+        self._any_reports = asyncio.Event()
+        self._has_listened = False
+
+    async def run(self) -> None:
+        hub.on(OPEN_STREAM, self._forward_stream_request)
+        await first_of(_forever(self._store_heartbeats), _forever(self._store_reports), _forever(self._send_work))
+
+    @contextmanager
+    def connected(self, node_id: str, *, wants_work: bool) -> Iterator[Session]:
+        """A new connection of a node replaces its old one."""
+        session = Session(node_id)
+        if old := self.sessions.get(node_id):
+            old.replaced.set()
+        self.sessions[node_id] = session
+        try:
+            with ExitStack() as stack:
+                if wants_work:
+                    stack.enter_context(hub.watching([bus.work_topic(node_id)], lambda: self._mark_stale(session)))
+                    self._mark_stale(session)
+                yield session
+        finally:
+            if self.sessions.get(node_id) is session:
+                del self.sessions[node_id]
+
+    def heard_from(self, session: Session) -> None:
+        self._heard.add(session.node_id)
+
+    def report(self, session: Session, report: AllocationReport) -> None:
+        self._reports[session, report.id] = report
+        self._any_reports.set()
+
+    def _mark_stale(self, session: Session) -> None:
+        self._stale[session] = None
+        self._any_stale.set()
+
+    def _forward_stream_request(self, message: bus.Message) -> None:
+        if session := self.sessions.get(message["node"]):
+            session.open_stream(message["text"])
+
+    async def _store_heartbeats(self) -> None:
+        heard, self._heard = self._heard, set()
+        try:
+            await _heartbeat_thread(nodes.record_heartbeats, heard, first=not self._has_listened)
+        except Exception:
+            self._heard |= heard
+            raise
+        self._has_listened = True
+        await asyncio.sleep(nodes.listening_interval() / SECOND)
+
+    async def _store_reports(self) -> None:
+        await self._any_reports.wait()
+        batch = dict(islice(self._reports.items(), _REPORTS_PER_COMMIT))
+        await in_thread(agents.record_reports, [(session.node_id, report) for (session, _), report in batch.items()])
+        for key, report in batch.items():
+            key[0].acknowledge(report)
+            if self._reports[key] is report:
+                del self._reports[key]
+        if not self._reports:
+            self._any_reports.clear()
+
+    async def _send_work(self) -> None:
+        await self._any_stale.wait()
+        batch = list(islice(self._stale, _NODES_PER_SYNC))
+        for session in batch:
+            del self._stale[session]
+        try:
+            work = await in_thread(agents.work_for, {session.node_id for session in batch})
+        except Exception:
+            self._stale.update(dict.fromkeys(batch))
+            raise
+        for session in batch:
+            session.assign(work)
+        if not self._stale:
+            self._any_stale.clear()
+
+
+async def _forever(step: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            await step()
+        except Exception:
+            logger.exception("%s failed; trying again", step.__name__)
+            await asyncio.sleep(_RETRY_S)
+
+
+fleet = Fleet()

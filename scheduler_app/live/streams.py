@@ -1,0 +1,104 @@
+"""Asking a node for logs or stats. Its agent listens on nothing, so it is sent a ticket and dials a further socket."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass, field
+
+from scheduler_app.control import allocations
+from scheduler_app.control.errors import RefusedError
+from scheduler_app.live.concurrency import in_thread
+from scheduler_app.live.hub import broadcast
+from scheduler_app.models import Allocation, Node
+from scheduler_app.spec.node import NodeStatus
+from scheduler_app.spec.protocol import (
+    LogFrame,
+    LogsRequest,
+    NotAvailable,
+    OpenStream,
+    Stats,
+    StatsRequest,
+    StreamMessage,
+    StreamRequest,
+)
+from scheduler_app.spec.wire import Json
+
+OPEN_STREAM = "open_stream"
+ANSWER_TIMEOUT_S = 10.0
+# With a stored tail at hand, a node that may have just died is not worth a long wait.
+ANSWER_TIMEOUT_WITH_TAIL_S = 2.0
+
+
+class UnavailableError(RefusedError):
+    status = 404
+
+
+@dataclass
+class Tunnel:
+    """From an agent's socket to one reader. It holds one message, so a slow reader slows only its own stream."""
+
+    messages: asyncio.Queue[StreamMessage | None] = field(default_factory=lambda: asyncio.Queue(1))
+    abandoned: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+_expected: dict[str, Tunnel] = {}
+
+
+def redeem(ticket: str) -> Tunnel | None:
+    return _expected.pop(ticket, None)
+
+
+async def logs(allocation: Allocation, request: LogsRequest) -> AsyncGenerator[LogFrame]:
+    """From the node if it still has them, else from the stored tail. The first frame may be empty."""
+    tail = await in_thread(allocations.stored_tail, request) if allocation.ended_at else None
+    try:
+        timeout = ANSWER_TIMEOUT_S if tail is None else ANSWER_TIMEOUT_WITH_TAIL_S
+        async with aclosing(_ask(allocation.node, request, timeout)) as messages:
+            async for message in messages:
+                if isinstance(message, LogFrame):
+                    yield message
+    except UnavailableError:
+        if tail is None:
+            raise
+        start = request.offset if request.origin == "start" else max(0, len(tail) - request.offset)
+        yield LogFrame(file=f"alloc/logs/{request.task}.{request.stream}.0", offset=len(tail), data=tail[start:])
+
+
+async def stats(node: Node, allocation_id: str = "") -> Json:
+    async with aclosing(_ask(node, StatsRequest(allocation_id=allocation_id), ANSWER_TIMEOUT_S)) as messages:
+        answer = await anext(messages)
+    if not isinstance(answer, Stats):
+        raise UnavailableError(f"node {node.name} sent no stats")
+    return answer.body
+
+
+async def _ask(node: Node, request: StreamRequest, timeout: float) -> AsyncGenerator[StreamMessage]:
+    """At least one message, or `UnavailableError`."""
+    if node.status != NodeStatus.READY:
+        raise UnavailableError(f"node {node.name} is {node.status}")
+    async with _tunnel(node, request) as tunnel:
+        try:
+            message = await asyncio.wait_for(tunnel.messages.get(), timeout)
+        except TimeoutError:
+            message = None
+        if message is None:
+            raise UnavailableError(f"node {node.name} did not answer")
+        if isinstance(message, NotAvailable):
+            raise UnavailableError(message.reason)
+        while message is not None:
+            yield message
+            message = await tunnel.messages.get()
+
+
+@asynccontextmanager
+async def _tunnel(node: Node, request: StreamRequest) -> AsyncIterator[Tunnel]:
+    ticket = secrets.token_urlsafe(32)
+    tunnel = _expected[ticket] = Tunnel()
+    try:
+        text = OpenStream(ticket=ticket, request=request).model_dump_json()
+        await broadcast({"type": OPEN_STREAM, "node": node.id, "text": text})
+        yield tunnel
+    finally:
+        _expected.pop(ticket, None)
+        tunnel.abandoned.set()

@@ -1,0 +1,66 @@
+from enum import StrEnum
+
+from django.conf import settings
+from django.contrib.auth.models import Group
+from django.db import models
+
+from scheduler_app.models.base import Indexed, KeyField, choices, new_id
+
+
+class TokenType(StrEnum):
+    CLIENT = "client"
+    MANAGEMENT = "management"
+    JOIN = "join"  # Lets a node join, and nothing else.
+
+
+class Policy(Indexed):
+    name = KeyField(primary_key=True)
+    description = models.TextField(blank=True)
+    rules = models.TextField(help_text="In Nomad's ACL policy language.")
+    groups = models.ManyToManyField(
+        Group, blank=True, related_name="policies", help_text="Their users get this policy."
+    )
+
+    class Meta:
+        verbose_name_plural = "policies"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Token(Indexed):
+    id = KeyField("accessor ID", primary_key=True, default=new_id)
+    secret_hash = KeyField(unique=True)
+    name = models.TextField(blank=True)
+    type = models.TextField(choices=choices(TokenType))
+    policies = models.JSONField(default=list, blank=True, help_text="Names. As in Nomad, they need not exist yet.")
+    node_pool = models.TextField(blank=True, help_text="For a join token: the only pool that it may join.")
+    expires_at = models.BigIntegerField(null=True, blank=True)
+
+    def __str__(self) -> str:
+        return f"{self.name or 'token'} ({self.id[:8]})"
+
+
+class LoginLink(models.Model):
+    """Signs its user in once."""
+
+    secret_hash = KeyField(unique=True)
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.CASCADE)
+    expires_at = models.BigIntegerField()
+
+    def __str__(self) -> str:
+        return f"login link {self.pk}"
+
+
+class AuditRecord(models.Model):
+    """Who commanded what. Written in the commit that carried the command out."""
+
+    create_index = models.BigIntegerField("index")
+    create_time = models.BigIntegerField("time")
+    actor = models.TextField()
+    action = models.TextField()
+    target = models.TextField()
+    detail = models.TextField(blank=True)
+
+    def __str__(self) -> str:
+        return f"{self.actor}: {self.action} {self.target}"

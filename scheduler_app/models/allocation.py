@@ -1,0 +1,114 @@
+from functools import cached_property
+from typing import Any
+
+from django.db import models
+from django.db.models import Q
+
+from scheduler_app.models.base import Indexed, KeyField, choices
+from scheduler_app.models.job import Job, JobVersion
+from scheduler_app.models.node import Node
+from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Grant, GrantedPort, RescheduleEvent, TaskState
+
+# An allocation occupies its node until its exit is reported. It is booked while it is also wanted.
+LIVE = Q(ended_at__isnull=True)
+BOOKED = LIVE & Q(desired_status=DesiredStatus.RUN)
+
+
+class Allocation(Indexed):
+    id = KeyField(primary_key=True)
+    job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="allocations", db_index=False)
+    version = models.ForeignKey(JobVersion, on_delete=models.RESTRICT, related_name="allocations")
+    node = models.ForeignKey(Node, on_delete=models.RESTRICT, related_name="allocations")
+    evaluation_id = models.TextField("evaluation")
+    group = models.TextField()
+    index = models.IntegerField()
+
+    cpu = models.IntegerField("CPU (MHz)")
+    memory_mb = models.IntegerField("memory (MB)")
+    disk_mb = models.IntegerField("disk (MB)")
+    pinned = models.JSONField(null=True, help_text="Its ports and cores, if it has any.")
+    metrics = models.JSONField(help_text="How the node was chosen.")
+
+    desired_status = models.TextField(choices=choices(DesiredStatus))
+    desired_description = models.TextField(blank=True)
+    client_status = models.TextField(choices=choices(ClientStatus))
+    client_description = models.TextField(blank=True)
+    report_sequence = models.BigIntegerField(default=0)
+    ended_at = models.BigIntegerField(null=True)
+
+    previous_id = models.TextField("previous allocation", blank=True)
+    next_id = models.TextField("next allocation", blank=True)
+    followup_eval_id = models.TextField("follow-up evaluation", blank=True)
+    reschedules = models.JSONField(null=True, help_text="The failures that led to it.")
+
+    class Meta:
+        indexes = [
+            models.Index(
+                fields=["node", "desired_status", "cpu", "memory_mb", "disk_mb"], condition=LIVE, name="alloc_usage"
+            ),
+            models.Index(fields=["job", "desired_status"], condition=LIVE, name="alloc_live_by_job"),
+            models.Index(fields=["job", "group", "client_status"], name="alloc_summary"),
+            models.Index(fields=["create_index", "id"], name="alloc_by_age"),
+            models.Index(fields=["ended_at"], condition=Q(ended_at__isnull=False), name="alloc_history"),
+        ]
+
+    def __str__(self) -> str:
+        return self.id[:8]
+
+    @property
+    def name(self) -> str:
+        return f"{self.job.slug}.{self.group}[{self.index}]"
+
+    @property
+    def grant(self) -> Grant:
+        return read_grant(self.cpu, self.memory_mb, self.disk_mb, self.pinned)
+
+    @property
+    def reschedule_events(self) -> tuple[RescheduleEvent, ...]:
+        return tuple(RescheduleEvent(**event) for event in self.reschedules or ())
+
+    @property
+    def task_states(self) -> dict[str, TaskState]:
+        return {record.task: record.state for record in self.tasks.all()}
+
+
+def read_grant(cpu: int, memory_mb: int, disk_mb: int, pinned: dict[str, Any] | None) -> Grant:
+    if pinned is None:
+        return Grant(cpu, memory_mb, disk_mb)
+    ports = tuple(GrantedPort(**port) for port in pinned["ports"])
+    return Grant(cpu, memory_mb, disk_mb, ports, {task: tuple(cores) for task, cores in pinned["cores"].items()})
+
+
+class TaskRecord(models.Model):
+    """A task's state and latest events, as last reported."""
+
+    allocation = models.ForeignKey(Allocation, on_delete=models.CASCADE, related_name="tasks", db_index=False)
+    task = models.TextField()
+    document = models.TextField()
+
+    class Meta:
+        verbose_name = "task state"
+        constraints = [models.UniqueConstraint(fields=["allocation", "task"], name="task_record_key")]
+
+    def __str__(self) -> str:
+        return self.task
+
+    @cached_property
+    def state(self) -> TaskState:
+        return TaskState.model_validate_json(self.document)
+
+
+class LogTail(models.Model):
+    """The end of an ended task's output, which outlives its directory and its node."""
+
+    allocation = models.ForeignKey(Allocation, on_delete=models.CASCADE, related_name="log_tails", db_index=False)
+    task = models.TextField()
+    stream = models.TextField()
+    size = models.IntegerField()
+    data = models.BinaryField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["allocation", "task", "stream"], name="log_tail_key")]
+
+    def __str__(self) -> str:
+        return f"{self.task}.{self.stream}"

@@ -1,0 +1,45 @@
+from django.db import models
+
+from scheduler_app.models.base import Indexed, KeyField
+
+
+class Cluster(models.Model):
+    """The one row that every write locks first, which makes index order commit order."""
+
+    index = models.BigIntegerField(default=1)
+    table_indexes = models.JSONField(default=dict, help_text="The last commit to touch each kind of object.")
+    capacity_index = models.BigIntegerField(default=0, help_text="The last commit that made room somewhere.")
+    rebuild_index = models.BigIntegerField(default=0, help_text="Cluster views older than this cannot be patched.")
+    bootstrap_index = models.BigIntegerField(default=0, help_text="The commit that made the first token.")
+    listening_at = models.BigIntegerField(default=0, help_text="When a server last stored the heartbeats it had.")
+
+    class Meta:
+        verbose_name_plural = "cluster"
+
+    def __str__(self) -> str:
+        return f"cluster at index {self.index}"
+
+
+class Namespace(Indexed):
+    name = KeyField(primary_key=True)
+    description = models.TextField(blank=True)
+    meta = models.JSONField(default=dict, blank=True)
+    enabled_drivers = models.JSONField(default=list, blank=True, help_text="If empty, every driver but raw_exec.")
+    disabled_drivers = models.JSONField(default=list, blank=True)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def allows(self, driver: str) -> bool:
+        # raw_exec has all the rights of the agent's user, so it is never on by default.
+        enabled = driver in self.enabled_drivers if self.enabled_drivers else driver != "raw_exec"
+        return enabled and driver not in self.disabled_drivers
+
+
+class NodePool(Indexed):
+    name = KeyField(primary_key=True)
+    description = models.TextField(blank=True)
+    meta = models.JSONField(default=dict, blank=True)
+
+    def __str__(self) -> str:
+        return self.name

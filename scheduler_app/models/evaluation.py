@@ -1,0 +1,76 @@
+from enum import StrEnum
+
+from django.db import models
+from django.db.models import Q
+
+from scheduler_app.models.base import Indexed, KeyField, choices, new_id
+from scheduler_app.models.job import Job
+from scheduler_app.spec.job import JobType
+from scheduler_app.spec.shortfall import Shortfall
+
+
+class EvalStatus(StrEnum):
+    PENDING = "pending"  # Also while a worker has it.
+    BLOCKED = "blocked"
+    COMPLETE = "complete"  # Processed, which need not mean placed.
+    FAILED = "failed"
+    CANCELED = "canceled"
+
+
+class Trigger(StrEnum):
+    JOB_REGISTER = "job-register"
+    JOB_DEREGISTER = "job-deregister"
+    NODE_UPDATE = "node-update"
+    ALLOC_FAILURE = "alloc-failure"
+    ALLOC_RESCHEDULE = "alloc-reschedule"
+    QUEUED_ALLOCS = "queued-allocs"
+    MAX_PLAN_ATTEMPTS = "max-plan-attempts"
+    FAILED_FOLLOW_UP = "failed-follow-up"
+
+
+OPEN = Q(status__in=[EvalStatus.PENDING, EvalStatus.BLOCKED])
+
+
+class Evaluation(Indexed):
+    """A request to bring one job in line with its definition. The table is the scheduler's queue."""
+
+    id = KeyField(primary_key=True, default=new_id)
+    job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="evaluations", db_index=False)
+    type = models.TextField(choices=choices(JobType))
+    priority = models.IntegerField()
+    triggered_by = models.TextField(choices=choices(Trigger))
+    node_id = models.TextField("node ID", blank=True)
+    force_reschedule = models.BooleanField(default=False)
+    wait_until = models.BigIntegerField(null=True)
+
+    status = models.TextField(choices=choices(EvalStatus), default=EvalStatus.PENDING.value)
+    description = models.TextField(blank=True)
+    previous_id = models.TextField("previous evaluation", blank=True)
+    next_id = models.TextField("next evaluation", blank=True)
+    blocked_id = models.TextField("blocked evaluation", blank=True)
+    snapshot_index = models.BigIntegerField(default=0)
+    changes = models.JSONField(default=dict, help_text="What each group needed.")
+    unplaced = models.JSONField(default=dict, help_text="Why, for each group that was not placed in full.")
+
+    ready_at = models.BigIntegerField(null=True, help_text="From when it may be claimed. Empty if asleep or finished.")
+    deliveries = models.IntegerField(default=0)
+    lease_token = models.TextField(blank=True)
+    leased_until = models.BigIntegerField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["job"], condition=Q(leased_until__isnull=False), name="one_lease_per_job"),
+            models.UniqueConstraint(fields=["job"], condition=Q(status="blocked"), name="one_blocked_per_job"),
+        ]
+        indexes = [
+            models.Index(fields=["-priority", "create_index"], condition=Q(ready_at__isnull=False), name="eval_queue"),
+            models.Index(fields=["job", "status"], name="eval_by_job"),
+            models.Index(fields=["create_index", "id"], name="eval_by_age"),
+        ]
+
+    def __str__(self) -> str:
+        return self.id[:8]
+
+    @property
+    def shortfalls(self) -> dict[str, Shortfall]:
+        return {group: Shortfall.model_validate(stored) for group, stored in self.unplaced.items()}

@@ -1,0 +1,73 @@
+from enum import StrEnum
+from functools import lru_cache
+
+from django.db import models
+
+from scheduler_app.models.base import Indexed, KeyField, choices
+from scheduler_app.spec import job as spec
+
+
+class JobStatus(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    DEAD = "dead"
+
+
+class Job(Indexed):
+    """`modify_index` moves with every change to the job, its evaluations or its allocations.
+
+    A purged job is hidden at once and frees its ID. Its row stays until its allocations have exited.
+    """
+
+    namespace = KeyField()
+    slug = KeyField("job ID")
+    purged = models.BooleanField(default=False)
+    current = models.ForeignKey("JobVersion", null=True, on_delete=models.SET_NULL, related_name="+")
+    # Copied from the current version, for queries.
+    type = models.TextField(choices=choices(spec.JobType))
+    priority = models.IntegerField()
+    node_pool = KeyField()
+    stopped = models.BooleanField(default=False)
+    is_template = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["namespace", "slug"], condition=models.Q(purged=False), name="job_key")
+        ]
+        indexes = [models.Index(fields=["type"], condition=models.Q(stopped=False), name="job_by_type")]
+
+    def __str__(self) -> str:
+        return f"{self.slug}@{self.namespace}"
+
+    @property
+    def latest(self) -> "JobVersion":
+        assert self.current is not None, "a job gets its first version in the commit that makes it"
+        return self.current
+
+
+class JobVersion(models.Model):
+    """Never changes once written."""
+
+    job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="versions", db_index=False)
+    number = models.IntegerField()
+    document = models.TextField(help_text="The canonical job, as JSON.")
+    format = models.IntegerField(default=spec.FORMAT_VERSION)
+    submitted_by = models.TextField()
+    submission = models.JSONField(null=True, help_text="The job file and its variables, if the client sent them.")
+    create_index = models.BigIntegerField()
+    create_time = models.BigIntegerField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["job", "number"], name="job_version_key")]
+
+    def __str__(self) -> str:
+        return f"version {self.number}"
+
+    @property
+    def spec(self) -> spec.Job:
+        return read_job(self.document)
+
+
+@lru_cache(maxsize=512)
+def read_job(document: str) -> spec.Job:
+    return spec.Job.model_validate_json(document)

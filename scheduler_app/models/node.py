@@ -1,0 +1,41 @@
+from functools import cached_property
+
+from django.db import models
+
+from scheduler_app.models.base import Indexed, KeyField, choices
+from scheduler_app.spec.node import NodeSpec, NodeStatus
+
+
+class Node(Indexed):
+    id = KeyField(primary_key=True)
+    secret_hash = models.TextField()
+    bound_pool = models.TextField(blank=True, help_text="The only pool that its join token allowed, if any.")
+    status = models.TextField(choices=choices(NodeStatus))
+    status_time = models.BigIntegerField()
+    heartbeat_deadline = models.BigIntegerField()
+    stamp = models.BigIntegerField(db_index=True, help_text="The last commit to touch the node or its allocations.")
+    # Copied from the document, for queries. The amounts leave out the reserved share.
+    name = KeyField()
+    datacenter = KeyField()
+    node_pool = KeyField()
+    cpu = models.IntegerField("usable CPU (MHz)")
+    memory_mb = models.IntegerField("usable memory (MB)")
+    disk_mb = models.IntegerField("usable disk (MB)")
+    document = models.TextField(help_text="What the agent last said about the machine, as JSON.")
+
+    def __str__(self) -> str:
+        return self.name
+
+    @cached_property
+    def spec(self) -> NodeSpec:
+        return NodeSpec.model_validate_json(self.document)
+
+
+class NodeEvent(models.Model):
+    node = models.ForeignKey(Node, on_delete=models.CASCADE, related_name="events")
+    message = models.TextField()
+    create_index = models.BigIntegerField()
+    create_time = models.BigIntegerField(db_index=True)
+
+    def __str__(self) -> str:
+        return self.message

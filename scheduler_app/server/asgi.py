@@ -1,0 +1,31 @@
+"""The web application. Import it only once Django is set up."""
+
+from typing import Any, cast
+
+from a2wsgi import WSGIMiddleware
+from django.core.handlers.wsgi import WSGIHandler
+
+from dashboard.sockets import SOCKETS
+from scheduler_app.api import agent_sockets
+from scheduler_app.api.deferred import App, DeferringApp, Receive, Scope, Send
+from scheduler_app.spec import protocol
+
+VIEW_THREADS = 8
+
+# Django's own ASGI handler would take a new thread, and so a new database connection, for each request.
+_views = DeferringApp(cast(App, WSGIMiddleware(cast(Any, WSGIHandler()), workers=VIEW_THREADS)))
+
+sockets: dict[str, App] = {
+    protocol.CONNECT_PATH: agent_sockets.connect,
+    protocol.STREAM_PATH: agent_sockets.stream,
+    **SOCKETS,
+}
+
+
+async def application(scope: Scope, receive: Receive, send: Send) -> None:
+    if scope["type"] == "http":
+        await _views(scope, receive, send)
+    elif socket := sockets.get(scope["path"]):
+        await socket(scope, receive, send)
+    else:
+        await send({"type": "websocket.close"})

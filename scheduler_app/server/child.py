@@ -1,0 +1,80 @@
+"""The processes that `corral up` supervises. Each has one end of a `Link` as its standard input."""
+
+import ctypes
+import os
+import signal
+import socket
+import sys
+import threading
+import traceback
+
+from pydantic import TypeAdapter
+
+from scheduler_app.server.link import Link
+
+_PR_SET_PDEATHSIG = 1
+
+
+def main() -> None:
+    role, parent = sys.argv[1:]
+    # Both roles survive a kill at any moment, and neither may outlive its server, even while suspended.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() == int(parent):
+        link = Link(socket.socket(fileno=os.dup(sys.stdin.fileno())))
+        {"scheduler": run_scheduler, "agent": run_local_agent}[role](link)
+
+
+def run_scheduler(link: Link) -> None:
+    """Celery's workers and beat. They have a process to themselves because planning would stall the web threads."""
+    import django
+
+    django.setup()
+    os.environ["CELERY_SKIP_CHECKS"] = "1"  # They would load every view into this process.
+
+    from celery.beat import EmbeddedService
+    from django.conf import settings
+
+    from scheduler_app import bus, tasks
+    from scheduler_app.control import leases
+    from scheduler_app.server import broker
+    from scheduler_app.server.celery import make_app
+
+    threading.excepthook = _exit_with_thread
+    app = make_app()
+    app.set_default()
+    bus.connect(link.send)
+    leases.take_back_all()
+    for queue, threads in {tasks.EVALUATIONS_QUEUE: settings.CORRAL.num_schedulers, tasks.SWEEPS_QUEUE: 2}.items():
+        if threads:
+            # Celery keeps a worker's choice of queues on its application, so each worker needs its own.
+            worker = make_app().WorkController(queues=[queue], concurrency=threads, hostname=queue, **_ALONE)
+            threading.Thread(target=worker.start, name=queue, daemon=True).start()
+    EmbeddedService(app, thread=True).start()
+    bus.ring(tasks.SWEEP)
+    for queue, envelope in link.messages():
+        broker.put(queue, envelope)
+    os._exit(0)
+
+
+def run_local_agent(link: Link) -> None:
+    from scheduler_app.agent.config import AgentConfig, AgentError
+    from scheduler_app.agent.main import run_agent
+
+    try:
+        run_agent(TypeAdapter(AgentConfig).validate_python(next(link.messages())))
+    except AgentError as error:
+        print(f"The local node cannot run: {error}", file=sys.stderr)
+        sys.exit(os.EX_CONFIG)
+
+
+_ALONE = {"without_mingle": True, "without_gossip": True, "without_heartbeat": True}
+
+
+def _exit_with_thread(failure: threading.ExceptHookArgs) -> None:
+    """Half a scheduler would look alive and do nothing. The supervisor starts a whole one."""
+    traceback.print_exception(failure.exc_value)
+    os._exit(os.EX_SOFTWARE)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+"""The CLI's commands that work on a data directory rather than through the API. Django is loaded only on demand."""
+
+import errno
+import ipaddress
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psutil
+
+from scheduler_app.agent.main import AgentError, stop_tasks
+from scheduler_app.server.home import Home, ServerError
+from scheduler_app.server.options import UpOptions
+
+_STOP_TIMEOUT_S = 30
+
+
+def up(options: UpOptions) -> None:
+    with options.home.locked(), _listener(options.bind, options.port) as listener:
+        os.environ["CORRAL_SERVER_CONFIG"] = options.server.model_dump_json()
+        os.environ["CORRAL_ALLOWED_HOSTS"] = " ".join(
+            [os.environ.get("CORRAL_ALLOWED_HOSTS", ""), *_names(options.bind)]
+        )
+        if options.public_url:
+            os.environ["CORRAL_PUBLIC_URL"] = options.public_url
+        if options.tls_cert:
+            os.environ["CORRAL_TLS"] = "1"
+        with _django(options.home):
+            from scheduler_app.server.embedded import serve
+
+            serve(options, listener)
+
+
+def down(home: Home) -> str:
+    pid = home.server_pid()
+    if pid is not None:
+        with suppress(psutil.NoSuchProcess):
+            psutil.Process(pid).terminate()
+        home.wait_until_unlocked(_STOP_TIMEOUT_S)
+    try:
+        stopped = stop_tasks(home.agent_dir)
+    except AgentError as error:
+        raise ServerError(str(error)) from None
+    server = f"No server was running in {home.path}." if pid is None else "Stopped the server."
+    if not stopped:
+        return server
+    return f"{server} Stopped {stopped} local task{'s' * (stopped != 1)}, which the next `corral up` starts again."
+
+
+def login_link(home: Home) -> str:
+    if not home.address_file.exists():
+        raise ServerError(f"no server has run in {home.path}: start one with `corral up`, or give its --data-dir")
+    with _django(home):
+        from scheduler_app.server.welcome import admin_login_link
+
+        return admin_login_link(home)
+
+
+@contextmanager
+def _django(home: Home) -> Iterator[None]:
+    import django
+    from django.db import DatabaseError
+
+    os.environ["CORRAL_DATA_DIR"] = str(home.path)
+    os.environ["DJANGO_SETTINGS_MODULE"] = "scheduler_app.server.settings"
+    django.setup()
+    try:
+        yield
+    except DatabaseError as error:
+        raise ServerError(f"the database cannot be used: {error}") from None
+
+
+def _listener(bind: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server(
+            (bind, port), family=socket.AF_INET6 if ":" in bind else socket.AF_INET, backlog=4096
+        )
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise ServerError(f"port {port} on {bind} is already in use; choose another with --port") from None
+        raise ServerError(f"cannot listen on {bind}, port {port}: {error.strerror or error}") from None
+
+
+def _names(bind: str) -> list[str]:
+    """What a request may give as its Host. Refusing the rest defeats DNS rebinding."""
+    names = [bind]
+    with suppress(ValueError):
+        address = ipaddress.ip_address(bind)
+        if address.is_unspecified:
+            interfaces = (each for addresses in psutil.net_if_addrs().values() for each in addresses)
+            names = [each.address for each in interfaces if each.family in (socket.AF_INET, socket.AF_INET6)]
+        if not address.is_loopback:
+            names.append(socket.gethostname())
+    return [f"[{name}]" if ":" in name else name for name in names]

@@ -1,0 +1,47 @@
+"""The socket pair between the web process and a child. For the scheduler, task messages go down and changes come up."""
+
+import socket
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import orjson
+
+_BACKLOG = 1_000
+
+
+class Link:
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._outbox: deque[object] = deque(maxlen=_BACKLOG)
+        self._changed = threading.Condition()
+        self._closed = False
+        threading.Thread(target=self._write, name="link", daemon=True).start()
+
+    def send(self, message: object) -> None:
+        """Never blocks. If the other side is stuck, the oldest messages are dropped: they are only nudges."""
+        with self._changed:
+            self._outbox.append(message)
+            self._changed.notify()
+
+    def messages(self) -> Iterator[Any]:
+        """Until the other side has gone."""
+        with suppress(OSError, orjson.JSONDecodeError), self._connection.makefile("rb") as lines:
+            for line in lines:
+                yield orjson.loads(line)
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+
+    def _write(self) -> None:
+        with suppress(OSError), self._connection:
+            while True:
+                with self._changed:
+                    self._changed.wait_for(lambda: self._outbox or self._closed)
+                    if self._closed:
+                        return
+                    batch = list(self._outbox)
+                    self._outbox.clear()
+                self._connection.sendall(b"".join(orjson.dumps(message) + b"\n" for message in batch))

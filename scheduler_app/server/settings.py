@@ -1,0 +1,116 @@
+"""Django's settings, from the environment, which `corral up` fills in for itself and its children."""
+
+import os
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import dj_database_url
+
+import dashboard
+from scheduler_app.server.home import Home
+from scheduler_app.spec.config import ServerConfig
+
+HOME = Home.at()
+CORRAL = ServerConfig.model_validate_json(os.environ.get("CORRAL_SERVER_CONFIG", "{}"))
+PUBLIC_URL = os.environ.get("CORRAL_PUBLIC_URL", "").rstrip("/")
+
+SECRET_KEY = os.environ.get("CORRAL_SECRET_KEY") or HOME.secret_key()
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *os.environ.get("CORRAL_ALLOWED_HOSTS", "").split()]
+CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
+if _public_host := urlsplit(PUBLIC_URL).hostname:
+    ALLOWED_HOSTS.append(f"[{_public_host}]" if ":" in _public_host else _public_host)
+
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:") or "CORRAL_TLS" in os.environ
+# Cookies ignore ports, so the default names would clash with any other Django site on this host.
+SESSION_COOKIE_NAME = "corral_session"
+CSRF_COOKIE_NAME = "corral_csrf"
+LOGIN_URL = "/ui/login"
+LOGIN_REDIRECT_URL = "/ui/jobs"
+DATA_UPLOAD_MAX_MEMORY_SIZE = None  # `DeferringApp` has the limit, and names it.
+
+INSTALLED_APPS = [
+    "scheduler_app",
+    "dashboard",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.humanize",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "django_htmx",
+    "ninja",  # For the assets of the API docs, which would otherwise come from a CDN.
+]
+MIDDLEWARE = [
+    "scheduler_app.api.root.nomad_conventions",
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+ROOT_URLCONF = "scheduler_app.server.urls"
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}"}
+    for name in ("MinimumLengthValidator", "CommonPasswordValidator")
+]
+TIME_ZONE = "UTC"
+USE_I18N = False
+
+# A wheel carries these two folders inside `dashboard`, where Django finds them by itself. A checkout has them beside it.
+_CHECKOUT = Path(dashboard.__file__).parent.parent
+_IN_CHECKOUT = not (Path(dashboard.__file__).parent / "templates").is_dir()
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [_CHECKOUT / "templates"] if _IN_CHECKOUT else [],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [_CHECKOUT / "static"] if _IN_CHECKOUT else []
+WHITENOISE_USE_FINDERS = True
+
+# Connections last, which is safe because every thread that uses one belongs to a pool of fixed size.
+if _database_url := os.environ.get("CORRAL_DATABASE_URL"):
+    DATABASES = {"default": dict(dj_database_url.parse(_database_url, conn_max_age=None, conn_health_checks=True))}
+else:
+    _PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "cache_size=-65536", "wal_autocheckpoint=10000")
+    DATABASES = {
+        "default": {
+            "ENGINE": "django.db.backends.sqlite3",
+            "NAME": HOME.database,
+            "CONN_MAX_AGE": None,
+            "OPTIONS": {
+                "transaction_mode": "IMMEDIATE",
+                "timeout": 30,
+                "init_command": ";".join(f"PRAGMA {pragma}" for pragma in _PRAGMAS),
+            },
+        }
+    }
+
+CHANNEL_LAYERS = {"default": {"BACKEND": "channels.layers.InMemoryChannelLayer", "CONFIG": {"capacity": 10_000}}}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["console"], "level": os.environ.get("CORRAL_LOG_LEVEL", "WARNING").upper()},
+    "loggers": {
+        "django": {"handlers": [], "level": "ERROR"},
+        # A refused request is its sender's business, and so is a health check that came too early.
+        "django.request": {"filters": ["crashes"]},
+    },
+    "filters": {"crashes": {"()": "django.utils.log.CallbackFilter", "callback": lambda record: bool(record.exc_info)}},
+}

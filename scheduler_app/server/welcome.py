@@ -1,0 +1,55 @@
+"""The first credentials, and what `corral up` prints."""
+
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from scheduler_app import __version__
+from scheduler_app.control import access, users
+from scheduler_app.control.rights import LOCAL_ADMIN
+from scheduler_app.models import Cluster
+from scheduler_app.models.base import new_id
+from scheduler_app.server.home import Home, write_private
+
+LOGIN_LINK_PATH = "/ui/login/"
+
+
+def bootstrap(home: Home) -> bool:
+    """Make the admin user and the first token, unless the cluster has had its bootstrap."""
+    if Cluster.objects.get().bootstrap_index:
+        return False
+    users.ensure_admin(LOCAL_ADMIN)
+    secret = new_id()
+    write_private(home.token_file, secret)  # First, so that a crash cannot leave a token that nobody knows.
+    access.bootstrap(secret)
+    return True
+
+
+def admin_login_link(home: Home) -> str:
+    secret = users.create_login_link(LOCAL_ADMIN, users.ensure_admin(LOCAL_ADMIN))
+    return f"{home.dashboard_address()}{LOGIN_LINK_PATH}{secret}"
+
+
+def banner(home: Home, *, with_link: bool) -> str:
+    lines = [f"Corral {__version__} is up at {home.dashboard_address()}, with its data in {home.path}", ""]
+    if with_link:
+        lines += ["Open the dashboard (the link works once; `corral login-link` makes another):"]
+        lines += [f"  {admin_login_link(home)}", ""]
+    elif Cluster.objects.get().bootstrap_index:
+        lines += ["`corral login-link` prints a link that signs you in to the dashboard.", ""]
+    else:
+        lines += ["There is no token yet. `nomad acl bootstrap`, or PUT /v1/acl/bootstrap, makes the first one.", ""]
+    if home.token():
+        token = f'"$(cat {shlex.quote(str(home.token_file))})"'
+        lines += ["For the command line, in another terminal:", *_path_hint()]
+        lines += [f"  export {name}_ADDR={home.address()} {name}_TOKEN={token}" for name in ("CORRAL", "NOMAD")]
+        lines += [""]
+    return "\n".join([*lines, "Ctrl-C stops the server and leaves tasks running. `corral down` stops both."])
+
+
+def _path_hint() -> list[str]:
+    scripts = Path(sys.executable).parent
+    if shutil.which("corral") or not (scripts / "corral").exists():
+        return []
+    return [f'  export PATH={shlex.quote(str(scripts))}:"$PATH"']

@@ -1,0 +1,72 @@
+"""Celery tasks and the beat schedule: thin calls into `control`. A task message carries no work, only a nudge."""
+
+import faulthandler
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from celery import shared_task
+
+from scheduler_app import bus
+from scheduler_app.control import leases, nodes, retention, worker
+from scheduler_app.control.writing import cluster_index
+from scheduler_app.spec.units import SECOND, Nanos
+
+SWEEP = "corral.sweep"
+COLLECT = "corral.collect"
+
+# Sweeps have a queue of their own, so that scheduling cannot starve them.
+EVALUATIONS_QUEUE = "evaluations"
+SWEEPS_QUEUE = "sweeps"
+ROUTES = {
+    bus.RUN_EVALUATIONS: {"queue": EVALUATIONS_QUEUE},
+    SWEEP: {"queue": SWEEPS_QUEUE},
+    COLLECT: {"queue": SWEEPS_QUEUE},
+}
+
+
+def beat_schedule(sweep_interval: Nanos) -> dict[str, dict[str, Any]]:
+    seconds = sweep_interval / SECOND
+    return {SWEEP: {"task": SWEEP, "schedule": seconds}, COLLECT: {"task": COLLECT, "schedule": 60 * seconds}}
+
+
+@shared_task(name=bus.RUN_EVALUATIONS)
+def run_evaluations() -> None:
+    busy = True
+    while busy:
+        with _exit_if_hung():
+            busy = worker.run_batch()
+
+
+@shared_task(name=SWEEP)
+def sweep() -> None:
+    """Act on the deadlines that have passed."""
+    nodes.expire_heartbeats()
+    leases.expire()
+    if leases.any_ready():
+        bus.ring(bus.RUN_EVALUATIONS)  # Its delay is over, or its own doorbell was lost.
+    bus.pulse(cluster_index())
+
+
+@shared_task(name=COLLECT)
+def collect() -> None:
+    retention.collect()
+
+
+@contextmanager
+def _exit_if_hung() -> Iterator[None]:
+    """A thread cannot be killed, so a batch that outlives two leases takes the process, which is then restarted."""
+
+    def die() -> None:
+        faulthandler.dump_traceback()
+        os._exit(os.EX_SOFTWARE)
+
+    timer = threading.Timer(2 * leases.LEASE / SECOND, die)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

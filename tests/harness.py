@@ -1,0 +1,177 @@
+"""Real Corral processes on loopback, for tests and benchmarks."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+
+from scheduler_app.agent.main import stop_tasks
+
+ROOT = Path(__file__).parent.parent
+CORRAL = (sys.executable, "-m", "scheduler_app.cli")
+
+QUICK_SWEEPS = 'server {\n  sweep_interval = "200ms"\n}\n'
+QUICK_HEARTBEATS = 'server {\n  sweep_interval = "200ms"\n  min_heartbeat_ttl = "1s"\n  heartbeat_grace = "3s"\n}\n'
+
+
+def eventually(probe, timeout=45):
+    """Poll until `probe` gives something true, and return that."""
+    deadline = time.monotonic() + timeout
+    while not (result := probe()):
+        assert time.monotonic() < deadline, f"still {result!r} after {timeout} s"
+        time.sleep(0.05)
+    return result
+
+
+def clean_environment(**extra):
+    inherited = {
+        key: value for key, value in os.environ.items() if not key.startswith(("CORRAL_", "NOMAD_", "DJANGO_"))
+    }
+    return inherited | {"CHECKPOINT_DISABLE": "1", "NO_COLOR": "1", **{key: str(value) for key, value in extra.items()}}
+
+
+class Process:
+    """A `corral` command that runs until it is stopped, and can then be started again."""
+
+    def __init__(self, log, *args, env, command=CORRAL, cwd=ROOT):
+        self.log, self._argv, self._env, self._cwd = log, [*command, *map(str, args)], env, cwd
+        self.popen = None
+
+    def start(self, *more_args):
+        with self.log.open("w") as log:
+            argv = [*self._argv, *map(str, more_args)]
+            self.popen = subprocess.Popen(
+                argv, env=self._env, cwd=self._cwd, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        return self
+
+    @property
+    def output(self):
+        return self.log.read_text()
+
+    def wait_for(self, text):
+        eventually(lambda: text in self.output or self.popen.poll() is not None, timeout=90)
+        assert text in self.output, self.output
+
+    def stop(self, number=signal.SIGTERM):
+        self.popen.send_signal(number)
+        try:
+            return self.popen.wait(30)
+        finally:
+            self.popen.kill()
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+
+class Server:
+    """`corral up` in a directory of its own. As a context manager it leaves no process behind, tasks included."""
+
+    def __init__(self, directory, *args, config=QUICK_SWEEPS, env=None, command=CORRAL):
+        self.directory, self.data_dir = directory, directory / "data"
+        directory.mkdir(parents=True, exist_ok=True)
+        (directory / "server.hcl").write_text(config)
+        self._command = command
+        self._base_env = clean_environment(CORRAL_DATA_DIR=self.data_dir, **(env or {}))
+        self.process = self._process("server", "up", "--config", directory / "server.hcl", *args, env=self._base_env)
+        self.address = self.token = self.http = None
+        self._others, self._agent_dirs = [], [self.data_dir / "agent"]
+
+    def __enter__(self):
+        try:
+            return self.start()
+        except BaseException:
+            self.close()
+            raise
+
+    def __exit__(self, *_):
+        self.close()
+
+    def start(self):
+        """The first start takes any free port, and later ones the same."""
+        self.process.start("--port", self.address.rpartition(":")[2] if self.address else 0).wait_for(" is up at ")
+        self.address = (self.data_dir / "address").read_text()
+        with suppress(FileNotFoundError):
+            self.token = (self.data_dir / "admin.token").read_text()
+        if self.http is None:
+            self.http = self.client(self.token)
+        return self
+
+    def close(self):
+        for process in (*self._others, self.process):
+            process.stop()
+        for directory in self._agent_dirs:
+            stop_tasks(directory)
+        if self.http:
+            self.http.close()
+
+    def client(self, token=None):
+        headers = {"X-Nomad-Token": token} if token else {}
+        limits = httpx.Limits(max_connections=None)
+        return httpx.Client(base_url=self.address, headers=headers, timeout=60, limits=limits, trust_env=False)
+
+    def call(self, method, path, body=None, **params):
+        response = self.http.request(method, f"/v1/{path}", json=body, params=params)
+        assert response.status_code == 200, f"{method} {path}: {response.status_code} {response.text}"
+        return response.json() if response.content else None
+
+    def get(self, path, **params):
+        return self.call("GET", path, **params)
+
+    def submit(self, job):
+        return self.call("PUT", "jobs", {"Job": job})
+
+    def allocations(self, job_id, status=None):
+        return [each for each in self.get(f"job/{job_id}/allocations") if status in (None, each["ClientStatus"])]
+
+    def environment(self, token=None):
+        """For a client of either kind."""
+        token = self.token if token is None else token
+        names = {"CORRAL_ADDR": self.address, "NOMAD_ADDR": self.address, "CORRAL_TOKEN": token, "NOMAD_TOKEN": token}
+        return self._base_env | {name: value for name, value in names.items() if value}
+
+    def run(self, *argv, token=None, stdin=""):
+        env = self.environment(token)
+        return subprocess.run(
+            list(map(str, argv)), env=env, cwd=self.directory, input=stdin, capture_output=True, text=True, timeout=90
+        )
+
+    def corral(self, *args, **options):
+        return self.run(*self._command, *args, **options)
+
+    def spawn(self, name, *args, token=None):
+        process = self._process(name, *args, env=self.environment(token)).start()
+        self._others.append(process)
+        return process
+
+    def agent(self, name, *args, token=None):
+        """A real agent with raw_exec. Returns once its node is ready."""
+        self._agent_dirs.append(self.directory / name)
+        process = self.spawn(
+            name, "agent", "--data-dir", self.directory / name, "--name", name, "--raw-exec", *args, token=token
+        )
+        eventually(lambda: self.node(name) or process.popen.poll() is not None)
+        assert self.node(name), process.output
+        return process
+
+    def simulate(self, count, *args):
+        before = len(self.get("nodes"))
+        process = self.spawn(f"simulate-{len(self._others)}", "simulate", "--nodes", count, *args)
+        eventually(lambda: len(self.get("nodes")) >= before + count, timeout=300)
+        return process
+
+    def node(self, name):
+        return next((node for node in self.get("nodes") if node["Name"] == name), None)
+
+    def login_link(self):
+        result = self.corral("login-link")
+        assert result.returncode == 0, result.stderr
+        return next(word for word in result.stdout.split() if word.startswith("http"))
+
+    def _process(self, name, *args, env):
+        return Process(self.directory / f"{name}.log", *args, env=env, command=self._command, cwd=self.directory)

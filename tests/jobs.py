@@ -1,0 +1,24 @@
+"""Jobs as a client writes them."""
+
+
+def job(name, type, *, script="exec sleep 600", count=1, cpu=50, memory=32, group=None, task=None, **fields):
+    config = {"command": "/bin/sh", "args": ["-c", script]}
+    resources = {"CPU": cpu, "MemoryMB": memory}
+    only_task = {"Name": "main", "Driver": "raw_exec", "Config": config, "Resources": resources, **(task or {})}
+    only_group = {"Name": "g", "Count": count, "Tasks": [only_task], **(group or {})}
+    return {"ID": name, "Type": type, "TaskGroups": [only_group], **fields}
+
+
+def service(name="web", **options):
+    return job(name, "service", **options)
+
+
+def batch(name="work", script="echo done", **options):
+    return job(name, "batch", script=script, **options)
+
+
+def system(name="daemon", **options):
+    return job(name, "system", **options)
+
+
+NO_RETRIES = {"RestartPolicy": {"Attempts": 0, "Mode": "fail"}, "ReschedulePolicy": {"Attempts": 0, "Unlimited": False}}
