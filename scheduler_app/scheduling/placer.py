@@ -11,7 +11,7 @@ from scheduler_app.scheduling.ledger import Ledger
 from scheduler_app.scheduling.needs import Demand
 from scheduler_app.scheduling.plan import Placement
 from scheduler_app.scheduling.ranking import Ranking, SpreadRanking
-from scheduler_app.scheduling.scoring import Scorer, binpack
+from scheduler_app.scheduling.scoring import Scorer, binpack, mean
 from scheduler_app.scheduling.spread import Spreads
 from scheduler_app.spec.allocation import Grant
 from scheduler_app.spec.job import Group
@@ -71,8 +71,8 @@ class Placer(ABC):
             return None
         return self._ledger.room(row).offer(self._ask, self._ledger.rng)
 
-    def _score_entry(self, row: int, terms: dict[str, float]) -> Json:
-        return {"NodeID": self._nodes[row].id, "Scores": terms, "NormScore": sum(terms.values()) / len(terms)}
+    def _score_entry(self, row: int, terms: dict[str, float], score: float) -> Json:
+        return {"NodeID": self._nodes[row].id, "Scores": terms, "NormScore": score}
 
 
 class OwnNodePlacer(Placer):
@@ -83,8 +83,8 @@ class OwnNodePlacer(Placer):
         grant = self._offer(row)
         if grant is None:
             return None
-        entry = self._score_entry(row, {"binpack": binpack(self._ledger.room(row), self._ask)})
-        return row, grant, {"NodesEvaluated": 1, "ScoreMetaData": [entry]}
+        score = binpack(self._ledger.room(row), self._ask)
+        return row, grant, {"NodesEvaluated": 1, "ScoreMetaData": [self._score_entry(row, {"binpack": score}, score)]}
 
 
 class BestNodePlacer(Placer):
@@ -103,11 +103,12 @@ class BestNodePlacer(Placer):
         self._barred: defaultdict[Share, set[int]] = defaultdict(set)  # Rows, by the full share that keeps them out.
         self._barred_rows: set[int] = set()
         self._spreads = None
-        rows, total, terms = self._scorer.score_all()
+        rows, own = self._scorer.score_all()
         allowed = self._screening.candidates[rows]
-        scores = (ledger.shuffled_rows, rows[allowed], total[allowed], terms[allowed])
+        scores = (ledger.shuffled_rows, rows[allowed], own[allowed])
         if blocks := (*ledger.job.spreads, *group.spreads):
-            self._spreads = Spreads(ledger.inventory, blocks, group.count, ledger.copies_by_row(group.name))
+            copies = ledger.copies_by_row(group.name)
+            self._spreads = Spreads(ledger.inventory, blocks, group.count, copies, self._scorer.common_terms)
         self._ranking = SpreadRanking(*scores, self._spreads) if self._spreads else Ranking(*scores)
 
     def _choose(self, demand: Demand) -> _Choice | None:
@@ -153,9 +154,11 @@ class BestNodePlacer(Placer):
 
     def _scores(self, row: int) -> Json:
         terms = self._scorer.terms(row, self._ledger.room(row))
+        score = mean(terms)
         if self._spreads and (bonus := self._spreads.bonus.item(self._spreads.cells.item(row))):
             terms["allocation-spread"] = bonus
-        return self._score_entry(row, terms)
+            score = self._spreads.blend(score, bonus)
+        return self._score_entry(row, terms, score)
 
     def _metrics(self, scores: list[Json]) -> Json:
         evaluated = self._screening.evaluated
@@ -192,7 +195,6 @@ class BestNodePlacer(Placer):
         self._barred_rows.discard(row)
         room = self._ledger.room(row)
         if self._screening.candidates.item(row) and room.holds(self._ask):
-            terms = self._scorer.terms(row, room)
-            self._ranking.put(row, sum(terms.values()), len(terms))
+            self._ranking.put(row, mean(self._scorer.terms(row, room)))
         else:
             self._ranking.drop(row)

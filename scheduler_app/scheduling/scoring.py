@@ -1,4 +1,4 @@
-"""How good a node is in itself. Its score is the mean of the terms that apply; spreads add one more."""
+"""How good a node is in itself: the mean of the terms that apply to it. Spreads come on top."""
 
 import numpy as np
 
@@ -9,8 +9,6 @@ from scheduler_app.scheduling.ledger import Ledger
 from scheduler_app.scheduling.room import Room
 from scheduler_app.spec.job import Group
 
-MOST_TERMS = 4
-
 
 def binpack(room: Room, ask: Ask) -> float:
     """From 0 for a node that the ask would leave empty to 1 for one that it would fill."""
@@ -19,6 +17,10 @@ def binpack(room: Room, ask: Ask) -> float:
     memory_left = (room.memory_mb - ask.base.memory_mb) / (capacity.memory_mb or 1)
     score: float = (20 - 10.0**cpu_left - 10.0**memory_left) / 18
     return score
+
+
+def mean(terms: dict[str, float]) -> float:
+    return sum(terms.values()) / len(terms)
 
 
 class Scorer:
@@ -32,6 +34,7 @@ class Scorer:
         self._ask = ask
         self._copies = ledger.copies[group.name]
         self._affinity = _affinity(ledger, group)
+        self.common_terms = 1 if self._affinity is None else 2  # How many apply to every node.
 
     def terms(self, row: int, room: Room) -> dict[str, float]:
         terms = {"binpack": binpack(room, self._ask)}
@@ -43,8 +46,8 @@ class Scorer:
             terms["node-affinity"] = self._affinity.item(row)
         return terms
 
-    def score_all(self) -> tuple[Ints, Floats, Ints]:
-        """The rows whose amounts suffice, with the sum and the number of their terms. Nothing is penalised yet."""
+    def score_all(self) -> tuple[Ints, Floats]:
+        """The rows whose amounts suffice, with their scores. Nothing is penalised yet."""
         inventory = self._ledger.inventory
         left = self._ledger.free() - self._ask.columns(inventory)
         rows = np.flatnonzero((left >= 0).all(axis=0))
@@ -52,10 +55,9 @@ class Scorer:
         powers = 10.0**fractions
         copies = self._ledger.copies_by_row(self._name)[rows]
         total = (20 - powers[0] - powers[1]) / 18 - np.where(copies > 0, (copies + 1) / self._count, 0)
-        terms = 1 + (copies > 0).astype(np.int64)
-        if self._affinity is None:
-            return rows, total, terms
-        return rows, total + self._affinity[rows], terms + 1
+        if self._affinity is not None:
+            total += self._affinity[rows]
+        return rows, total / (self.common_terms + (copies > 0))
 
 
 def _affinity(ledger: Ledger, group: Group) -> Floats | None:

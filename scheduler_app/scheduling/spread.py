@@ -1,5 +1,7 @@
 """The spread term, which is the same for all nodes that agree on the spread attributes."""
 
+from typing import TypeVar
+
 import numpy as np
 
 from scheduler_app.scheduling.inventory import Floats, Ints, Inventory
@@ -9,11 +11,16 @@ from scheduler_app.spec.job import Spread
 _UNWANTED = -1.0
 _EVERY_OTHER_VALUE = "*"
 
+_Score = TypeVar("_Score", float, Floats)
+
 
 class Spreads:
     """All spread blocks of a group. A cell is a set of nodes that none of them tells apart."""
 
-    def __init__(self, inventory: Inventory, spreads: tuple[Spread, ...], count: int, copies: Ints) -> None:
+    def __init__(
+        self, inventory: Inventory, spreads: tuple[Spread, ...], count: int, copies: Ints, common_terms: int
+    ) -> None:
+        self._common_terms = common_terms
         self.cells, samples = inventory.column(*(spread.attribute for spread in spreads))
         weights = sum(spread.weight for spread in spreads) or 1
         self._blocks = [_Block(inventory, spread, spread.weight / weights, count, copies) for spread in spreads]
@@ -24,6 +31,15 @@ class Spreads:
         for block in self._blocks:
             block.count(row, change)
         self.bonus = self._bonus()
+
+    def blend(self, own: _Score, bonus: _Score) -> _Score:
+        """The mean of a node's terms and the bonus, which is left out where it is 0.
+
+        The node's own score weighs the same with penalties as without. In a flat mean a small penalty would dilute a
+        bonus of -1, and so draw allocations to the one node that already has some.
+        """
+        score: _Score = (own * self._common_terms + bonus) / (self._common_terms + (bonus != 0))
+        return score
 
     def _bonus(self) -> Floats:
         first, *others = (block.bonus()[codes] for block, codes in zip(self._blocks, self._codes, strict=True))

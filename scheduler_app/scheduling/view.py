@@ -27,7 +27,8 @@ class ClusterView:
 
     def patched(self, nodes: Iterable[NodeInfo], usage: Mapping[str, Usage]) -> "ClusterView":
         """Takes new or changed nodes, and the whole new usage of each node whose usage changed."""
-        if changed := [node for node in nodes if node != self.node(node.id)]:
+        latest = {node.id: node for node in nodes}
+        if changed := [node for node in latest.values() if node != self.node(node.id)]:
             return self.build([*self.inventory.nodes, *changed], {**self.usage, **usage})
         return self._with_usage(usage) if usage else self
 

@@ -79,5 +79,5 @@ def score(job, group, node, grants, siblings, shunned=()):
         matched = sum(affinity.weight for affinity in group.affinities if matches(affinity, node))
         terms.append(matched / sum(abs(affinity.weight) for affinity in group.affinities))
     if bonus := sum(spread_term(group, block, node, siblings) for block in group.spreads):
-        terms.append(bonus)
+        terms = [sum(terms) / len(terms)] * (2 if group.affinities else 1) + [bonus]
     return sum(terms) / len(terms)

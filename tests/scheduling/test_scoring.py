@@ -67,6 +67,15 @@ def test_an_even_spread_ignores_the_size_of_racks_and_avoids_nodes_in_none():
     assert cluster.per_meta("rack") == {"r1": 1, "r2": 1, "r3": 1}
 
 
+def test_an_even_spread_does_not_pile_up_on_one_node_whenever_the_racks_are_level():
+    cluster = racks(r1=10, r2=10, r3=10)
+
+    cluster.run(job(group(count=24, Spreads=[spread("${meta.rack}")])))
+
+    assert cluster.per_meta("rack") == {"r1": 8, "r2": 8, "r3": 8}
+    assert set(cluster.per_node().values()) == {1}
+
+
 def test_a_spread_counts_what_already_runs():
     cluster = racks(r1=6)
     cluster.run(job(group(count=3, Spreads=[spread("${meta.rack}")])))

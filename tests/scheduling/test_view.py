@@ -38,6 +38,12 @@ def test_views_differ_when_a_node_or_its_usage_does():
     assert (view.node("a"), view.node("b")) == (node("a"), None)
 
 
+def test_the_last_word_on_a_node_counts():
+    view = ClusterView.build([node("a")], {})
+
+    assert view.patched([node("a", eligible=False), node("a")], {}) == view
+
+
 def test_a_change_of_usage_keeps_the_cached_columns_even_if_its_node_is_passed_along():
     view = ClusterView.build([node("a")], {})
     column = view.inventory.column("${meta.rack}")
