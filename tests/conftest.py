@@ -36,3 +36,18 @@ def server(tmp_path_factory):
     """One `corral up`, with its local node, for a whole test module."""
     with Server(tmp_path_factory.mktemp("server")) as running:
         yield running
+
+
+@pytest.fixture
+def cluster(db, time_machine, monkeypatch):
+    """See `tests/cluster.py`. Its clock stands still until the test moves it, and its doorbells are only noted."""
+    from scheduler_app import bus
+    from scheduler_app.control import snapshots
+    from tests.cluster import Cluster
+
+    time_machine.move_to("2030-01-01T00:00:00+00:00", tick=False)
+    snapshots.forget_view()
+    made = Cluster(time_machine)
+    made.doorbells = []
+    monkeypatch.setattr(bus, "ring", made.doorbells.append)
+    return made
