@@ -35,6 +35,7 @@ class Node(Protocol):
     identity: Identity
     spec: NodeSpec
     outbox: Outbox
+    wants_work: bool
 
     def sync(self, assignments: Sequence[Assignment], jobs: Mapping[int, Job]) -> None: ...
 
@@ -101,7 +102,9 @@ class Link:
         async with AsyncExitStack() as stack:
             async with self._handshakes, asyncio.timeout(_WELCOME_TIMEOUT):
                 socket = await stack.enter_async_context(self._dialer.dial(protocol.CONNECT_PATH, self._headers))
-                await socket.send(protocol.Hello(node=self._node.spec).model_dump_json())
+                await socket.send(
+                    protocol.Hello(node=self._node.spec, wants_work=self._node.wants_work).model_dump_json()
+                )
                 while not isinstance(welcome := await self._receive(socket), protocol.Welcome):
                     pass
             if not self._quiet:

@@ -32,6 +32,8 @@ _STREAMS: tuple[LogStream, ...] = ("stdout", "stderr")
 
 
 class LocalNode:
+    wants_work = True
+
     def __init__(self, config: AgentConfig, identity: Identity, spec: NodeSpec, drivers: Mapping[str, Driver]) -> None:
         self.identity, self.spec, self.outbox = identity, spec, Outbox()
         self._config = config

@@ -67,12 +67,12 @@ class SimulatedNode:
     def __init__(self, config: SimulationConfig, number: int) -> None:
         self.spec, self.outbox = _describe(config, number), Outbox()
         self.identity = _identity(config.token, self.spec.name)
-        self._passive = config.passive
+        self.wants_work = not config.passive
         self._reports: dict[str, AllocationReport] = {}
         self._began = time.monotonic()
 
     def sync(self, assignments: Sequence[Assignment], jobs: Mapping[int, Job]) -> None:
-        if self._passive:
+        if not self.wants_work:
             return
         listed = {assignment.id for assignment in assignments}
         for assignment in assignments:

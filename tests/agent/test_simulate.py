@@ -59,6 +59,7 @@ async def test_passive_nodes_report_nothing(server):
         (answer,) = await server.ask(protocol.StatsRequest(allocation_id=id))
 
     assert (type(answer), server.reports) == (protocol.NotAvailable, [])
+    assert not server.hellos[0].wants_work
 
 
 async def test_a_refused_simulation_ends(server):
