@@ -24,5 +24,5 @@ def quoted(text: str) -> str:
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A hint to end a message with, or nothing when no choice is close."""
-    close = get_close_matches(word[:_LONGEST_QUOTE], list(choices), n=1)
+    close = get_close_matches(word[:_LONGEST_QUOTE], list(choices), n=1, cutoff=0.7)
     return f"; did you mean {quoted(close[0])}?" if close else ""

@@ -107,9 +107,8 @@ def _check_raw_exec(config: Json, report: Report) -> None:
     args = config.get("args", [])
     if not isinstance(args, list) or not all(isinstance(arg, str) for arg in args):
         report.at("args").refuse("must be a list of text")
-    work_dir = config.get("work_dir", "")
-    if not isinstance(work_dir, str) or (work_dir and not work_dir.startswith(("/", "${"))):
-        report.at("work_dir").refuse("must be an absolute path")
+    if not isinstance(config.get("work_dir", ""), str):
+        report.at("work_dir").refuse("must be text")
     for key in config:
         if key in _RAW_EXEC_IGNORED_KEYS:
             report.at(key).warn("is not supported, and is ignored")

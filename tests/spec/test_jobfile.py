@@ -1,0 +1,174 @@
+import json
+import os
+import subprocess
+import unicodedata
+from pathlib import Path
+
+import pytest
+
+from scheduler_app.spec.canonical import load_job
+from scheduler_app.spec.errors import SpecError
+from scheduler_app.spec.jobfile import parse_job_file
+from tests.spec.jobs import loaded, written
+
+ROOT = Path(__file__).parents[2]
+EXAMPLES = sorted((ROOT / "examples").glob("*.nomad.hcl"))
+SAMPLES = Path(__file__).parent / "samples"
+PUBLIC_JOB_FILES = ROOT.parent / "shared" / "data" / "jobfiles"
+
+SHOP = """
+job "shop" {
+  group "web" {
+    task "app" {
+      driver = "raw_exec"
+      config {
+        command = "/bin/true"
+      }
+    }
+  }
+}
+"""
+
+
+def parsed_by_nomad(binary, path, variables):
+    flags = [f"-var={name}={value}" for name, value in variables.items()]
+    environment = {"PATH": os.environ["PATH"], "CHECKPOINT_DISABLE": "1"}
+    output = subprocess.check_output([binary, "job", "run", "-output", *flags, path], env=environment)
+    return json.loads(output)["Job"]
+
+
+def problems(source, **options):
+    with pytest.raises(SpecError) as raised:
+        parse_job_file(source, filename="shop.hcl", **options)
+    return raised.value.problems
+
+
+def test_a_job_as_written_has_nulls_for_its_defaults():
+    job = parse_job_file(SHOP)
+
+    assert (job["ID"], job["Name"], job["Type"], job["TaskGroups"][0]["Count"]) == ("shop", "shop", None, None)
+    assert load_job(job).job == loaded()
+
+
+@pytest.mark.parametrize("path", [*EXAMPLES, *sorted(SAMPLES.iterdir())], ids=lambda path: path.name)
+def test_our_files_parse_as_nomad_parses_them(path, nomad_binary):
+    assert parse_job_file(path.read_bytes()) == parsed_by_nomad(nomad_binary, path, {})
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.skipif(not PUBLIC_JOB_FILES.is_dir(), reason="the collection of public job files is absent")
+def test_public_job_files_parse_as_nomad_parses_them(nomad_binary):
+    variables_by_file = json.loads((PUBLIC_JOB_FILES / "variables.json").read_text())
+    assert variables_by_file
+
+    for name, variables in variables_by_file.items():
+        path = PUBLIC_JOB_FILES / name
+        ours = parse_job_file(path.read_bytes(), filename=name, variables=variables)
+        assert ours == parsed_by_nomad(nomad_binary, path, variables), name
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
+def test_an_example_is_valid_with_no_warning(path):
+    assert load_job(parse_job_file(path.read_bytes())).warnings == ()
+
+
+def test_the_hello_example_greets_whom_it_is_told_to():
+    job = load_job(parse_job_file((ROOT / "examples/hello.nomad.hcl").read_bytes(), variables={"name": "Ada"})).job
+    (task,) = job.task_groups[0].tasks
+
+    output = subprocess.check_output([task.config["command"], *task.config["args"]], env=task.env, text=True)
+
+    assert output.startswith("Hello, Ada")
+
+
+def test_of_every_block_only_the_features_that_corral_lacks_are_refused():
+    job = parse_job_file((SAMPLES / "every_block.nomad.hcl").read_bytes())
+
+    with pytest.raises(SpecError) as raised:
+        load_job(job)
+
+    refused = {problem.split(": ")[-2] for problem in raised.value.problems if problem.endswith("is not supported")}
+    assert refused == {
+        *("multiregion", "vault", "service.connect", "kind", "volume.type", "csi_plugin"),
+        *("secret", "schedule", "resources.numa", "network[0].cni"),
+    }
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        pytest.param(lambda text: text.encode("utf-8-sig"), id="byte order mark"),
+        pytest.param(lambda text: text.encode("utf-16"), id="UTF-16"),
+        pytest.param(lambda text: text.replace("\n", "\r\n"), id="CRLF"),
+        pytest.param(lambda text: text.replace("\n  ", "\n\t", 20), id="tabs"),
+        pytest.param(lambda text: unicodedata.normalize("NFD", text), id="decomposed accents"),
+        pytest.param(lambda text: text + "# The end", id="no last newline"),
+    ],
+)
+def test_how_a_file_is_saved_makes_no_difference(save):
+    text = (SAMPLES / "expressions.nomad.hcl").read_text(encoding="utf-8")
+
+    assert parse_job_file(save(text)) == parse_job_file(text)
+
+
+@pytest.mark.parametrize("document", [written(), {"job": written()}], ids=["bare", "wrapped"])
+def test_json_gives_the_same_job_as_hcl(document):
+    assert parse_job_file(json.dumps(document).lower()) == parse_job_file(SHOP) | {"Name": None}
+
+
+def test_a_misspelt_json_key_is_kept_for_its_warning():
+    job = parse_job_file(json.dumps(written(group={"Cuont": 3})))
+
+    assert "Cuont" in load_job(job).warnings[0]
+
+
+def test_every_mistake_is_given_with_its_line():
+    source = """job "shop" {
+      priority = "high"
+      group "web" {
+        cuont = 2
+        netwrk {}
+        restart {}
+        restart {}
+        task {}
+        task "app" {
+          kill_timeout = "5"
+          resources = { cpu = 1 }
+          env { LIST = [1] }
+        }
+      }
+    }"""
+
+    assert problems(source) == (
+        'shop.hcl:2: priority: expected a number, not "high"',
+        'shop.hcl:4: group has no key "cuont"; did you mean "count"?',
+        'shop.hcl:5: group has no block "netwrk"; did you mean "network"?',
+        "shop.hcl:7: restart is already given on line 6",
+        "shop.hcl:8: a task block takes one label, its name",
+        'shop.hcl:10: kill_timeout: "5" is not a duration, such as "500ms", "30s" or "1h30m"',
+        'shop.hcl:11: resources is a block: write resources { ... }, with no "="',
+        'shop.hcl:12: env: "LIST": expected text, not a list',
+    )
+
+
+@pytest.mark.parametrize(
+    ("source", "start"),
+    [
+        ("", "shop.hcl:1: a job file must hold exactly one job"),
+        ('job "a" {}\njob "b" {}', "shop.hcl:2: a job file must hold exactly one job"),
+        ('{"Job":\n {,}}', "shop.hcl:2: invalid JSON"),
+        ('{"Priority": NaN}', "shop.hcl:1: invalid JSON"),
+        ("[]", "shop.hcl:1: a job in JSON must be an object"),
+        pytest.param('{"a":' * 100_000, "shop.hcl:1: nesting is deeper than the limit of 64", id="deep JSON"),
+    ],
+)
+def test_a_file_that_is_not_one_job_is_refused(source, start):
+    (problem,) = problems(source)
+
+    assert problem.startswith(start)
+
+
+def test_variables_are_not_silently_dropped_for_a_job_in_json():
+    (problem,) = problems(json.dumps(written()), variables={"image": "a"})
+
+    assert problem == 'shop.hcl: a job in JSON has no variables, but was given "image"'
