@@ -31,12 +31,15 @@ class Client:
     def __init__(self, target: Target, namespace: str = "default") -> None:
         self.target = target
         self.namespace = namespace
-        self._http = httpx.Client(
-            base_url=f"{target.address}/v1/",
-            verify=_trust(target),
-            trust_env=not target.is_loopback,
-            timeout=_TIMEOUT,
-        )
+        try:
+            self._http = httpx.Client(
+                base_url=f"{target.address}/v1/",
+                verify=_trust(target),
+                trust_env=not target.is_loopback,
+                timeout=_TIMEOUT,
+            )
+        except (httpx.InvalidURL, ImportError, ValueError) as error:
+            raise CliError(f"Cannot use {self._place}, or the proxy that is set for it: {error}") from None
 
     def check_server(self) -> None:
         """Make sure that this is a Corral, with no token, lest a job meant for us should land on a Nomad."""
@@ -87,7 +90,8 @@ class Client:
             raise NotFoundError(text)
         if response.is_client_error:
             raise CliError(text)
-        raise UnavailableError(f"The server at {self._place} answered {response.status_code}: {text[:500]}")
+        kind = UnavailableError if response.is_server_error else CliError
+        raise kind(f"The server at {self._place} answered {response.status_code}: {text[:500]}")
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -96,7 +100,7 @@ class Client:
         except httpx.ConnectError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 advice = "Set CORRAL_CACERT to the certificate of the authority that signed it."
-                raise CliError(f"The certificate of {self._place} is not trusted: {error}. {advice}") from None
+                raise CliError(f"The certificate of {self._place} is not trusted: {_reason(error)}. {advice}") from None
             advice = "Start one with `corral up`, or set CORRAL_ADDR to where yours runs."
             raise UnavailableError(f"No server answers at {self._place}: {_reason(error)}. {advice}") from None
         except httpx.RequestError as error:

@@ -18,7 +18,8 @@ _MOST_NAMED = 10
 
 
 def job_path(job_id: str, part: str = "") -> str:
-    return f"job/{quote(job_id, safe='', errors='surrogateescape')}/{part}".rstrip("/")
+    segment = quote(job_id, safe="", errors="surrogateescape").replace(".", "%2E")  # Or ".." would be resolved.
+    return f"job/{segment}/{part}".rstrip("/")
 
 
 def find_job(client: Client, job_id: str, *, exact: bool = False) -> Json:
@@ -116,7 +117,7 @@ def is_bad_news(event: Json) -> bool:
 
 def print_reasons(why: Json, writer: Writer) -> None:
     for reason in why["Reasons"]:
-        writer.line(f"{reason['Group']}: {reason['Summary']}" if reason["Group"] else reason["Summary"])
+        writer.line(reason["Summary"])
         for detail in reason["Details"] or ():
             writer.line(f"  - {detail}")
 

@@ -144,9 +144,9 @@ def stop(
     namespace: Namespace = "",
 ) -> None:
     """Stop a job and its tasks."""
-    from scheduler_app.cli import client, run
+    from scheduler_app.cli import client, stop
 
-    run.stop(client.connect(namespace), job, purge=purge)
+    stop.stop(client.connect(namespace), job, purge=purge)
 
 
 @app.command(rich_help_panel=_CLUSTER)

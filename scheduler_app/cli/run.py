@@ -1,4 +1,4 @@
-"""`corral run` and `corral stop`."""
+"""`corral run`."""
 
 from contextlib import suppress
 from functools import partial
@@ -28,8 +28,9 @@ def run(client: Client, source: JobSource, *, wait: bool) -> int:
         evaluation = _decided(client, job, evaluation_id)
         placed = _tell_placements(client, evaluation, writer)
         if ran_before and not placed and not evaluation.get("FailedTGAllocs"):
-            writer.line(f"This version has already run, so nothing runs now{': this is that run' if wait else ''}.")
-            writer.line(f"To run it again, change the job, or use {jobs.command('stop', job, '--purge')} first.")
+            again = f"To run it again, change it or use {jobs.command('stop', job, '--purge')} first."
+            writer.line(f"This version has already run, so nothing runs now. {again}", "yellow")
+            writer.line("That run's output:" if wait else f"{jobs.command('logs', job)} shows that run's output.")
         if wait:
             return Wait(client, job, evaluation).until_done()
     except KeyboardInterrupt:
@@ -113,10 +114,3 @@ def print_shortfalls(failures: Json) -> None:
         out.line(f'No place for {counted(shortfall.missing, "allocation")} of group "{group}":', "yellow")
         for sentence in shortfall.explain():
             out.line(f"  - {sentence}")
-
-
-def stop(client: Client, job_id: str, *, purge: bool) -> None:
-    job = jobs.find_job(client, job_id, exact=True)
-    client.delete(jobs.job_path(job["ID"]), purge=purge)
-    tasks = "" if jobs.is_dead(job) else " Its tasks are being shut down."
-    out.line(f'Job "{job["ID"]}" is {"purged" if purge else "stopped"}.{tasks}')

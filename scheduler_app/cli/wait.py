@@ -23,7 +23,7 @@ class Wait:
         self._evaluation = evaluation
         self._follower = output.Follower(client, output.BOTH_STREAMS)
         self._told: set[object] = set()
-        self._next_why = 0.0
+        self._next_why = 0.0 if evaluation.get("FailedTGAllocs") else time.monotonic() + _ASK_WHY_SECONDS
         self._steady: tuple[object, float] = (None, 0.0)
 
     def until_done(self) -> int:
@@ -91,6 +91,7 @@ class Wait:
     def _is_held_up(self, current: list[Json]) -> bool:
         """Whether some work has no node. If so, says why, each reason once."""
         if self._covers([each for each in current if each["ClientStatus"] not in ("failed", "lost")]):
+            self._next_why = time.monotonic() + _ASK_WHY_SECONDS  # A hold-up that passes at once needs no words.
             return False
         if time.monotonic() >= self._next_why:
             self._next_why = time.monotonic() + _ASK_WHY_SECONDS
