@@ -1,3 +1,172 @@
+"""A tab's one socket. Its address names the page's topics: `/ui/socket?topic=jobs`.
+
+From the page:
+    {"id", "allocation", "task", "stream"}    follow this output, instead of the one before
+To the page:
+    {"type": "changed"}                       fetch the page again
+    {"type": "log", "id", "text"}
+    {"type": "log-end", "id", "reason", "retry"}
+"""
+
+import asyncio
+import codecs
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
 from typing import Any
 
-SOCKETS: dict[str, Any] = {}
+from channels.consumer import get_handler_name
+from channels.generic.websocket import AsyncJsonWebsocketConsumer
+from pydantic import BaseModel, Field, ValidationError
+
+from dashboard.handshake import Handshake
+from dashboard.topics import visible_index
+from scheduler_app.bus import Table
+from scheduler_app.control import allocations
+from scheduler_app.control.errors import DeniedError, RefusedError
+from scheduler_app.live import streams
+from scheduler_app.live.concurrency import in_thread
+from scheduler_app.live.hub import hub
+from scheduler_app.models import Allocation
+from scheduler_app.spec.protocol import LOG_TAIL_BYTES, LogsRequest, LogStream
+
+HINT_INTERVAL_S = 0.25
+RECHECK_INTERVAL_S = 5.0  # Signing out and expiry are announced on no topic.
+# A browser queues whatever it is sent, so a task that floods its log must not flood the tab.
+LOG_FRAME_INTERVAL_S = 0.05
+MAX_TOPICS = 16
+
+MALFORMED, FORBIDDEN = 4400, 4403
+
+
+class Follow(BaseModel):
+    id: int
+    allocation: str = Field(pattern=r"^[0-9a-f-]{36}$")
+    task: str
+    stream: LogStream
+
+    @property
+    def request(self) -> LogsRequest:
+        where = {"allocation_id": self.allocation, "task": self.task, "stream": self.stream}
+        return LogsRequest.model_validate(where | {"follow": True, "origin": "end", "offset": LOG_TAIL_BYTES})
+
+
+class PageConsumer(AsyncJsonWebsocketConsumer):
+    channel_layer_alias = ""  # None: the hub listens to the layer for the whole process.
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        self._handshake = Handshake(scope)
+        self._topics = self._handshake.GET.getlist("topic")
+        self._following: Follow | None = None
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._closed = False
+        async with asyncio.TaskGroup() as self._group:
+            await super().__call__(scope, receive, send)
+            self._cancel_tasks()
+
+    async def dispatch(self, message: Any) -> None:
+        """Without the stock one's hop to a thread, to close database connections that this loop never opens."""
+        await getattr(self, get_handler_name(message))(message)
+
+    async def connect(self) -> None:
+        if not self._handshake.is_from_our_page or len(self._topics) > MAX_TOPICS or "\0" in "".join(self._topics):
+            return await self.close()
+        try:
+            await in_thread(self._look)
+        except DeniedError:
+            return await self.close()
+        await self.accept()
+        return self._start("watch", self._watch)
+
+    async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None, **_: Any) -> None:
+        if self._closed:
+            return None
+        try:
+            follow = self._following = Follow.model_validate_json(text_data or "")
+        except ValidationError:
+            return await self._end(MALFORMED)
+        return self._start("log", lambda: self._follow(follow))
+
+    def _start(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
+        async def run() -> None:
+            with suppress(OSError):  # The tab has gone, and its disconnect is on the way.
+                try:
+                    await work()
+                except DeniedError:
+                    await self._end(FORBIDDEN)
+
+        if former := self._tasks.get(name):
+            former.cancel()
+        self._tasks[name] = self._group.create_task(run())
+
+    async def _end(self, code: int) -> None:
+        self._closed = True
+        self._cancel_tasks()
+        await self.close(code)
+
+    def _cancel_tasks(self) -> None:
+        for task in self._tasks.values():
+            if task is not asyncio.current_task():
+                task.cancel()
+
+    async def _watch(self) -> None:
+        """The first hint always goes out, to cover whatever changed between the page's render and now."""
+        woken, hinted = asyncio.Event(), None
+        with hub.watching([*self._topics, Table.ACCESS], woken.set):
+            while True:
+                woken.clear()
+                if (seen := await in_thread(self._look)) != hinted:
+                    hinted = seen
+                    await self.send_json({"type": "changed"})
+                await asyncio.sleep(HINT_INTERVAL_S)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(RECHECK_INTERVAL_S):
+                        await woken.wait()
+
+    def _look(self) -> object:
+        """Check the session and every right in use. The result changes when the page would."""
+        actor = self._handshake.actor()
+        if following := self._following:
+            self._check_log_right(following)
+        return actor.permissions, [visible_index(actor, topic) for topic in self._topics]
+
+    def _check_log_right(self, follow: Follow) -> None:
+        try:
+            self._allocation(follow)
+        except DeniedError:
+            raise
+        except RefusedError:
+            return  # It is gone or never was, which `_follow` tells the page.
+
+    def _allocation(self, follow: Follow) -> Allocation:
+        return allocations.for_logs(self._handshake.actor(), follow.request)
+
+    async def _follow(self, follow: Follow) -> None:
+        reason = ""
+        try:
+            try:
+                await self._relay(follow)
+            except streams.UnavailableError as error:
+                reason = str(error)
+            retry = await in_thread(self._may_print_more, follow)
+        except DeniedError:
+            raise
+        except RefusedError as error:
+            reason, retry = str(error), False
+        await self.send_json({"type": "log-end", "id": follow.id, "reason": reason, "retry": retry})
+
+    async def _relay(self, follow: Follow) -> None:
+        allocation = await in_thread(self._allocation, follow)
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")  # A frame may end within a character.
+        async with aclosing(streams.logs(allocation, follow.request)) as frames:
+            async for frame in frames:
+                await self.send_json({"type": "log", "id": follow.id, "text": decoder.decode(frame.data)})
+                await asyncio.sleep(LOG_FRAME_INTERVAL_S)
+
+    def _may_print_more(self, follow: Follow) -> bool:
+        """A stream also ends when the node's agent restarts or loses its connection."""
+        allocation = self._allocation(follow)
+        state = allocation.task_states.get(follow.task)
+        return allocation.ended_at is None and (state is None or state.state != "dead")
+
+
+SOCKETS: dict[str, Any] = {"/ui/socket": PageConsumer.as_asgi()}

@@ -1,0 +1,78 @@
+"""A job file in the editor, with all that is needed to read it."""
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from importlib.resources import files
+
+from scheduler_app.models import JobVersion
+from scheduler_app.spec.canonical import load_job
+from scheduler_app.spec.errors import SpecError, quoted
+from scheduler_app.spec.jobfile import parse_job_file
+from scheduler_app.spec.wire import Json
+
+_FILENAME = "job"
+_AT_LINE = re.compile(rf"{_FILENAME}:(\d+): (.*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Problem:
+    text: str
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Draft:
+    source: str
+    namespace: str  # For a file that names none.
+    variables: str = ""  # One `name=value` on each line.
+    variable_file: str = ""
+
+    @classmethod
+    def example(cls, namespace: str) -> "Draft":
+        return cls(files("dashboard").joinpath("example.nomad.hcl").read_text(), namespace)
+
+    @classmethod
+    def of(cls, version: JobVersion) -> "Draft":
+        """The file that it came from, if that still gives this very job, and otherwise its JSON."""
+        job = version.spec.model_copy(update={"stop": False})
+        kept = version.submission or {}
+        flags = "\n".join(f"{name}={value}" for name, value in (kept.get("VariableFlags") or {}).items())
+        draft = cls(kept.get("Source") or "", job.namespace, flags, kept.get("Variables") or "")
+        with suppress(SpecError):
+            if draft.source and load_job(draft.written()).job == job:
+                return draft
+        source = json.dumps({"Job": job.model_dump(mode="json")}, indent=2, ensure_ascii=False)
+        return replace(draft, source=source, variables="", variable_file="")
+
+    def written(self) -> Json:
+        """Raises SpecError."""
+        var_files = [self.variable_file] if self.variable_file.strip() else []
+        job = parse_job_file(self.source, filename=_FILENAME, variables=self._flags(), var_files=var_files)
+        return job if job.get("Namespace") else job | {"Namespace": self.namespace}
+
+    def submission(self) -> Json:
+        return {
+            "Source": self.source,
+            "Format": "json" if self.source.lstrip().startswith("{") else "hcl2",
+            "VariableFlags": self._flags(),
+            "Variables": self.variable_file,
+        }
+
+    def _flags(self) -> dict[str, str]:
+        flags = {}
+        for number, line in enumerate(self.variables.split("\n"), 1):
+            name, equals, value = line.partition("=")
+            if equals and name.strip():
+                flags[name.strip()] = value
+            elif line.strip():
+                raise SpecError(f"Variables, line {number}: {quoted(line)} must have the form name=value")
+        return flags
+
+
+def problems_of(error: SpecError) -> list[Problem]:
+    return [
+        Problem(match[2], int(match[1])) if (match := _AT_LINE.fullmatch(text)) else Problem(text)
+        for text in error.problems
+    ]

@@ -1,0 +1,89 @@
+"""What every page shares: a signed-in actor, refusals as pages, and paging."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeAlias, TypeVar
+from urllib.parse import quote
+
+from django.contrib.auth.views import redirect_to_login
+from django.core.paginator import Page, Paginator
+from django.db.models import Model, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.urls import reverse
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_http_methods
+
+from scheduler_app.control.credentials import user_actor
+from scheduler_app.control.errors import DeniedError, RefusedError
+from scheduler_app.control.rights import Actor
+from scheduler_app.models import Job
+from scheduler_app.spec.errors import SpecError
+
+View: TypeAlias = Callable[..., HttpResponse]
+Context: TypeAlias = dict[str, Any]
+Row = TypeVar("Row", bound=Model)
+
+PAGE_SIZE = 50
+
+_ERROR_PAGES = {403: "403.html", 404: "404.html"}
+
+
+def actor_of(request: HttpRequest) -> Actor:
+    """Looked up once for each request."""
+    if "corral.actor" not in request.META:
+        request.META["corral.actor"] = user_actor(request.user)
+    actor: Actor = request.META["corral.actor"]
+    return actor
+
+
+def _signed_in(*methods: str) -> Callable[[View], View]:
+    """The view is given the actor after the request. What `control` refuses becomes an error page."""
+
+    def decorate(view: View) -> View:
+        allowed = require_http_methods(list(methods))(view)
+
+        @never_cache
+        @wraps(view)
+        def guarded(request: HttpRequest, **arguments: str) -> HttpResponse:
+            if not request.user.is_authenticated:
+                return _ask_to_sign_in(request)
+            try:
+                return allowed(request, actor_of(request), **arguments)
+            except (RefusedError, SpecError) as error:
+                return _refusal(request, error)
+
+        return guarded
+
+    return decorate
+
+
+page = _signed_in("GET", "HEAD")
+form_page = _signed_in("GET", "HEAD", "POST")
+action = _signed_in("POST")
+
+
+def is_htmx(request: HttpRequest) -> bool:
+    return "HX-Request" in request.headers
+
+
+def paged(request: HttpRequest, rows: QuerySet[Row]) -> Page[Row]:
+    return Paginator(rows, PAGE_SIZE).get_page(request.GET.get("page"))
+
+
+def job_url(job: Job) -> str:
+    """Unlike `reverse`, this escapes slashes, or a browser would resolve the dots in an ID such as `a/../b`."""
+    return f"{reverse('dashboard:jobs')}/{quote(job.slug, safe='')}@{job.namespace}"
+
+
+def _ask_to_sign_in(request: HttpRequest) -> HttpResponse:
+    if is_htmx(request):  # Leaving the page would lose what has been typed into it.
+        return _refusal(request, DeniedError("You are signed out. Sign in from another tab, then try again."))
+    return redirect_to_login(request.get_full_path() if request.method != "POST" else reverse("dashboard:jobs"))
+
+
+def _refusal(request: HttpRequest, error: RefusedError | SpecError) -> HttpResponse:
+    status = error.status if isinstance(error, RefusedError) else 400
+    if is_htmx(request):
+        return HttpResponse(str(error), status=status, content_type="text/plain; charset=utf-8")
+    return render(request, _ERROR_PAGES.get(status, "dashboard/error.html"), {"reason": str(error)}, status=status)

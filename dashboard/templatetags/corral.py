@@ -1,0 +1,132 @@
+"""How rights, times, amounts and statuses appear in templates."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from urllib.parse import urlencode
+
+from django import template
+from django.http import HttpRequest
+from django.utils.html import format_html
+
+from dashboard import pages
+from dashboard.pages import Context, actor_of
+from scheduler_app.control.rights import Right
+from scheduler_app.control.status import QUEUED
+from scheduler_app.spec.allocation import ClientStatus
+from scheduler_app.spec.units import DAY, HOUR, MINUTE, SECOND, Nanos
+
+register = template.Library()
+register.filter("job_url", pages.job_url)
+
+_TONES = {
+    **dict.fromkeys(("running", "ready"), "good"),
+    **dict.fromkeys(("pending", "blocked", QUEUED), "wait"),
+    **dict.fromkeys(("failed", "lost", "down"), "bad"),
+    "complete": "done",
+}
+_BAR_ORDER = (
+    ClientStatus.RUNNING,
+    ClientStatus.PENDING,
+    QUEUED,
+    ClientStatus.FAILED,
+    ClientStatus.LOST,
+    ClientStatus.COMPLETE,
+)
+_CHANGES = {
+    "place": "to place",
+    "destructive_update": "to replace",
+    "in_place_update": "to update in place",
+    "stop": "to stop",
+    "ignore": "unchanged",
+}
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str  # Of its route.
+    label: str
+    paths: tuple[str, ...]  # The pages under /ui/ that belong to it.
+    right: Right | None = None
+
+
+_SECTIONS = (
+    Section("jobs", "Jobs", ("jobs", "allocations", "submit")),
+    Section("nodes", "Nodes", ("nodes",), Right.READ_NODES),
+    Section("evaluations", "Evaluations", ("evaluations",)),
+)
+
+
+@register.simple_tag(takes_context=True)
+def may(context: Context, right: str, scope: str = "") -> bool:
+    """`{% may "SUBMIT_JOB" job.namespace as allowed %}`"""
+    return actor_of(context["request"]).may(Right[right], scope)
+
+
+@register.simple_tag
+def sections(request: HttpRequest) -> list[Context]:
+    actor, here = actor_of(request), request.path.removeprefix("/ui/").partition("/")[0]
+    return [
+        {"name": each.name, "route": f"dashboard:{each.name}", "label": each.label, "current": here in each.paths}
+        for each in _SECTIONS
+        if each.right is None or actor.may(each.right)
+    ]
+
+
+@register.filter
+def socket_path(topics: list[str]) -> str:
+    return "/ui/socket?" + urlencode([("topic", topic) for topic in topics])
+
+
+@register.filter
+def badge(status: str) -> str:
+    return format_html('<span class="badge {}">{}</span>', _TONES.get(status, "plain"), status)
+
+
+@register.filter
+def ago(instant: Nanos) -> str:
+    moment = datetime.fromtimestamp(instant // SECOND, UTC)
+    elapsed = time.time_ns() - instant
+    words = "in under a minute" if elapsed < -5 * SECOND else "just now"
+    for unit, letter in ((MINUTE, "min"), (HOUR, "h"), (DAY, "d")):
+        if count := abs(elapsed) // unit:
+            words = f"{count} {letter} ago" if elapsed > 0 else f"in {count} {letter}"
+    return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), utc(instant), words)
+
+
+@register.filter
+def utc(instant: Nanos) -> str:
+    return f"{datetime.fromtimestamp(instant // SECOND, UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+@register.filter
+def pairs(mapping: Mapping[str, str] | None) -> list[tuple[str, str]]:
+    """In a template, `mapping.items` would find a key that someone has named "items"."""
+    return sorted((mapping or {}).items())
+
+
+@register.filter
+def changes_in_words(counts: Mapping[str, int]) -> str:
+    said = [f"{counts[kind]:,} {words}" for kind, words in _CHANGES.items() if counts.get(kind)]
+    return ", ".join(said) or "nothing to do"
+
+
+# Bars are SVG, because the content security policy allows no `style` attribute to give a width.
+
+
+@register.inclusion_tag("dashboard/parts/status_bar.html")
+def status_bar(counts: Counter[str]) -> Context:
+    segments, start = [], 0.0
+    for status in _BAR_ORDER:
+        if count := counts[status]:
+            width = 100 * count / counts.total()
+            segments.append({"status": status, "tone": _TONES[status], "count": count, "x": start, "width": width})
+            start += width
+    return {"segments": segments}
+
+
+@register.inclusion_tag("dashboard/parts/gauge.html")
+def gauge(booked: int, usable: int, unit: str) -> Context:
+    return {"booked": booked, "usable": usable, "unit": unit, "percent": min(100, 100 * booked / max(1, usable))}

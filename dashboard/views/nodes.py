@@ -1,0 +1,80 @@
+"""The nodes, and adding one."""
+
+import shlex
+from urllib.parse import urlsplit
+
+from django.conf import settings
+from django.db.models import Q
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from dashboard.filters import Filters
+from dashboard.pages import action, page, paged
+from dashboard.views.allocations import live_first
+from scheduler_app import bus
+from scheduler_app.bus import Table
+from scheduler_app.control import access, allocations, nodes, pools
+from scheduler_app.control.rights import ALL_NAMESPACES, Actor
+from scheduler_app.control.snapshots import usage_of
+from scheduler_app.models.access import TokenType
+from scheduler_app.models.base import starts_with
+from scheduler_app.spec.errors import SpecError
+from scheduler_app.spec.node import NodeStatus
+from scheduler_app.spec.units import DAY
+
+_EVENTS_SHOWN = 10
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+@page
+def index(request: HttpRequest, actor: Actor) -> HttpResponse:
+    found = everyone = nodes.visible(actor)
+    filters = Filters(request, "Search by name or ID")
+    if status := filters.choose("status", NodeStatus):
+        found = found.filter(status=status)
+    for name, field in (("pool", "node_pool"), ("datacenter", "datacenter")):
+        if chosen := filters.choose(name, everyone.order_by(field).values_list(field, flat=True).distinct()):
+            found = found.filter(**{field: chosen})
+    if filters.search:
+        found = found.filter(Q(name__icontains=filters.search) | starts_with("id", filters.search))
+    shown = paged(request, found.defer("document").order_by("name", "id"))
+    usage = usage_of([node.id for node in shown])
+    context = {
+        "topics": [Table.NODES, Table.ALLOCATIONS],
+        "filters": filters,
+        "page": shown,
+        "rows": [(node, usage[node.id]) for node in shown],
+    }
+    return render(request, "dashboard/nodes.html", context)
+
+
+@page
+def detail(request: HttpRequest, actor: Actor, node_id: str) -> HttpResponse:
+    node = nodes.get(actor, node_id)
+    context = {
+        "topics": [bus.node_topic(node.id)],
+        "node": node,
+        "booked": usage_of([node.id])[node.id],
+        "page": paged(request, live_first(allocations.visible(actor, ALL_NAMESPACES).filter(node=node))),
+        "events": node.events.order_by("-pk")[:_EVENTS_SHOWN],
+    }
+    return render(request, "dashboard/node.html", context)
+
+
+@action
+def join(request: HttpRequest, actor: Actor) -> HttpResponse:
+    pool = request.POST.get("pool", "").strip()
+    try:
+        if pool == pools.EVERY_NODE:
+            raise SpecError(f'A node cannot join "{pool}", which stands for every node.')
+        made = access.create_token(actor, "Join token", TokenType.JOIN, node_pool=pool, lifetime=DAY)
+    except SpecError as error:
+        return render(request, "dashboard/parts/join_command.html", {"problem": str(error)})
+    address = settings.PUBLIC_URL or f"{request.scheme}://{request.get_host()}"
+    lines = [
+        f"CORRAL_ADDR={shlex.quote(address)}",
+        f"CORRAL_TOKEN={made.secret}",
+        "corral agent --data-dir ~/corral-agent --raw-exec" + (f" --pool={pool}" if pool else ""),
+    ]
+    context = {"command": " \\\n".join(lines), "loopback": urlsplit(address).hostname in _LOOPBACK}
+    return render(request, "dashboard/parts/join_command.html", context)

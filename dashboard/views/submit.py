@@ -1,0 +1,105 @@
+"""The editor: write a job file, plan it, run it."""
+
+from dataclasses import asdict
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django_htmx.http import HttpResponseClientRedirect
+
+from dashboard.diffs import diff_lines
+from dashboard.drafts import Draft, Problem, problems_of
+from dashboard.pages import Context, form_page, is_htmx, job_url, page
+from scheduler_app.control import jobs
+from scheduler_app.control.errors import ConflictError, DeniedError
+from scheduler_app.control.rights import Actor, Right
+from scheduler_app.spec.canonical import load_job
+from scheduler_app.spec.errors import SpecError
+from scheduler_app.spec.wire import Json
+
+_CHANGED_MEANWHILE = "The job has changed since you opened or planned it. Plan again to see what running would do now."
+
+
+class DraftForm(forms.Form):
+    source = forms.CharField(label="Job file", strip=False)
+    namespace = forms.CharField(label="Namespace")
+    variables = forms.CharField(label="Variables", strip=False, required=False)
+    variable_file = forms.CharField(label="Variable file", strip=False, required=False)
+    # The job as it was when opened or last planned. Running never overwrites a change made since.
+    basis_job = forms.CharField(required=False)
+    basis_index = forms.IntegerField(required=False)
+
+    def draft(self) -> Draft:
+        if not self.is_valid():
+            raise SpecError(*(f"{field.label}: {error}" for field in self for error in field.errors))
+        names = ("source", "namespace", "variables", "variable_file")
+        return Draft(**{name: self.cleaned_data[name].replace("\r\n", "\n") for name in names})
+
+
+@form_page
+def editor(request: HttpRequest, actor: Actor) -> HttpResponse:
+    namespaces = actor.namespaces(Right.SUBMIT_JOB)
+    if not namespaces:
+        raise DeniedError
+    if request.method != "POST":
+        draft = Draft.example("default" if "default" in namespaces else namespaces[0])
+        return render(request, "dashboard/submit.html", {"draft": draft, "namespaces": namespaces})
+    form = DraftForm(request.POST)
+    try:
+        if request.POST.get("action") == "run":
+            return _run(request, actor, form)
+        outcome = _plan(actor, form.draft())
+    except SpecError as error:
+        outcome = {"problems": problems_of(error)}
+    except ConflictError:
+        outcome = {"problems": [Problem(_CHANGED_MEANWHILE)]}
+    context = {name: request.POST.get(name, "") for name in ("basis_job", "basis_index")} | outcome
+    if is_htmx(request):
+        return render(request, "dashboard/parts/outcome.html", context)
+    return render(request, "dashboard/submit.html", context | {"draft": request.POST, "namespaces": namespaces})
+
+
+@page
+def edit(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> HttpResponse:
+    actor.require(Right.SUBMIT_JOB, namespace)
+    job = jobs.get(actor, namespace, slug)
+    context = {
+        "job": job,
+        "draft": Draft.of(job.latest),
+        "namespaces": actor.namespaces(Right.SUBMIT_JOB),
+        "basis_job": str(job),
+        "basis_index": job.latest.create_index,
+    }
+    return render(request, "dashboard/submit.html", context)
+
+
+def _plan(actor: Actor, draft: Draft) -> Context:
+    written = draft.written()
+    result = jobs.dry_run(actor, written)
+    return {
+        "planned": result,
+        "lines": diff_lines(result.diff),
+        "changes": [(group, asdict(counts)) for group, counts in result.plan.changes.items()],
+        "shortfalls": list(result.plan.unplaced.items()),
+        "basis_job": _name_of(written),
+        "basis_index": result.job_modify_index,
+    }
+
+
+def _run(request: HttpRequest, actor: Actor, form: DraftForm) -> HttpResponse:
+    draft = form.draft()
+    written = draft.written()
+    basis = form.cleaned_data["basis_index"] if form.cleaned_data["basis_job"] == _name_of(written) else None
+    accepted = jobs.submit(actor, written, source=draft.submission(), check_index=basis)
+    if (version := accepted.job.latest).create_index != accepted.index:
+        messages.info(request, f"The job is the same as {version}, so work that has completed does not run again.")
+    for warning in accepted.warnings:
+        messages.warning(request, warning)
+    url = job_url(accepted.job)
+    return HttpResponseClientRedirect(url) if is_htmx(request) else redirect(url)
+
+
+def _name_of(written: Json) -> str:
+    job = load_job(written).job
+    return f"{job.id}@{job.namespace}"

@@ -1,0 +1,60 @@
+// Small behaviours that any page can ask for with an attribute.
+
+import { refresh } from "./live.js";
+import { clearNotice, showNotice } from "./notice.js";
+
+const TYPING_PAUSE_MS = 150;
+
+document.addEventListener("click", ({ target }) => {
+  const { opens, closes, copy } = target.dataset;
+  if (opens) document.getElementById(opens).showModal();
+  if (closes !== undefined) target.closest("dialog").close();
+  if (copy) copyText(document.getElementById(copy), target);
+  if (!target.closest(".account")) closeAccountMenu();
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape") closeAccountMenu();
+  const search = document.querySelector("input[type=search]");
+  if (event.key === "/" && search && !event.target.matches("input, textarea, select")) {
+    event.preventDefault();
+    search.focus();
+  }
+});
+
+const filters = document.getElementById("filters");
+let typing;
+filters?.addEventListener("submit", (event) => event.preventDefault());
+filters?.addEventListener("input", () => {
+  clearTimeout(typing);
+  typing = setTimeout(() => {
+    const address = new URL(location);
+    address.search = new URLSearchParams([...new FormData(filters)].filter(([, value]) => value));
+    history.replaceState(null, "", address);
+    refresh();
+  }, TYPING_PAUSE_MS);
+});
+
+document.addEventListener("htmx:afterRequest", ({ detail: { successful, xhr, elt } }) => {
+  if (successful) return clearNotice();
+  elt.closest("dialog")?.close();
+  if (xhr.getResponseHeader("Content-Type")?.startsWith("text/plain")) showNotice(xhr.responseText);
+  else if (xhr.status) showNotice(`The server answered with status ${xhr.status}. Copy your text, and reload the page.`);
+  else showNotice("The server did not answer. Try again.");
+});
+
+function closeAccountMenu() {
+  document.querySelector(".account")?.removeAttribute("open");
+}
+
+async function copyText(source, button) {
+  try {
+    await navigator.clipboard.writeText(source.textContent);
+    button.textContent = "Copied";
+  } catch {
+    // Over plain HTTP there is no clipboard, except on loopback.
+    getSelection().selectAllChildren(source);
+    button.textContent = "Press Ctrl+C";
+  }
+  setTimeout(() => (button.textContent = "Copy"), 2000);
+}

@@ -1,0 +1,43 @@
+// <job-editor> gives a textarea line numbers, and ties them to the problems that the server finds.
+
+class JobEditor extends HTMLElement {
+  connectedCallback() {
+    this.text = this.querySelector("textarea");
+    this.gutter = this.querySelector(".gutter");
+    const { form } = this.text;
+    this.text.addEventListener("input", () => this.#number());
+    this.text.addEventListener("scroll", () => (this.gutter.scrollTop = this.text.scrollTop));
+    form.addEventListener("htmx:afterSwap", ({ target }) => {
+      this.#number();
+      target.scrollIntoView({ block: "nearest" });
+    });
+    form.addEventListener("click", ({ target }) => target.dataset.line && this.#goTo(Number(target.dataset.line)));
+    form.addEventListener("keydown", (event) => {
+      if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.querySelector("[value=plan]").click();
+    });
+    this.#number();
+  }
+
+  #number() {
+    const { gutter, text } = this;
+    const count = text.value.split("\n").length;
+    while (gutter.childElementCount > count) gutter.lastChild.remove();
+    for (let have = gutter.childElementCount; have < count; have++) gutter.append(document.createElement("div"));
+    for (const line of gutter.querySelectorAll(".faulty")) line.className = "";
+    for (const problem of text.form.querySelectorAll("[data-line]")) {
+      gutter.children[problem.dataset.line - 1]?.classList.add("faulty");
+    }
+    gutter.scrollTop = text.scrollTop;
+  }
+
+  #goTo(number) {
+    const { text } = this;
+    const lines = text.value.split("\n");
+    const start = lines.slice(0, number - 1).reduce((sum, line) => sum + line.length + 1, 0);
+    text.focus();
+    text.setSelectionRange(start, start + (lines[number - 1]?.length ?? 0));
+    text.scrollTop = number * this.gutter.firstChild.offsetHeight - text.clientHeight / 2;
+  }
+}
+
+customElements.define("job-editor", JobEditor);

@@ -1,0 +1,6 @@
+import "./controls.js";
+import "./editor.js";
+import "./output.js";
+import { connect } from "./live.js";
+
+if (document.body.dataset.socket) connect();

@@ -1,0 +1,81 @@
+// <task-output> follows one task's stdout or stderr over the page's socket.
+
+import { send, server } from "./live.js";
+
+const MAX_CHARACTERS = 256 * 1024;
+const CHUNK_CHARACTERS = 4096;
+const RETRY_MS = 1500;
+const TERMINAL_CODES = /\x1b\[[0-?]*[ -/]*[@-~]/g;
+
+let lastId = 0;
+
+class TaskOutput extends HTMLElement {
+  #id = 0;
+  #size = 0;
+  #isFirstFrame = true;
+  #listeners;
+  #retry;
+
+  connectedCallback() {
+    this.screen = this.querySelector("pre");
+    this.status = this.querySelector("[role=status]");
+    this.#listeners = new AbortController();
+    const on = (target, type, handle) => target.addEventListener(type, handle, { signal: this.#listeners.signal });
+    on(server, "open", () => this.#follow());
+    on(server, "close", () => (this.status.textContent = "Disconnected"));
+    on(server, "log", ({ detail }) => detail.id === this.#id && this.#show(detail.text));
+    on(server, "log-end", ({ detail }) => detail.id === this.#id && this.#end(detail));
+    on(this, "change", () => {
+      this.#clear();
+      this.#follow();
+    });
+    this.#follow();
+  }
+
+  disconnectedCallback() {
+    this.#listeners.abort();
+    clearTimeout(this.#retry);
+  }
+
+  #follow() {
+    clearTimeout(this.#retry);
+    this.#id = ++lastId;
+    this.#isFirstFrame = true;
+    const task = this.querySelector("select").value;
+    send({ id: this.#id, allocation: this.dataset.allocation, task, stream: this.querySelector("input:checked").value });
+  }
+
+  #show(raw) {
+    const { screen } = this;
+    const text = raw.replace(TERMINAL_CODES, "");
+    const wasAtEnd = screen.scrollHeight - screen.scrollTop - screen.clientHeight < 24;
+    this.status.textContent = "Following";
+    if (this.#isFirstFrame) {
+      // Each stream starts with the end of the log so far, which may well be on the screen already.
+      this.#isFirstFrame = false;
+      if (text && screen.textContent.endsWith(text)) return;
+      this.#clear();
+    }
+    if (!text) return;
+    if (screen.lastChild?.length < CHUNK_CHARACTERS) screen.lastChild.appendData(text);
+    else screen.append(text);
+    this.#size += text.length;
+    while (this.#size > MAX_CHARACTERS) {
+      this.#size -= screen.firstChild.length;
+      screen.firstChild.remove();
+    }
+    if (wasAtEnd) screen.scrollTop = screen.scrollHeight;
+  }
+
+  #end({ reason, retry }) {
+    this.status.textContent = reason ? `Not available: ${reason}` : retry ? "" : "Ended";
+    if (retry) this.#retry = setTimeout(() => this.#follow(), RETRY_MS);
+  }
+
+  #clear() {
+    this.screen.replaceChildren();
+    this.#size = 0;
+  }
+}
+
+customElements.define("task-output", TaskOutput);
