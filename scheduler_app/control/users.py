@@ -1,27 +1,35 @@
-"""The first dashboard user, and links that sign a user in once."""
+"""Dashboard users, their groups, and links that sign a user in once."""
 
 import secrets
+from collections.abc import Collection
+from typing import TypeVar
 
+from django.contrib.auth.hashers import make_password
 from django.contrib.auth.models import Group, User
-from django.db.models import Q
+from django.contrib.auth.password_validation import validate_password
+from django.core.exceptions import ValidationError
+from django.db.models import Model, Q, QuerySet
 
 from scheduler_app.bus import Table
 from scheduler_app.control.credentials import ADMIN_GROUP, digest
-from scheduler_app.control.errors import DeniedError
+from scheduler_app.control.errors import DeniedError, NotFoundError, RefusedError
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.control.writing import write
-from scheduler_app.models import LoginLink
+from scheduler_app.models import LoginLink, Policy
+from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.units import HOUR
 
+Row = TypeVar("Row", bound=Model)
+
 LINK_LIFETIME = HOUR
+USER_FIELDS = ("username", "first_name", "last_name", "email", "is_active", "is_superuser")
 
 
 def ensure_admin(actor: Actor) -> User:
     """The oldest active administrator. If there is none, one is made, with no password until it sets one."""
     actor.require(Right.MANAGE)
     with write() as change:
-        admins = User.objects.filter(Q(is_superuser=True) | Q(groups__name=ADMIN_GROUP), is_active=True)
-        if admin := admins.order_by("pk").first():
+        if admin := _admins().order_by("pk").first():
             return admin
         # Never promote someone else's account that happens to have the name.
         taken = User.objects.filter(username="admin").exists()
@@ -32,15 +40,86 @@ def ensure_admin(actor: Actor) -> User:
         return admin
 
 
+def save_user(actor: Actor, wanted: User, groups: Collection[Group], password: str | None = None) -> User:
+    """Store the `USER_FIELDS` of `wanted`. Given no password, a user keeps the one it has, and a new user has none."""
+    actor.require(Right.MANAGE)
+    hashed = None if password is None else _hash(password, wanted)  # Too slow to do under the lock.
+    with write() as change:
+        user = _stored(wanted) if wanted.pk else User(password=make_password(None))
+        old_name, was_admin = user.username, _admins().filter(pk=user.pk).exists()
+        for name in USER_FIELDS:
+            setattr(user, name, getattr(wanted, name))
+        user.password = hashed or user.password
+        _save(user)
+        user.groups.set([_stored(group) for group in groups])
+        if was_admin:
+            _keep_an_admin()
+        change.touch(Table.ACCESS)
+        detail = _describe(user, groups) + _renamed(old_name, user.username)
+        change.audit(actor, "update user" if wanted.pk else "create user", user.username, detail)
+        if hashed:
+            change.audit(actor, "set password", user.username)
+    return user
+
+
+def delete_user(actor: Actor, user: User) -> None:
+    actor.require(Right.MANAGE)
+    with write() as change:
+        user = _stored(user)
+        was_admin = _admins().filter(pk=user.pk).exists()
+        user.delete()
+        if was_admin:
+            _keep_an_admin()
+        change.touch(Table.ACCESS)
+        change.audit(actor, "delete user", user.username)
+
+
+def save_group(actor: Actor, wanted: Group, policies: Collection[Policy]) -> Group:
+    actor.require(Right.MANAGE)
+    with write() as change:
+        group = _stored(wanted) if wanted.pk else Group()
+        old_name, group.name = group.name, wanted.name
+        if old_name == ADMIN_GROUP and group.name != ADMIN_GROUP:
+            raise RefusedError(f'the "{ADMIN_GROUP}" group cannot be renamed')
+        _save(group)
+        group.policies.set([_stored(policy) for policy in policies])
+        change.touch(Table.ACCESS)
+        detail = f"policies: {_names(policies)}{_renamed(old_name, group.name)}"
+        change.audit(actor, "update group" if wanted.pk else "create group", group.name, detail)
+    return group
+
+
+def delete_group(actor: Actor, group: Group) -> None:
+    actor.require(Right.MANAGE)
+    with write() as change:
+        group = _stored(group)
+        if group.name == ADMIN_GROUP:
+            raise RefusedError(f'the "{ADMIN_GROUP}" group cannot be deleted')
+        group.delete()
+        change.touch(Table.ACCESS)
+        change.audit(actor, "delete group", group.name)
+
+
 def create_login_link(actor: Actor, user: User) -> str:
     """The secret part of the link."""
     actor.require(Right.MANAGE)
     secret = secrets.token_urlsafe(32)
     with write() as change:
+        if not _stored(user).is_active:
+            raise RefusedError(f'user "{user.username}" is not active, and so cannot sign in')
         LoginLink.objects.create(secret_hash=digest(secret), user=user, expires_at=change.now + LINK_LIFETIME)
         change.touch(Table.ACCESS)
         change.audit(actor, "create login link", user.username)
     return secret
+
+
+def revoke_login_link(actor: Actor, link: LoginLink) -> None:
+    actor.require(Right.MANAGE)
+    with write() as change:
+        link = _stored(link)
+        change.touch(Table.ACCESS)
+        change.audit(actor, "revoke login link", link.user.username)
+        link.delete()
 
 
 def redeem_login_link(secret: str) -> User:
@@ -51,3 +130,49 @@ def redeem_login_link(secret: str) -> User:
             raise DeniedError("This link has been used or has expired. `corral login-link` prints a new one.")
         link.delete()
         return link.user
+
+
+def _admins() -> QuerySet[User]:
+    return User.objects.filter(Q(is_superuser=True) | Q(groups__name=ADMIN_GROUP), is_active=True)
+
+
+def _keep_an_admin() -> None:
+    if not _admins().exists():
+        raise RefusedError("that would leave no active administrator")
+
+
+def _stored(row: Row) -> Row:
+    """The row as it is under the lock: the caller read its copy earlier."""
+    if stored := type(row)._default_manager.filter(pk=row.pk).first():
+        return stored
+    raise NotFoundError(f'{row._meta.verbose_name} "{row}"')
+
+
+def _save(row: Model) -> None:
+    try:
+        row.full_clean()
+    except ValidationError as error:
+        problems = (f"{field}: {problem}" for field, problems in error.message_dict.items() for problem in problems)
+        raise SpecError(*problems) from None
+    row.save()
+
+
+def _hash(password: str, user: User) -> str:
+    try:
+        validate_password(password, user)
+    except ValidationError as error:
+        raise SpecError(*(f"password: {problem}" for problem in error.messages)) from None
+    return make_password(password)
+
+
+def _describe(user: User, groups: Collection[Group]) -> str:
+    flags = {"superuser": user.is_superuser, "inactive": not user.is_active}
+    return "; ".join([f"groups: {_names(groups)}", *(flag for flag, holds in flags.items() if holds)])
+
+
+def _renamed(old: str, new: str) -> str:
+    return f"; renamed from {old}" if old and old != new else ""
+
+
+def _names(rows: Collection[Model]) -> str:
+    return ", ".join(sorted(map(str, rows))) or "none"

@@ -31,7 +31,7 @@ DATA_UPLOAD_MAX_MEMORY_SIZE = None  # `DeferringApp` has the limit, and names it
 INSTALLED_APPS = [
     "scheduler_app",
     "dashboard",
-    "django.contrib.admin",
+    "django.contrib.admin.apps.SimpleAdminConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.humanize",
@@ -44,6 +44,7 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "scheduler_app.api.root.nomad_conventions",
     "django.middleware.security.SecurityMiddleware",
+    "dashboard.middleware.content_security_policy",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -60,7 +61,7 @@ AUTH_PASSWORD_VALIDATORS = [
 TIME_ZONE = "UTC"
 USE_I18N = False
 
-# A wheel carries these two folders inside `dashboard`, where Django finds them by itself. A checkout has them beside it.
+# A wheel carries these two folders inside `dashboard`, where Django finds them. A checkout has them beside it.
 _CHECKOUT = Path(dashboard.__file__).parent.parent
 _IN_CHECKOUT = not (Path(dashboard.__file__).parent / "templates").is_dir()
 TEMPLATES = [

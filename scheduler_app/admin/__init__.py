@@ -1,0 +1,1 @@
+"""The Django admin: it reads the tables directly, and changes them only through `control`."""

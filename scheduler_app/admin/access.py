@@ -1,0 +1,108 @@
+"""Policies, tokens and the audit log."""
+
+from typing import Any
+
+from django import forms
+from django.contrib.admin.widgets import AdminTextareaWidget
+from django.contrib.auth.models import Group
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+
+from scheduler_app.admin.base import EditableAdmin, StateAdmin
+from scheduler_app.admin.columns import CREATED, MODIFIED, SHORT_ID, STAMPS, brief, links, verbatim, when, words
+from scheduler_app.admin.filters import AgeFilter
+from scheduler_app.admin.forms import ControlForm, DurationField, NamesField
+from scheduler_app.control import access
+from scheduler_app.control.rights import Actor
+from scheduler_app.models import Policy, Token
+from scheduler_app.models.access import TokenType
+
+_EXPIRES = when("expires_at", "expires")
+_TIME = when("create_time", "time")
+
+
+class PolicyForm(ControlForm):
+    rules = forms.CharField(
+        widget=AdminTextareaWidget(attrs={"rows": 20, "class": "vLargeTextField code"}),
+        strip=False,
+        help_text="In Nomad's ACL policy language.",
+    )
+    groups = forms.ModelMultipleChoiceField(
+        Group.objects.order_by("name"),
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="Their users get this policy.",
+    )
+
+    def store(self, actor: Actor, data: dict[str, Any]) -> Policy:
+        rules = data["rules"].replace("\r\n", "\n")  # As browsers send it.
+        return access.save_policy(actor, self.instance.name, data["description"], rules, data["groups"])
+
+
+class PolicyAdmin(EditableAdmin):
+    form = PolicyForm
+    list_display = ("name", brief("description", "description"), links("groups", "groups"), MODIFIED)
+    list_filter = ("groups",)
+    search_fields = ("name", "description", "rules")
+    fields = ("name", "description", "rules", "groups")
+    fixed = ("name",)
+    details = STAMPS
+    removal_warning = "Tokens and groups lose what a deleted policy gave them, at once."
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Policy]:
+        return super().get_queryset(request).prefetch_related("groups")
+
+    def remove(self, actor: Actor, row: Policy) -> None:
+        access.delete_policy(actor, row.name)
+
+
+class TokenForm(ControlForm):
+    policies = NamesField(required=False, help_text="For a client token: names, separated by commas.")
+
+    def store(self, actor: Actor, data: dict[str, Any]) -> Token:
+        return access.update_token(actor, self.instance.id, data["name"], TokenType(data["type"]), data["policies"])
+
+
+class NewTokenForm(TokenForm):
+    lifetime = DurationField(required=False, help_text="Such as 30m or 720h. If empty, the token never expires.")
+
+    def store(self, actor: Actor, data: dict[str, Any]) -> Token:
+        limits = {"node_pool": data["node_pool"], "lifetime": data["lifetime"]}
+        issued = access.create_token(actor, data["name"], TokenType(data["type"]), data["policies"], **limits)
+        issued.token.secret = issued.secret  # type: ignore[attr-defined]  # For `response_add`, which gets only the row.
+        return issued.token
+
+
+class TokenAdmin(EditableAdmin):
+    form = TokenForm
+    list_display = (SHORT_ID, "name", "type", words("policies", "policies"), "node_pool", _EXPIRES, CREATED)
+    list_filter = ("type",)
+    ordering = ("-create_index", "id")
+    search_fields = ("^id", "name", "policies")
+    fields = ("name", "type", "policies", "node_pool")
+    fixed = ("node_pool",)
+    details = ("id", _EXPIRES, *STAMPS)
+    removal_warning = "A deleted token stops working at once."
+
+    def get_fields(self, request: HttpRequest, obj: Token | None = None) -> Any:
+        return super().get_fields(request, obj) + ([] if obj else ["lifetime"])
+
+    def get_form(self, request: HttpRequest, obj: Token | None = None, change: bool = False, **kwargs: Any) -> Any:
+        return super().get_form(request, obj, change, form=TokenForm if obj else NewTokenForm, **kwargs)
+
+    def response_add(self, request: HttpRequest, obj: Any, post_url_continue: str | None = None) -> HttpResponse:
+        """No redirect: the secret would have to wait in a cookie or the session."""
+        return self.page(request, "admin/secrets.html", title="New token", secrets=[(obj, obj.secret)])
+
+    def audit_filter(self, row: Token) -> dict[str, str]:
+        return {"target__endswith": f"({row.id[:8]})"}  # Its name can change.
+
+    def remove(self, actor: Actor, row: Token) -> None:
+        access.delete_token(actor, row.id)
+
+
+class AuditRecordAdmin(StateAdmin):
+    list_display = (_TIME, "actor", "action", "target", brief("detail", "detail"))
+    list_filter = (AgeFilter,)
+    search_fields = ("actor", "action", "target", "detail")
+    fields: Any = (_TIME, "create_index", "actor", "action", "target", verbatim("detail", "detail"))

@@ -1,0 +1,84 @@
+"""Allocations, and what their tasks did."""
+
+from typing import Any
+
+from scheduler_app.admin.base import StateAdmin
+from scheduler_app.admin.columns import (
+    CREATED,
+    SHORT_ID,
+    STAMPS,
+    clock,
+    column,
+    link,
+    preformatted,
+    pretty,
+    reference,
+    related,
+    when,
+)
+from scheduler_app.admin.filters import AgeFilter, by_name
+from scheduler_app.models import Allocation, Evaluation, LogTail, Namespace, TaskRecord
+from scheduler_app.spec.allocation import TaskEvent
+
+_JOB = link("job", "job")
+_ALLOCATION = link("allocation", "allocation")
+_ALLOCATIONS_JOB = link("allocation.job", "job")
+
+
+class AllocationAdmin(StateAdmin):
+    list_display = (SHORT_ID, _JOB, "group", "index", link("node", "node"), "desired_status", "client_status", CREATED)
+    list_filter = ("client_status", "desired_status", by_name("job__namespace", Namespace), AgeFilter)
+    list_select_related = ("job", "node")
+    deferred = ("metrics", "pinned", "reschedules", "node__document")
+    ordering = ("-create_index", "-id")
+    search_fields = ("^id", "job__slug", "group", "node__name")
+    fields: Any = (
+        *("id", ("job", "version"), ("group", "index"), "node", reference("evaluation_id", "evaluation", Evaluation)),
+        ("desired_status", "desired_description"),
+        ("client_status", "client_description"),
+        related((TaskRecord, "allocation"), (LogTail, "allocation")),
+        ("cpu", "memory_mb", "disk_mb"),
+        *(pretty("pinned", "ports and cores"), pretty("metrics", "placement"), pretty("reschedules", "reschedules")),
+        reference("previous_id", "previous allocation", Allocation),
+        reference("next_id", "next allocation", Allocation),
+        reference("followup_eval_id", "follow-up evaluation", Evaluation),
+        (when("ended_at", "ended"), "report_sequence"),
+        *STAMPS,
+    )
+
+    def view_on_site(self, allocation: Allocation) -> str:  # type: ignore[override]
+        return f"/ui/allocations/{allocation.id}"
+
+
+class TaskRecordAdmin(StateAdmin):
+    list_display = ("task", _ALLOCATION, _ALLOCATIONS_JOB, "status", "restarts")
+    list_select_related = ("allocation__job",)
+    deferred = ("allocation__metrics",)
+    search_fields = ("task", "^allocation__id", "allocation__job__slug")
+    fields: Any = (
+        *("task", "allocation", _ALLOCATIONS_JOB, "status", "restarts"),
+        (when("state.started_at", "started"), when("state.finished_at", "finished")),
+        column("state.events", "events", lambda events: preformatted("\n".join(map(_event_line, events)))),
+        pretty("document", "as reported"),
+    )
+
+    def status(self, record: TaskRecord) -> str:
+        return record.state.state + (" (failed)" if record.state.failed else "")
+
+    def restarts(self, record: TaskRecord) -> int:
+        return record.state.restarts
+
+
+def _event_line(event: TaskEvent) -> str:
+    return f"{clock(event.time)}  {event.type}  {event.message}"
+
+
+class LogTailAdmin(StateAdmin):
+    list_display = ("__str__", _ALLOCATION, _ALLOCATIONS_JOB, "size")
+    list_select_related = ("allocation__job",)
+    deferred = ("data", "allocation__metrics")
+    search_fields = ("task", "^allocation__id", "allocation__job__slug")
+    fields: Any = (
+        *("allocation", _ALLOCATIONS_JOB, "task", "stream", "size"),
+        column("data", "output", lambda data: preformatted(bytes(data).decode(errors="replace"))),
+    )

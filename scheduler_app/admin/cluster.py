@@ -1,0 +1,74 @@
+"""The cluster row, namespaces and node pools."""
+
+from typing import Any
+
+from scheduler_app.admin.base import EditableAdmin, StateAdmin
+from scheduler_app.admin.columns import MODIFIED, STAMPS, brief, pretty, related, when, words
+from scheduler_app.admin.forms import ControlForm, MetaField, NamesField
+from scheduler_app.control import namespaces, pools
+from scheduler_app.control.rights import Actor
+from scheduler_app.models import Job, Namespace, Node, NodePool
+
+_DESCRIPTION = brief("description", "description")
+_LISTENING = when("listening_at", "last heard heartbeats")
+_META_HELP = "A JSON object of strings."
+
+
+class ClusterAdmin(StateAdmin):
+    list_display = ("__str__", _LISTENING)
+    fields: Any = (
+        *("index", "capacity_index", "rebuild_index", "bootstrap_index"),
+        *(_LISTENING, pretty("table_indexes", "last commit by table")),
+    )
+
+
+class NamespaceForm(ControlForm):
+    meta = MetaField(required=False, help_text=_META_HELP)
+    enabled_drivers = NamesField(
+        required=False,
+        help_text="Separated by commas. If empty, every driver but raw_exec, which gives jobs the agent user's rights.",
+    )
+    disabled_drivers = NamesField(required=False, help_text="Separated by commas.")
+
+    def store(self, actor: Actor, data: dict[str, Any]) -> Namespace:
+        drivers = data["enabled_drivers"], data["disabled_drivers"]
+        return namespaces.save(actor, self.instance.name, data["description"], data["meta"], *drivers)
+
+
+class NamespaceAdmin(EditableAdmin):
+    form = NamespaceForm
+    list_display = (
+        "name",
+        _DESCRIPTION,
+        words("enabled_drivers", "enabled drivers"),
+        words("disabled_drivers", "disabled drivers"),
+        MODIFIED,
+    )
+    search_fields = ("name", "description")
+    fields = ("name", "description", "enabled_drivers", "disabled_drivers", "meta")
+    fixed = ("name",)
+    details = (related((Job, "namespace")), *STAMPS)
+    removal_warning = "The dead jobs of a namespace are purged with it."
+
+    def remove(self, actor: Actor, row: Namespace) -> None:
+        namespaces.delete(actor, row.name)
+
+
+class NodePoolForm(ControlForm):
+    meta = MetaField(required=False, help_text=_META_HELP)
+
+    def store(self, actor: Actor, data: dict[str, Any]) -> NodePool:
+        return pools.save(actor, self.instance.name, data["description"], data["meta"])
+
+
+class NodePoolAdmin(EditableAdmin):
+    form = NodePoolForm
+    list_display = ("name", _DESCRIPTION, MODIFIED)
+    search_fields = ("name", "description")
+    fields = ("name", "description", "meta")
+    fixed = ("name",)
+    details = (related((Node, "node_pool"), (Job, "node_pool")), *STAMPS)
+    removal_warning = "Only a pool with no nodes and no unfinished jobs can be deleted."
+
+    def remove(self, actor: Actor, row: NodePool) -> None:
+        pools.delete(actor, row.name)

@@ -1,0 +1,115 @@
+"""Readable values for lists and detail pages."""
+
+import json
+from collections.abc import Callable
+from datetime import UTC, datetime
+from operator import attrgetter
+from typing import Any, TypeAlias
+from urllib.parse import urlencode
+
+from django.contrib import admin
+from django.contrib.admin.utils import quote
+from django.db.models import Model
+from django.urls import reverse
+from django.utils.html import format_html, format_html_join
+from django.utils.text import Truncator
+
+from scheduler_app.spec.units import SECOND, Nanos
+
+Column: TypeAlias = Callable[[Any], str]
+
+EMPTY = "-"
+
+
+def list_url(model: type[Model], **filters: object) -> str:
+    path = reverse(f"admin:{model._meta.app_label}_{model._meta.model_name}_changelist")
+    return f"{path}?{urlencode(filters)}" if filters else path
+
+
+def anchor(model: type[Model], key: object, text: object) -> str:
+    path = reverse(f"admin:{model._meta.app_label}_{model._meta.model_name}_change", args=[quote(str(key))])
+    return format_html('<a href="{}">{}</a>', path, text)
+
+
+def clock(nanos: Nanos) -> str:
+    return f"{datetime.fromtimestamp(nanos // SECOND, UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def preformatted(text: str) -> str:
+    return format_html("<pre>{}</pre>", text)
+
+
+def column(field: str, label: str, show: Callable[[Any], str]) -> Column:
+    """`field` may lead through relations, as in `allocation.job`."""
+
+    @admin.display(description=label, ordering=field.replace(".", "__"))
+    def cell(row: Model) -> str:
+        value = attrgetter(field)(row)
+        return show(value) if value else EMPTY
+
+    cell.__name__ = field.replace(".", "_")  # Django makes a CSS class of it.
+    return cell
+
+
+def when(field: str, label: str) -> Column:
+    return column(field, label, lambda nanos: format_html('<span class="nowrap">{}</span>', clock(nanos)))
+
+
+def verbatim(field: str, label: str) -> Column:
+    return column(field, label, preformatted)
+
+
+def pretty(field: str, label: str) -> Column:
+    """For a JSON field, or a text field that holds JSON."""
+
+    def show(value: object) -> str:
+        data = json.loads(value) if isinstance(value, str) else value
+        return preformatted(json.dumps(data, indent=2, ensure_ascii=False))
+
+    return column(field, label, show)
+
+
+def brief(field: str, label: str) -> Column:
+    return column(field, label, lambda text: Truncator(text).chars(80))
+
+
+def words(field: str, label: str) -> Column:
+    return column(field, label, ", ".join)
+
+
+def link(field: str, label: str) -> Column:
+    """For a foreign key."""
+    return column(field, label, lambda row: anchor(type(row), row.pk, row))
+
+
+def links(field: str, label: str) -> Column:
+    """For a short many-to-many relation, which a list must prefetch."""
+
+    @admin.display(description=label)
+    def cell(row: Model) -> str:
+        anchors = [(anchor(type(other), other.pk, other),) for other in getattr(row, field).all()]
+        return format_html_join(", ", "{}", anchors) or EMPTY
+
+    return cell
+
+
+def reference(field: str, label: str, model: type[Model]) -> Column:
+    """For a text field that holds the key of a row, which may be gone."""
+    return column(field, label, lambda key: anchor(model, key, key))
+
+
+def related(*lists: tuple[type[Model], str]) -> Column:
+    """Links to the lists of rows whose given field holds this row's key. Inlines would load them all."""
+
+    @admin.display(description="related")
+    def cell(row: Model) -> str:
+        targets = [(list_url(model, **{field: row.pk}), model._meta.verbose_name_plural) for model, field in lists]
+        return format_html_join(", ", '<a href="{}">{}</a>', targets)
+
+    return cell
+
+
+SHORT_ID = column("id", "ID", lambda key: str(key[:8]))
+CREATED = when("create_time", "created")
+MODIFIED = when("modify_time", "modified")
+STAMPS = ((CREATED, "create_index"), (MODIFIED, "modify_index"))

@@ -1,0 +1,59 @@
+"""List filters whose choices cost no scan of the table that they filter."""
+
+import time
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.db.models import Model, QuerySet
+from django.http import HttpRequest
+
+from scheduler_app.control.status import with_status
+from scheduler_app.models.job import JobStatus
+from scheduler_app.spec.units import DAY, HOUR
+
+
+def by_name(field: str, model: type[Model]) -> type[admin.SimpleListFilter]:
+    """For a text field that holds the name of a namespace or a pool."""
+
+    class NameFilter(admin.SimpleListFilter):
+        title = model._meta.verbose_name
+        parameter_name = field
+
+        def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+            return list(model._default_manager.order_by("pk").values_list("pk", "pk"))
+
+        def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+            return queryset.filter(**{field: self.value()}) if self.value() else queryset
+
+    return NameFilter
+
+
+class AgeFilter(admin.SimpleListFilter):
+    title = "age"
+    parameter_name = "within"
+    spans = {"hour": HOUR, "day": DAY, "week": 7 * DAY}
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [(span, f"Past {span}") for span in self.spans]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        span = _chosen(self)
+        return queryset.filter(create_time__gte=time.time_ns() - self.spans[span]) if span else queryset
+
+
+class JobStatusFilter(admin.SimpleListFilter):
+    title = parameter_name = "status"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [(status.value, status.value) for status in JobStatus]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        status = _chosen(self)
+        return with_status(queryset, JobStatus(status)) if status else queryset
+
+
+def _chosen(choice: admin.SimpleListFilter) -> str | None:
+    if choice.value() not in (None, *dict(choice.lookup_choices)):
+        raise IncorrectLookupParameters
+    return choice.value()

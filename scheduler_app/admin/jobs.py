@@ -1,0 +1,153 @@
+"""Jobs, their versions and their evaluations."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from urllib.parse import quote
+
+from django.contrib import admin
+from django.contrib.admin.views.main import ChangeList
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+
+from scheduler_app.admin.base import StateAdmin
+from scheduler_app.admin.columns import (
+    CREATED,
+    EMPTY,
+    MODIFIED,
+    SHORT_ID,
+    STAMPS,
+    brief,
+    link,
+    preformatted,
+    pretty,
+    reference,
+    related,
+    when,
+)
+from scheduler_app.admin.filters import AgeFilter, JobStatusFilter, by_name
+from scheduler_app.control import jobs, status
+from scheduler_app.control.errors import RefusedError
+from scheduler_app.control.rights import Actor
+from scheduler_app.models import Allocation, Evaluation, Job, JobVersion, Namespace, Node, NodePool
+
+_JOB = link("job", "job")
+_NAMESPACE = reference("namespace", "namespace", Namespace)
+_POOL = reference("node_pool", "node pool", NodePool)
+_BY_JOBS_NAMESPACE = by_name("job__namespace", Namespace)
+
+
+class JobList(ChangeList):
+    def get_results(self, request: HttpRequest) -> None:
+        """Summarizes the whole page at once."""
+        super().get_results(request)
+        summaries = status.summarize(list(self.result_list))
+        for job in self.result_list:
+            job.summary = summaries[job.pk]
+
+
+class JobAdmin(StateAdmin):
+    list_display = ("slug", _NAMESPACE, "type", "status", "allocation_counts", "priority", _POOL, MODIFIED)
+    list_filter = (JobStatusFilter, "type", by_name("namespace", Namespace), by_name("node_pool", NodePool), "purged")
+    list_select_related = ("current",)
+    deferred = ("current__submission",)
+    search_fields = ("slug", "namespace")
+    fields: Any = (
+        *("slug", _NAMESPACE, "type", "status", "allocation_counts", "priority", _POOL, "current"),
+        related((Allocation, "job"), (Evaluation, "job"), (JobVersion, "job")),
+        ("stopped", "purged", "is_template"),
+        *STAMPS,
+    )
+    actions = ("stop", "start", "evaluate", "force_reschedule", "purge")
+    audited = True
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
+        return JobList
+
+    def view_on_site(self, job: Job) -> str:  # type: ignore[override]
+        # The ID of a purged job may be another's by now.
+        return "" if job.purged else f"/ui/jobs/{quote(job.slug, safe='')}@{job.namespace}"
+
+    def status(self, job: Job) -> str:
+        return _summary(job).status + (" (purged)" if job.purged else " (stopped)" if job.stopped else "")
+
+    @admin.display(description="allocations")
+    def allocation_counts(self, job: Job) -> str:
+        return ", ".join(f"{count} {state}" for state, count in sorted(_summary(job).total.items())) or EMPTY
+
+    @admin.action(description="Stop")
+    def stop(self, request: HttpRequest, queryset: QuerySet[Job]) -> None:
+        self.apply(request, self.selected(request, queryset), "Stopped", _on_job(jobs.stop))
+
+    @admin.action(description="Start")
+    def start(self, request: HttpRequest, queryset: QuerySet[Job]) -> None:
+        self.apply(request, self.selected(request, queryset), "Started", _on_job(jobs.start))
+
+    @admin.action(description="Evaluate")
+    def evaluate(self, request: HttpRequest, queryset: QuerySet[Job]) -> None:
+        self.apply(request, self.selected(request, queryset), "Queued an evaluation of", _on_job(jobs.evaluate))
+
+    @admin.action(description="Force reschedule")
+    def force_reschedule(self, request: HttpRequest, queryset: QuerySet[Job]) -> None:
+        command = _on_job(partial(jobs.evaluate, force_reschedule=True))
+        self.apply(request, self.selected(request, queryset), "Rescheduling the failed allocations of", command)
+
+    @admin.action(description="Purge")
+    def purge(self, request: HttpRequest, queryset: QuerySet[Job]) -> HttpResponse | None:
+        rows = self.selected(request, queryset)
+        warning = "A purged job is stopped, and its versions, allocations and logs are deleted for good."
+        if question := self.confirmation(request, rows, "Purge", warning):
+            return question
+        self.apply(request, rows, "Purged", _on_job(partial(jobs.stop, purge=True)))
+        return None
+
+
+def _summary(job: Job) -> status.Summary:
+    return getattr(job, "summary", None) or status.summary_of(job)
+
+
+def _on_job(command: Callable[[Actor, str, str], object]) -> Callable[[Actor, Job], object]:
+    def run(actor: Actor, job: Job) -> object:
+        # Commands go by name, and would reach any new job that has taken it.
+        if job.purged:
+            raise RefusedError("this job has been purged")
+        return command(actor, job.namespace, job.slug)
+
+    return run
+
+
+class JobVersionAdmin(StateAdmin):
+    list_display = ("__str__", _JOB, "submitted_by", CREATED)
+    list_filter = (_BY_JOBS_NAMESPACE, AgeFilter)
+    list_select_related = ("job",)
+    deferred = ("document", "submission")
+    search_fields = ("job__slug", "submitted_by")
+    fields: Any = (
+        *("job", "number", "submitted_by", (CREATED, "create_index"), related((Allocation, "version"))),
+        *("job_file", pretty("document", "canonical job"), "format"),
+    )
+
+    def job_file(self, version: JobVersion) -> str:
+        parts = (f"{name}:\n{value}" for name, value in (version.submission or {}).items() if value)
+        return preformatted("\n\n".join(parts)) if version.submission else EMPTY
+
+
+class EvaluationAdmin(StateAdmin):
+    list_display = (SHORT_ID, _JOB, "status", "triggered_by", "priority", brief("description", "description"), CREATED)
+    list_filter = ("status", "triggered_by", "type", _BY_JOBS_NAMESPACE, AgeFilter)
+    list_select_related = ("job",)
+    deferred = ("changes", "unplaced")
+    ordering = ("-create_index", "-id")
+    search_fields = ("^id", "job__slug")
+    fields: Any = (
+        *("id", "job", "type", "priority", "triggered_by", reference("node_id", "node", Node), "force_reschedule"),
+        *("status", "description", pretty("changes", "changes"), pretty("unplaced", "not placed")),
+        related((Allocation, "evaluation_id")),
+        reference("previous_id", "previous evaluation", Evaluation),
+        reference("next_id", "next evaluation", Evaluation),
+        reference("blocked_id", "blocked evaluation", Evaluation),
+        (when("wait_until", "waits until"), when("ready_at", "ready at")),
+        (when("leased_until", "leased until"), "deliveries"),
+        "snapshot_index",
+        *STAMPS,
+    )

@@ -1,0 +1,79 @@
+"""Who gets in, and what is registered."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+from django.conf import settings
+from django.contrib import admin
+from django.contrib.auth.models import Group, User
+from django.contrib.auth.views import LogoutView, redirect_to_login
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from scheduler_app import models
+from scheduler_app.admin import access, allocations, cluster, jobs, nodes, users
+from scheduler_app.control.credentials import user_actor
+from scheduler_app.control.rights import Right
+
+View = TypeVar("View", bound=Callable[..., HttpResponse])
+
+
+class CorralSite(admin.AdminSite):
+    """Every view passes `admin_view`, which is the only check of rights that the pages need."""
+
+    site_header = site_title = "Corral admin"
+    index_title = "Everything that Corral stores"
+    site_url = "/ui/jobs"
+
+    def has_permission(self, request: HttpRequest) -> bool:
+        return request.user.is_active and user_actor(request.user).may(Right.MANAGE)
+
+    def admin_view(self, view: View, cacheable: bool = False) -> View:
+        protected = super().admin_view(view, cacheable)
+
+        @wraps(protected)
+        def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+            if not request.user.is_authenticated:
+                return redirect_to_login(request.get_full_path())
+            if not self.has_permission(request):
+                raise PermissionDenied("The admin is only for members of the admin group.")
+            return protected(request, *args, **kwargs)
+
+        return cast(View, guarded)
+
+    def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        """The dashboard has the only sign-in form."""
+        return self.admin_view(lambda _: redirect("admin:index"))(request)
+
+    def logout(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        return LogoutView.as_view(next_page=settings.LOGIN_URL)(request)
+
+    def password_change(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        """Django's own form would store the password without an audit record."""
+        return redirect("admin:auth_user_change", request.user.pk)
+
+
+site = CorralSite()
+site.disable_action("delete_selected")
+for model, pages in (
+    (models.Job, jobs.JobAdmin),
+    (models.JobVersion, jobs.JobVersionAdmin),
+    (models.Evaluation, jobs.EvaluationAdmin),
+    (models.Allocation, allocations.AllocationAdmin),
+    (models.TaskRecord, allocations.TaskRecordAdmin),
+    (models.LogTail, allocations.LogTailAdmin),
+    (models.Node, nodes.NodeAdmin),
+    (models.NodeEvent, nodes.NodeEventAdmin),
+    (models.Cluster, cluster.ClusterAdmin),
+    (models.Namespace, cluster.NamespaceAdmin),
+    (models.NodePool, cluster.NodePoolAdmin),
+    (models.Policy, access.PolicyAdmin),
+    (models.Token, access.TokenAdmin),
+    (models.AuditRecord, access.AuditRecordAdmin),
+    (models.LoginLink, users.LoginLinkAdmin),
+    (User, users.UserAdmin),
+    (Group, users.GroupAdmin),
+):
+    site.register(model, pages)
