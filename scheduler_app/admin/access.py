@@ -105,4 +105,4 @@ class AuditRecordAdmin(StateAdmin):
     list_display = (_TIME, "actor", "action", "target", brief("detail", "detail"))
     list_filter = (AgeFilter,)
     search_fields = ("actor", "action", "target", "detail")
-    fields: Any = (_TIME, "create_index", "actor", "action", "target", verbatim("detail", "detail"))
+    fields = (_TIME, "create_index", "actor", "action", "target", verbatim("detail", "detail"))

@@ -1,7 +1,5 @@
 """Allocations, and what their tasks did."""
 
-from typing import Any
-
 from scheduler_app.admin.base import StateAdmin
 from scheduler_app.admin.columns import (
     CREATED,
@@ -32,7 +30,7 @@ class AllocationAdmin(StateAdmin):
     deferred = ("metrics", "pinned", "reschedules", "node__document")
     ordering = ("-create_index", "-id")
     search_fields = ("^id", "job__slug", "group", "node__name")
-    fields: Any = (
+    fields = (
         *("id", ("job", "version"), ("group", "index"), "node", reference("evaluation_id", "evaluation", Evaluation)),
         ("desired_status", "desired_description"),
         ("client_status", "client_description"),
@@ -46,7 +44,7 @@ class AllocationAdmin(StateAdmin):
         *STAMPS,
     )
 
-    def view_on_site(self, allocation: Allocation) -> str:  # type: ignore[override]
+    def view_on_site(self, allocation: Allocation) -> str:
         return f"/ui/allocations/{allocation.id}"
 
 
@@ -55,7 +53,7 @@ class TaskRecordAdmin(StateAdmin):
     list_select_related = ("allocation__job",)
     deferred = ("allocation__metrics",)
     search_fields = ("task", "^allocation__id", "allocation__job__slug")
-    fields: Any = (
+    fields = (
         *("task", "allocation", _ALLOCATIONS_JOB, "status", "restarts"),
         (when("state.started_at", "started"), when("state.finished_at", "finished")),
         column("state.events", "events", lambda events: preformatted("\n".join(map(_event_line, events)))),
@@ -78,7 +76,7 @@ class LogTailAdmin(StateAdmin):
     list_select_related = ("allocation__job",)
     deferred = ("data", "allocation__metrics")
     search_fields = ("task", "^allocation__id", "allocation__job__slug")
-    fields: Any = (
+    fields = (
         *("allocation", _ALLOCATIONS_JOB, "task", "stream", "size"),
         column("data", "output", lambda data: preformatted(bytes(data).decode(errors="replace"))),
     )

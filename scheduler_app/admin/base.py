@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from django.contrib import admin, messages
 from django.contrib.admin.utils import flatten, flatten_fieldsets, model_ngettext, unquote
@@ -49,7 +49,8 @@ class StateAdmin(_ModelAdmin):
     paginator = CappedPaginator
     show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER
-    ordering: Sequence[str] = ("-pk",)
+    ordering: ClassVar[Any] = ("-pk",)
+    fields: ClassVar[Any]  # Columns as well as names.
     deferred: Sequence[str] = ()  # Large columns that the list does without.
     audited = False  # Whether commands name its rows as their targets.
 
@@ -138,7 +139,9 @@ class StateAdmin(_ModelAdmin):
         return self.page(request, "admin/confirm.html", title=title, rows=rows, verb=verb, warning=warning)
 
     def page(self, request: HttpRequest, template: str, **context: object) -> HttpResponse:
-        return TemplateResponse(request, template, self.admin_site.each_context(request) | {"opts": self.opts} | context)
+        return TemplateResponse(
+            request, template, self.admin_site.each_context(request) | {"opts": self.opts} | context
+        )
 
 
 class RemovableAdmin(StateAdmin):
@@ -170,9 +173,9 @@ class EditableAdmin(RemovableAdmin):
 
     form: type[ControlForm]
     audited = True
-    ordering: Sequence[str] = ("pk",)
+    ordering: ClassVar[Any] = ("pk",)
     fixed: Sequence[str] = ()  # Fields that only a new row can set.
-    details: Sequence[Any] = ()  # Shown below the form of a stored row.
+    details: tuple[Any, ...] = ()  # Shown below the form of a stored row.
     formfield_overrides = {models.TextField: {"widget": AdminTextInputWidget}}
 
     def has_add_permission(self, request: HttpRequest) -> bool:

@@ -16,7 +16,7 @@ _META_HELP = "A JSON object of strings."
 
 class ClusterAdmin(StateAdmin):
     list_display = ("__str__", _LISTENING)
-    fields: Any = (
+    fields = (
         *("index", "capacity_index", "rebuild_index", "bootstrap_index"),
         *(_LISTENING, pretty("table_indexes", "last commit by table")),
     )

@@ -52,7 +52,7 @@ class JobAdmin(StateAdmin):
     list_select_related = ("current",)
     deferred = ("current__submission",)
     search_fields = ("slug", "namespace")
-    fields: Any = (
+    fields = (
         *("slug", _NAMESPACE, "type", "status", "allocation_counts", "priority", _POOL, "current"),
         related((Allocation, "job"), (Evaluation, "job"), (JobVersion, "job")),
         ("stopped", "purged", "is_template"),
@@ -64,7 +64,7 @@ class JobAdmin(StateAdmin):
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
         return JobList
 
-    def view_on_site(self, job: Job) -> str:  # type: ignore[override]
+    def view_on_site(self, job: Job) -> str:
         # The ID of a purged job may be another's by now.
         return "" if job.purged else f"/ui/jobs/{quote(job.slug, safe='')}@{job.namespace}"
 
@@ -122,7 +122,7 @@ class JobVersionAdmin(StateAdmin):
     list_select_related = ("job",)
     deferred = ("document", "submission")
     search_fields = ("job__slug", "submitted_by")
-    fields: Any = (
+    fields = (
         *("job", "number", "submitted_by", (CREATED, "create_index"), related((Allocation, "version"))),
         *("job_file", pretty("document", "canonical job"), "format"),
     )
@@ -139,7 +139,7 @@ class EvaluationAdmin(StateAdmin):
     deferred = ("changes", "unplaced")
     ordering = ("-create_index", "-id")
     search_fields = ("^id", "job__slug")
-    fields: Any = (
+    fields = (
         *("id", "job", "type", "priority", "triggered_by", reference("node_id", "node", Node), "force_reschedule"),
         *("status", "description", pretty("changes", "changes"), pretty("unplaced", "not placed")),
         related((Allocation, "evaluation_id")),
@@ -151,3 +151,6 @@ class EvaluationAdmin(StateAdmin):
         "snapshot_index",
         *STAMPS,
     )
+
+    def view_on_site(self, evaluation: Evaluation) -> str:
+        return f"/ui/evaluations/{evaluation.id}"

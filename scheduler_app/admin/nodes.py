@@ -1,7 +1,5 @@
 """Nodes and their events."""
 
-from typing import Any
-
 from scheduler_app.admin.base import StateAdmin
 from scheduler_app.admin.columns import STAMPS, link, pretty, reference, related, when
 from scheduler_app.admin.filters import AgeFilter, by_name
@@ -18,7 +16,7 @@ class NodeAdmin(StateAdmin):
     deferred = ("document",)
     ordering = ("name", "id")
     search_fields = ("name", "^id", "datacenter")
-    fields: Any = (
+    fields = (
         *("id", "name", ("status", _SINCE), when("heartbeat_deadline", "heartbeat due"), "datacenter"),
         (_POOL, "bound_pool"),
         ("cpu", "memory_mb", "disk_mb"),
@@ -26,7 +24,7 @@ class NodeAdmin(StateAdmin):
         *(pretty("document", "as reported"), "stamp", *STAMPS),
     )
 
-    def view_on_site(self, node: Node) -> str:  # type: ignore[override]
+    def view_on_site(self, node: Node) -> str:
         return f"/ui/nodes/{node.id}"
 
 
@@ -36,4 +34,4 @@ class NodeEventAdmin(StateAdmin):
     list_select_related = ("node",)
     deferred = ("node__document",)
     search_fields = ("message", "node__name", "^node__id")
-    fields: Any = ("node", "message", _TIME, "create_index")
+    fields = ("node", "message", _TIME, "create_index")

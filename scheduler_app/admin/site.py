@@ -9,7 +9,7 @@ from django.contrib import admin
 from django.contrib.auth.models import Group, User
 from django.contrib.auth.views import LogoutView, redirect_to_login
 from django.core.exceptions import PermissionDenied
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect
 
 from scheduler_app import models
@@ -17,7 +17,7 @@ from scheduler_app.admin import access, allocations, cluster, jobs, nodes, users
 from scheduler_app.control.credentials import user_actor
 from scheduler_app.control.rights import Right
 
-View = TypeVar("View", bound=Callable[..., HttpResponse])
+View = TypeVar("View", bound=Callable[..., HttpResponseBase])
 
 
 class CorralSite(admin.AdminSite):
@@ -34,7 +34,7 @@ class CorralSite(admin.AdminSite):
         protected = super().admin_view(view, cacheable)
 
         @wraps(protected)
-        def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
             if not request.user.is_authenticated:
                 return redirect_to_login(request.get_full_path())
             if not self.has_permission(request):

@@ -1,6 +1,6 @@
 """Users, groups and login links."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from django import forms
 from django.conf import settings
@@ -127,7 +127,7 @@ class LoginLinkAdmin(RemovableAdmin):
     list_display = ("__str__", link("user", "user"), _EXPIRES)
     list_select_related = ("user",)
     search_fields = ("user__username",)
-    fields: Any = ("user", _EXPIRES)
+    fields: ClassVar[Any] = ("user", _EXPIRES)
     removal_warning = "Deleting a link revokes it: it can no longer sign anyone in."
 
     def remove(self, actor: Actor, row: LoginLink) -> None:

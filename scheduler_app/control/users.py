@@ -11,7 +11,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import Model, Q, QuerySet
 
 from scheduler_app.bus import Table
-from scheduler_app.control.credentials import ADMIN_GROUP, digest
+from scheduler_app.control.credentials import ADMIN_GROUP, digest, user_actor
 from scheduler_app.control.errors import DeniedError, NotFoundError, RefusedError
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.control.writing import write
@@ -59,6 +59,18 @@ def save_user(actor: Actor, wanted: User, groups: Collection[Group], password: s
         change.audit(actor, "update user" if wanted.pk else "create user", user.username, detail)
         if hashed:
             change.audit(actor, "set password", user.username)
+    return user
+
+
+def set_own_password(user: User, password: str) -> User:
+    """Needs no right. The caller has made sure that the request is this user's."""
+    actor, hashed = user_actor(user), _hash(password, user)
+    with write() as change:
+        user = _stored(user)
+        user.password = hashed
+        user.save(update_fields=["password"])
+        change.touch(Table.ACCESS)
+        change.audit(actor, "set password", user.username)
     return user
 
 

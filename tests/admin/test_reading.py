@@ -1,0 +1,184 @@
+import html
+import re
+
+import pytest
+from django.apps import apps
+from django.contrib.auth.models import Group, User
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from scheduler_app.admin.base import CappedPaginator
+from scheduler_app.admin.site import site
+from scheduler_app.control import access, namespaces, pools, users
+from scheduler_app.models import (
+    Allocation,
+    AuditRecord,
+    Cluster,
+    Evaluation,
+    Job,
+    JobVersion,
+    LoginLink,
+    LogTail,
+    Namespace,
+    Node,
+    NodeEvent,
+    NodePool,
+    Policy,
+    TaskRecord,
+    Token,
+)
+from scheduler_app.models.access import TokenType
+from scheduler_app.spec.protocol import LogTail as ReportedTail
+from tests.admin.pages import url
+from tests.jobs import batch, service
+
+MODELS = [*apps.get_app_config("scheduler_app").get_models(), User, Group]
+STATE = [Job, JobVersion, Allocation, Evaluation, Node, NodeEvent, TaskRecord, LogTail, Cluster, AuditRecord]
+MARKUP = "<script>alert(1)</script>"
+
+
+def populate(cluster, name):
+    """Rows in every table, which a search for `name` finds."""
+    cluster.join(name, datacenter=name)
+    namespaces.save(cluster.admin, name, MARKUP, {"note": MARKUP}, ["raw_exec"])
+    pools.save(cluster.admin, name, MARKUP)
+    written = batch(name, script=MARKUP, Namespace=name, Datacenters=[name])
+    job = cluster.submit(written, source={"Source": MARKUP}).job
+    cluster.schedule()
+    tail = ReportedTail(task="main", stream="stdout", data=MARKUP.encode() + b"\xff")
+    cluster.report(cluster.booked(job), "complete", log_tails=(tail,))
+    cluster.run(service(f"{name}-too-big", memory=10**6))
+    policy = access.save_policy(cluster.admin, name, MARKUP, 'node { policy = "read" }')
+    access.create_token(cluster.admin, name, TokenType.CLIENT, [name], lifetime=10**12)
+    group = users.save_group(cluster.admin, Group(name=name), [policy])
+    users.create_login_link(cluster.admin, users.save_user(cluster.admin, User(username=name), [group]))
+    return job
+
+
+def test_every_model_is_registered_and_passes_djangos_checks():
+    assert [model for model in MODELS if not site.is_registered(model)] == []
+    assert site.check(None) == []
+
+
+def test_every_list_can_be_searched_and_sorted(cluster, pages):
+    populate(cluster, "alpha")
+    populate(cluster, "beta")
+
+    for model in set(MODELS) - {Cluster}:
+        everything = pages.rows(model)
+        assert 0 < len(pages.rows(model, q="alpha")) < len(everything) == model.objects.count(), model
+        every_column = ".".join(map(str, range(len(site.get_model_admin(model).list_display) + 1)))
+        assert set(pages.rows(model, o=every_column)) == set(everything)
+
+
+def test_every_link_leads_to_a_page_that_escapes_its_text_and_holds_no_secret(cluster, pages):
+    populate(cluster, "alpha")
+    Evaluation.objects.update(lease_token="a lease token")
+    secrets = ["a lease token", User.objects.get(username="admin").password.rpartition("$")[2][:6]]
+    secrets += [row.secret_hash for model in (Token, LoginLink, Node) for row in model.objects.all()]
+
+    seen, waiting = set(), {"/admin/"}
+    while waiting:
+        seen.add(path := waiting.pop())
+        response = pages.get(path)
+        assert not list(response.context["messages"]), path
+        assert not [text for text in (MARKUP, *secrets) if text in response.text], path
+        waiting |= {html.unescape(link) for link in re.findall(r'href="(/admin/[^"]*)"', response.text)} - seen
+        waiting = {link for link in waiting if "_changelist_filters" not in link}
+
+    assert {url(row) for model in MODELS for row in model.objects.all()} <= seen
+
+
+def test_no_list_asks_more_queries_for_more_rows(cluster, pages):
+    def queries():
+        counts = {}
+        for model in MODELS:
+            with CaptureQueriesContext(connection) as captured:
+                pages.get(url(model))
+            counts[model] = len(captured)
+        return counts
+
+    populate(cluster, "alpha")
+    before = queries()
+    populate(cluster, "beta")
+
+    assert queries() == before
+
+
+def test_counting_stops_at_the_cap_and_says_so(cluster, pages, monkeypatch):
+    cluster.join()
+    cluster.run(service(count=5))
+    assert "Counting stops" not in pages.get(url(Allocation)).text
+
+    monkeypatch.setattr(CappedPaginator, "cap", 3)
+    response = pages.get(url(Allocation))
+
+    assert response.context["cl"].result_count == 3
+    assert "Counting stops at 3" in response.text
+
+
+def test_filters_narrow_the_lists(cluster, pages):
+    old = populate(cluster, "alpha")
+    cluster.skip(2 * 3600)
+    new = populate(cluster, "beta")
+
+    assert pages.rows(Job, status="dead") == [new, old]
+    assert pages.rows(Job, namespace="alpha") == [old]
+    assert pages.rows(Allocation, job__namespace="alpha") == list(old.allocations.all())
+    assert pages.rows(Allocation, within="hour") == list(new.allocations.all())
+    assert pages.get(url(Job), status="asleep").redirect_chain == [(url(Job) + "?e=1", 302)]
+
+
+def test_values_are_shown_for_people_to_read(cluster, pages):
+    job = populate(cluster, "alpha")
+
+    assert "1 complete" in pages.get(url(Job)).text
+    assert "2030-01-01 00:00:00 UTC" in pages.get(url(job)).text
+    assert '\n  "ID": "alpha",\n' in html.unescape(pages.get(url(job.latest)).text)
+    assert "00:00:00 UTC  Terminated  Exit Code: 0" in pages.get(url(TaskRecord.objects.get())).text
+    assert html.escape(MARKUP) in pages.get(url(LogTail.objects.get())).text
+
+
+def test_pages_link_to_the_dashboard(cluster, pages):
+    job = populate(cluster, "alpha")
+    allocation = job.allocations.get()
+
+    assert 'href="/ui/jobs/alpha@alpha"' in pages.get(url(job)).text
+    assert f'href="/ui/allocations/{allocation.id}"' in pages.get(url(allocation)).text
+    assert f'href="/ui/evaluations/{allocation.evaluation_id}"' in pages.get(url(job.evaluations.get())).text
+    assert f'href="/ui/nodes/{allocation.node_id}"' in pages.get(url(allocation.node)).text
+    assert '<a href="/ui/jobs">Back to the dashboard' in pages.get("/admin/").text
+
+
+@pytest.mark.parametrize(
+    ("model", "field"),
+    [(Token, "secret_hash"), (Node, "secret_hash"), (Evaluation, "lease_token"), (User, "password")],
+)
+def test_secrets_cannot_be_filtered_on(pages, model, field):
+    assert pages.client.get(url(model), {f"{field}__startswith": "a"}).status_code == 400
+
+
+def test_state_cannot_be_added_changed_or_deleted(cluster, pages):
+    populate(cluster, "alpha")
+    before = {model: list(model.objects.order_by("pk").values()) for model in STATE}
+
+    for model in STATE:
+        row = model.objects.first()
+        for path in (url(model, "add"), url(row), url(row, "delete")):
+            assert pages.client.post(path, {"priority": 1, "post": "yes", "confirmed": "yes"}).status_code == 403
+        for action in ("delete_selected", "remove_selected"):
+            pages.act(action, row, post="yes", confirmed="yes")
+
+    assert {model: list(model.objects.order_by("pk").values()) for model in STATE} == before
+
+
+def test_reading_opens_no_transaction(cluster, pages):
+    populate(cluster, "alpha")
+
+    with CaptureQueriesContext(connection) as captured:
+        for model in (Namespace, NodePool, Policy, User):
+            row = model.objects.first()
+            for path in (url(model), url(model, "add"), url(row), url(row, "delete")):
+                pages.get(path)
+
+    assert {query["sql"].split()[0] for query in captured} == {"SELECT"}
