@@ -9,6 +9,7 @@ from django.conf import settings
 from pydantic import TypeAdapter, ValidationError
 
 from scheduler_app.api.deferred import Receive, Scope, Send
+from scheduler_app.api.http import refuse_nul
 from scheduler_app.control import nodes
 from scheduler_app.control.errors import DeniedError, RefusedError
 from scheduler_app.live import streams
@@ -47,8 +48,10 @@ class Socket:
             event = await self._receive()
             if event["type"] == "websocket.disconnect":
                 raise ConnectionError
+            text = (event.get("text") or "").encode() or event.get("bytes") or b""
+            refuse_nul(text)
             try:
-                return messages.validate_json(event.get("text") or event.get("bytes") or "")
+                return messages.validate_json(text)
             except ValidationError as error:
                 first = error.errors()[0]
                 if first["type"] != "union_tag_invalid":

@@ -146,6 +146,12 @@ def named(body: Body, name: str) -> Body:
     return body.model_copy(update={"name": name})
 
 
+def refuse_nul(json: bytes) -> None:
+    """PostgreSQL cannot store one."""
+    if b"\\u0000" in json.replace(b"\\\\", b""):
+        raise RefusedError("text may not hold a NUL character")
+
+
 def refuse_unsupported(body: Wire, *fields: str) -> None:
     """Nomad's clients send these empty when they are not in use."""
     for field in fields:

@@ -6,16 +6,18 @@ from typing import Any
 
 import orjson
 from django.contrib.auth.decorators import login_required
+from django.core.exceptions import DisallowedHost
 from django.db import DatabaseError
 from django.http import HttpRequest, HttpResponse
 from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, HttpError, ValidationError
+from ninja.openapi.schema import OpenAPISchema
 from ninja.parser import Parser
 from ninja.security import APIKeyHeader
 
 from scheduler_app import __version__
 from scheduler_app.api.deferred import VERSION_HEADER
-from scheduler_app.api.http import presented_secret
+from scheduler_app.api.http import presented_secret, refuse_nul
 from scheduler_app.api.routes import acl, agent, allocations, evaluations, jobs, namespaces, nodes, pools
 from scheduler_app.control.credentials import token_actor, user_actor
 from scheduler_app.control.errors import DeniedError, RefusedError
@@ -42,12 +44,20 @@ class JsonParser(Parser):
     """Whatever the Content-Type says: the nomad CLI sends none."""
 
     def parse_body(self, request: HttpRequest) -> Any:
-        if b"\\u0000" in request.body.replace(b"\\\\", b""):
-            raise ValueError("text may not hold a NUL character")
+        refuse_nul(request.body)
         return orjson.loads(request.body)
 
 
-api = NinjaAPI(
+class Api(NinjaAPI):
+    def get_openapi_schema(self, **options: Any) -> OpenAPISchema:
+        """Each write is listed once, under PUT."""
+        schema = super().get_openapi_schema(**options)
+        for operations in schema["paths"].values():
+            operations.pop("post", None)
+        return schema
+
+
+api = Api(
     title="Corral",
     version=__version__,
     description="Nomad's `/v1` API. Replies have Nomad's shapes, and errors are plain text. Writes take PUT or POST.",
@@ -93,11 +103,19 @@ for kind in (AuthenticationError, RefusedError, SpecError, ValidationError, Http
     api.add_exception_handler(kind, _explain)
 
 
+def _foreign_host(request: HttpRequest) -> HttpResponse | None:
+    try:
+        request.get_host()
+    except DisallowedHost:
+        return _text(400, "This server does not answer to that host name. Start it with --public-url to add one.")
+    return None
+
+
 def nomad_conventions(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
     """Middleware for the replies that no route makes. It also lets clients tell a Corral from a Nomad."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
-        response = get_response(request)
+        response = _foreign_host(request) or get_response(request)
         if request.path.startswith(PREFIX):
             if response.status_code == 405:
                 response = _text(405, "Invalid method")

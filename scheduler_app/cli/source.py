@@ -57,15 +57,16 @@ def read_job(path: Path, flags: list[str], variable_files: list[Path], namespace
 def validate(source: JobSource, *, as_json: bool) -> None:
     from scheduler_app.spec.canonical import load_job
 
+    if as_json:
+        # Before the checks: the parse of a job that would be refused is still of use.
+        print(json.dumps({"Job": source.job}, indent=4))
     try:
         loaded = load_job(source.job)
     except SpecError as error:
         raise SpecError(*(f"{source.filename}: {problem}" for problem in error.problems)) from None
     for warning in loaded.warnings:
         warn(warning)
-    if as_json:
-        print(json.dumps({"Job": source.job}, indent=4))
-    else:
+    if not as_json:
         out.line(f'{source.filename} is a valid {loaded.job.type} job, "{loaded.job.id}".', "green")
 
 

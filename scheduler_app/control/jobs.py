@@ -97,7 +97,7 @@ def dry_run(actor: Actor, written: Json) -> DryRun:
     """What submitting would do now, decided by the real scheduler. Nothing is stored."""
     loaded = load_job(written)
     wanted = loaded.job
-    actor.require(Right.SUBMIT_JOB, wanted.namespace)
+    actor.require(Right.PLAN_JOB, wanted.namespace)
     now = time.time_ns()
     with snapshot():
         _check_against_cluster(wanted)
@@ -112,7 +112,7 @@ def dry_run(actor: Actor, written: Json) -> DryRun:
 
 
 def stop(actor: Actor, namespace: str, slug: str, *, purge: bool = False, eval_priority: int = 0) -> Accepted:
-    actor.require(Right.SUBMIT_JOB, namespace)
+    actor.require(Right.PURGE_JOB if purge else Right.STOP_JOB, namespace)
     with write() as change:
         job = _found(_find(namespace, slug))
         if not job.stopped:
@@ -133,7 +133,7 @@ def start(actor: Actor, namespace: str, slug: str) -> Accepted:
 
 
 def evaluate(actor: Actor, namespace: str, slug: str, *, force_reschedule: bool = False) -> Accepted:
-    actor.require(Right.SUBMIT_JOB, namespace)
+    actor.require(Right.EVALUATE_JOB, namespace)
     with write() as change:
         job = _found(_find(namespace, slug))
         if job.is_template:

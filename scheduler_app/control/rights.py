@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Literal
 
 from django.db.models import Q
 
@@ -19,7 +20,12 @@ class Right(StrEnum):
     LIST_JOBS = "list-jobs"
     READ_JOB = "read-job"
     PARSE_JOB = "parse-job"
-    SUBMIT_JOB = "submit-job"
+    # A policy's "submit-job" includes these five.
+    PLAN_JOB = "plan-job"
+    SUBMIT_JOB = "register-job"
+    EVALUATE_JOB = "evaluate-job"
+    STOP_JOB = "deregister-job"
+    PURGE_JOB = "purge-job"
     READ_LOGS = "read-logs"
     # In a node pool.
     READ_POOL = "pool:read"
@@ -30,6 +36,13 @@ class Right(StrEnum):
     READ_AGENT = "agent:read"
     JOIN = "join"
     MANAGE = "management"
+
+
+_IN_POOL: dict[Right, Literal["read", "write", "delete"]] = {
+    Right.READ_POOL: "read",
+    Right.WRITE_POOL: "write",
+    Right.DELETE_POOL: "delete",
+}
 
 
 @dataclass(frozen=True)
@@ -51,7 +64,7 @@ class Actor:
             case Right.READ_AGENT:
                 return permissions.on("agent", "read")
             case Right.READ_POOL | Right.WRITE_POOL | Right.DELETE_POOL:
-                return permissions.in_node_pool(scope, right.removeprefix("pool:"))
+                return permissions.in_node_pool(scope, _IN_POOL[right])
             case Right.SEE_NAMESPACE:
                 return permissions.any_in_namespace(scope)
             case _:

@@ -15,9 +15,14 @@ from scheduler_app.models.job import JobStatus
 from scheduler_app.scheduling.reschedule import next_attempt
 from scheduler_app.scheduling.state import AllocationInfo
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
+from scheduler_app.spec.job import JobType
 from scheduler_app.spec.units import SECOND, Nanos, format_duration
 
 _EXAMPLES = 3
+_NO_RETRY: dict[str, str] = {
+    JobType.SYSTEM: "a system job tries again only when it is next evaluated",
+    JobType.SYSBATCH: "a sysbatch job runs again only for a new version",
+}
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,9 @@ def _unevaluated(job: Job, now: Nanos) -> Iterator[Reason]:
         ahead = Evaluation.objects.filter(ready_at__lte=now, priority__gte=first.priority).exclude(
             priority=first.priority, create_index__gte=first.create_index
         )
-        waited = f"Evaluation {first} has waited {_roughly(now - first.create_time)}, behind {ahead.count():,} others."
+        waited = (
+            f"Evaluation {first} has waited {_roughly(now - first.create_time)}, with {ahead.count():,} ahead of it."
+        )
         yield Reason("The scheduler has not looked at the latest change yet.", details=(waited,))
     last = job.evaluations.filter(status__in=[EvalStatus.COMPLETE, EvalStatus.FAILED]).order_by("modify_index").last()
     if last and last.status == EvalStatus.FAILED:
@@ -87,7 +94,7 @@ def _failed(job: Job, now: Nanos) -> Iterator[Reason]:
     for (name, retried), members in failed.items():
         soonest = min(due for _, due in members)
         if not retried:
-            outlook = "will not be replaced: no reschedule attempt is left"
+            outlook = f"will not be replaced: {_NO_RETRY.get(job.type, 'no reschedule attempt is left')}"
         else:
             outlook = f"will be replaced in {_roughly(soonest - now)}" if soonest > now else "is due to be replaced"
         examples = Allocation.objects.filter(id__in=[allocation.id for allocation, _ in members[:_EXAMPLES]])

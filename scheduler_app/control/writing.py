@@ -69,7 +69,12 @@ class Change:
 
     def audit(self, actor: Actor, action: str, target: object, detail: str = "") -> None:
         AuditRecord.objects.create(
-            create_index=self.index, create_time=self.now, actor=actor.name, action=action, target=target, detail=detail
+            create_index=self.index,
+            create_time=self.now,
+            actor=actor.name,
+            action=action,
+            target=str(target),
+            detail=detail,
         )
 
     def _seal(self) -> None:

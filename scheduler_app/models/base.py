@@ -17,8 +17,11 @@ class KeyField(_Text):
     """Text that sorts bytewise, so that prefixes and pages are the same ranges on SQLite and PostgreSQL."""
 
     def db_type(self, connection: BaseDatabaseWrapper) -> str | None:
-        # Spelt out in full, the type also spares each index the twin that Django adds for LIKE.
-        return 'character varying COLLATE "C"' if connection.vendor == "postgresql" else super().db_type(connection)
+        # Spelt out in full, the type spares each index the twin that Django would add for LIKE.
+        return "character varying" if connection.vendor == "postgresql" else super().db_type(connection)
+
+    def db_parameters(self, connection: BaseDatabaseWrapper) -> dict[str, Any]:
+        return {**super().db_parameters(connection), "collation": "C" if connection.vendor == "postgresql" else None}
 
 
 class Indexed(models.Model):

@@ -27,7 +27,7 @@ def put(queue: str, envelope: Envelope) -> None:
         _changed.notify_all()
 
 
-class Channel(memory.Channel):  # type: ignore[misc]
+class Channel(memory.Channel):
     def _put(self, queue: str, message: Envelope, **_: object) -> None:
         (forward or put)(queue, message)
 
@@ -37,13 +37,14 @@ class Channel(memory.Channel):  # type: ignore[misc]
         return _queues[queue].popleft()
 
 
-class Transport(memory.Transport):  # type: ignore[misc]
+class Transport(memory.Transport):
     Channel = Channel
 
-    def drain_events(self, connection: object, timeout: float | None = None) -> None:
+    def drain_events(self, connection: object, timeout: float | None = None, **_: Any) -> None:
         delivery: list[tuple[Envelope, str]] = []
 
         def take() -> bool:
+            assert self.cycle is not None
             try:
                 self.cycle.get(lambda envelope, queue: delivery.append((envelope, queue)))
             except Empty:

@@ -19,7 +19,6 @@ def make_app() -> Celery:
         worker_enable_remote_control=False,
         worker_hijack_root_logger=False,
         beat_schedule=tasks.beat_schedule(settings.CORRAL.sweep_interval),
-        beat_scheduler="celery.beat:Scheduler",
         CELERY_DB_REUSE_MAX=1_000,  # Or each task would open a new database connection.
     )
     return app

@@ -31,7 +31,7 @@ def run_scheduler(link: Link) -> None:
     django.setup()
     os.environ["CELERY_SKIP_CHECKS"] = "1"  # They would load every view into this process.
 
-    from celery.beat import EmbeddedService
+    from celery.beat import Scheduler, Service
     from django.conf import settings
 
     from scheduler_app import bus, tasks
@@ -49,7 +49,7 @@ def run_scheduler(link: Link) -> None:
             # Celery keeps a worker's choice of queues on its application, so each worker needs its own.
             worker = make_app().WorkController(queues=[queue], concurrency=threads, hostname=queue, **_ALONE)
             threading.Thread(target=worker.start, name=queue, daemon=True).start()
-    EmbeddedService(app, thread=True).start()
+    threading.Thread(target=Service(app, scheduler_cls=Scheduler).start, name="beat", daemon=True).start()
     bus.ring(tasks.SWEEP)
     for queue, envelope in link.messages():
         broker.put(queue, envelope)

@@ -106,13 +106,12 @@ def serve(options: UpOptions, listener: socket.socket) -> None:
                 servers.append(WebServer(private))
                 address = _address(private, tls=False)
             local_node = _local_node(replace(options.agent, address=address))
-        # A link in a service's log would hand the cluster to whoever reads logs, so later starts print it only to a person.
+        # A link in a log hands the cluster to whoever reads logs, so later starts print one only to a terminal.
         with_link = first_start or (options.bootstrap and sys.stdout.isatty())
         gc.freeze()  # What is loaded by now lives for good; the collector need not visit it again.
         uvloop.run(_run(options, servers, local_node, with_link))
 
-    count = running_tasks(options.home.agent_dir)
-    print(f"Stopped. {count} local task(s) keep running; `corral down` stops them." if count else "Stopped.")
+    print(welcome.farewell(running_tasks(options.home.agent_dir)))
 
 
 async def _run(options: UpOptions, servers: list[WebServer], local_node: Child | None, with_link: bool) -> None:

@@ -48,6 +48,14 @@ def banner(home: Home, *, with_link: bool) -> str:
     return "\n".join([*lines, "Ctrl-C stops the server and leaves tasks running. `corral down` stops both."])
 
 
+def farewell(running_tasks: int) -> str:
+    if running_tasks == 1:
+        return "Stopped. 1 local task is still running; `corral down` stops it."
+    if running_tasks:
+        return f"Stopped. {running_tasks} local tasks are still running; `corral down` stops them."
+    return "Stopped."
+
+
 def _path_hint() -> list[str]:
     scripts = Path(sys.executable).parent
     if shutil.which("corral") or not (scripts / "corral").exists():

@@ -104,7 +104,10 @@ def _report_group(group: Group, report: Report) -> None:
         report.at("volume.type").refuse("CSI is not supported")
     for name in ("sticky", "migrate"):
         if getattr(group.ephemeral_disk, name):
-            _not_yet(report.at(f"ephemeral_disk.{name}"), "a replacement starts with an empty directory, on any node")
+            _not_yet(
+                report.at(f"ephemeral_disk.{name}"),
+                "a replacement may go to any node, and keeps the data only on the same one",
+            )
     for task in group.tasks:
         _report_task(task, report.inside("task", task.name))
 

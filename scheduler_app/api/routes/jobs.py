@@ -77,8 +77,7 @@ def submit(request: Request, body: Registration, scope: Query[Scope]) -> HttpRes
 
 @router.api_operation(WRITE, "/jobs/parse", summary="Turn a job file into JSON")
 def parse(request: Request, body: ParseBody, scope: Query[Scope]) -> HttpResponse:
-    if not request.auth.may(Right.PARSE_JOB, scope.namespace):
-        request.auth.require(Right.SUBMIT_JOB, scope.namespace)
+    request.auth.require(Right.PARSE_JOB, scope.namespace)
     written = parse_job_file(body.job_hcl, filename="JobHCL", var_files=[body.variables] if body.variables else [])
     return reply(load_job(written).job.model_dump(mode="json") if body.canonicalize else written)
 
