@@ -1,0 +1,99 @@
+"""Headers, prefixes, paging and errors, which every route shares."""
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from tests.jobs import service
+
+LISTS = ["jobs", "allocations", "evaluations", "nodes", "node/pools", "acl/policies", "acl/tokens"]
+
+
+@pytest.fixture
+def populated(cluster):
+    for name in ("b", "a", "B", "ab", "a_"):
+        cluster.join(name, node_pool=name)
+        cluster.token_with('node { policy = "read" }')
+        cluster.report(cluster.booked(cluster.run(service(name, count=2, NodePool=name))), "running")
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("path", LISTS)
+def test_the_pages_of_a_list_add_up_to_the_whole(api, populated, path, reverse):
+    whole = api.get(path).json()
+    paged, token = [], ""
+    while token is not None:
+        response = api.get(path, per_page=3, next_token=token, reverse=reverse)
+        paged += response.json()
+        token = response.get("X-Nomad-NextToken")
+
+    assert len(whole) > 3
+    assert paged == (whole[::-1] if reverse else whole)
+
+
+def test_prefixes_and_order_are_bytewise(api, populated):
+    def ids(prefix):
+        return [each["ID"] for each in api.get("jobs", prefix=prefix).json()]
+
+    assert (ids(""), ids("b"), ids("a_")) == (["B", "a", "a_", "ab", "b"], ["b"], ["a_"])
+
+
+@pytest.mark.parametrize("path", LISTS)
+def test_a_longer_list_takes_no_more_queries(api, populated, path):
+    def queries(per_page):
+        with CaptureQueriesContext(connection) as captured:
+            api.get(path, per_page=per_page)
+        return len(captured)
+
+    assert queries(1) == queries(100)
+
+
+def test_reads_carry_the_headers_that_nomads_clients_need(api):
+    response = api.get("jobs")
+
+    assert int(response["X-Nomad-Index"]) >= 1
+    assert (response["X-Nomad-LastContact"], response["X-Nomad-KnownLeader"]) == ("0", "true")
+
+
+@pytest.mark.parametrize("path", ["jobs", "job/web/allocations"])
+def test_an_index_does_not_fall_when_its_job_is_purged(api, cluster, path):
+    web = cluster.run(service())
+    before = int(api.get(path)["X-Nomad-Index"])
+
+    cluster.stop(web, purge=True)
+
+    assert int(api.get(path)["X-Nomad-Index"]) > before
+
+
+@pytest.mark.parametrize(
+    "query",
+    [{"wait": "5"}, {"index": "x"}, {"per_page": -1}, {"next_token": "x.y"}, {"filter": "a"}, {"region": "mars"}],
+)
+def test_a_bad_parameter_is_refused_by_name(api, query):
+    response = api.get("evaluations", **query)
+
+    assert response.status_code == 400
+    assert next(iter(query)) in response.text
+
+
+def test_a_wrong_method_or_route_gets_plain_text(api):
+    assert (api.delete("jobs").status_code, api.delete("jobs").text) == (405, "Invalid method")
+    assert (api.get("volumes").status_code, api.get("volumes").text[:11]) == (404, "/v1/volumes")
+
+
+def test_a_foreign_host_is_refused_with_the_remedy(api):
+    response = api.put("jobs", {"Job": service()}, HTTP_HOST="elsewhere.example")
+
+    assert response.status_code == 400
+    assert "--public-url" in response.text
+
+
+def test_the_docs_describe_every_route_and_load_nothing_from_elsewhere(client, cluster):
+    client.force_login(cluster.user_in("viewer"))
+
+    paths = client.get("/v1/openapi.json").json()["paths"]
+    operations = [operation for path in paths.values() for operation in path.values()]
+
+    assert "/v1/job/{job_id}/plan" in paths
+    assert len({operation["operationId"] for operation in operations}) == len(operations)
+    assert "https://" not in client.get("/v1/docs").text

@@ -1,0 +1,71 @@
+from scheduler_app.control.why import why
+from tests.jobs import NO_RETRIES, batch, service
+
+
+def told(job):
+    job.refresh_from_db()
+    answer = why(job)
+    return answer.waiting, " ".join(line for reason in answer.reasons for line in (reason.summary, *reason.details))
+
+
+def test_a_job_that_is_too_big_is_told_how_far_the_nearest_node_fell_short(cluster):
+    cluster.join("tiny", memory_mb=1_000)
+    cluster.join("medium", memory_mb=4_000)
+
+    waiting, text = told(cluster.run(service(count=2, memory=6_000)))
+
+    assert waiting
+    assert "2 allocations of g could not be placed" in text
+    assert "medium" in text
+    assert "2,000 MB short" in text
+
+
+def test_a_job_that_the_scheduler_has_not_reached_is_told_its_place(cluster):
+    cluster.submit(service("earlier"))
+    web = cluster.submit(service()).job
+    cluster.submit(service("urgent", Priority=90))
+    cluster.submit(service("later"))
+    cluster.skip(7)
+
+    assert "has waited 7s, with 2 ahead of it" in told(web)[1]
+
+
+def test_a_placed_job_waits_for_its_agent_and_then_for_nothing(cluster):
+    cluster.join()
+    web = cluster.run(service())
+    assert "its agent has not reported yet" in told(web)[1]
+
+    cluster.report(cluster.booked(web), "running")
+
+    assert told(web) == (False, "Nothing is waiting: 1 running, 0 complete.")
+
+
+def test_a_failed_service_is_told_the_cause_and_when_it_is_retried(cluster):
+    cluster.join()
+    web = cluster.run(service())
+    cluster.report(cluster.booked(web), "failed")
+    cluster.wait(10)
+
+    waiting, text = told(web)
+
+    assert waiting
+    assert "will be replaced in 20s" in text
+    assert "Exit Code: 1" in text
+
+
+def test_work_with_no_attempt_left_is_not_waiting(cluster):
+    cluster.join()
+    work = cluster.run(batch(group=NO_RETRIES))
+    cluster.report(cluster.booked(work), "failed")
+
+    waiting, text = told(work)
+
+    assert not waiting
+    assert "no reschedule attempt is left" in text
+
+
+def test_a_stopped_job_says_so(cluster):
+    web = cluster.run(service())
+    cluster.stop(web)
+
+    assert told(web) == (False, "The job is stopped.")

@@ -1,0 +1,111 @@
+"""`corral up` and `manage.py`, as an operator meets them."""
+
+import shutil
+import sqlite3
+import ssl
+import stat
+import subprocess
+import sys
+from contextlib import closing
+
+import httpx
+import pytest
+
+from tests.harness import ROOT, Server, clean_environment
+
+
+def manage(data_dir, *args, **env):
+    command = [sys.executable, ROOT / "manage.py", *args]
+    return subprocess.run(
+        command, env=clean_environment(CORRAL_DATA_DIR=data_dir, **env), capture_output=True, text=True
+    )
+
+
+def mode(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+def test_the_first_start_keeps_its_secrets_private_and_prints_no_token(server):
+    assert (mode(server.data_dir), mode(server.data_dir / "admin.token")) == (0o700, 0o600)
+    assert f"{server.address}/ui/login/" in server.process.output
+    assert "export CORRAL_ADDR=" in server.process.output
+    assert server.token not in server.process.output
+    assert "WARNING" not in server.process.output
+
+
+def test_health_names_each_part(server):
+    assert {part: state["ok"] for part, state in server.get("agent/health").items()} == {"server": True, "client": True}
+
+
+def test_a_second_server_on_the_data_directory_is_refused_by_name(server):
+    result = server.corral("up", "--port", 0)
+
+    assert result.returncode == 1
+    assert f"(pid {server.process.popen.pid}) is using the data directory" in " ".join(result.stderr.split())
+
+
+def test_a_port_in_use_is_refused_by_name(server, tmp_path):
+    port = server.address.rpartition(":")[2]
+
+    result = server.corral("up", "--port", port, "--data-dir", tmp_path)
+
+    assert result.returncode == 1
+    assert f"port {port} on 127.0.0.1 is already in use" in result.stderr
+
+
+def test_manage_py_works_on_the_same_data_directory(tmp_path):
+    data_dir = tmp_path / "data"
+    superuser = ("createsuperuser", "--no-input", "--username", "ada", "--email", "")
+
+    results = [manage(data_dir, *args) for args in (["check"], ["migrate"], superuser)]
+
+    assert [(each.returncode, each.stderr) for each in results] == [(0, "")] * 3
+    assert "corral up" in manage(data_dir, "runserver").stderr
+    with Server(tmp_path, "--no-agent") as server, server.client() as browser:
+        assert "ada" in browser.get(server.login_link(), follow_redirects=True).text
+
+
+def test_the_database_is_copied_before_it_is_migrated_and_refused_if_newer(tmp_path):
+    data_dir = tmp_path / "data"
+    assert manage(data_dir, "migrate", "scheduler_app", "0001").returncode == 0
+
+    with Server(tmp_path, "--no-agent") as server:
+        [copy] = data_dir.glob("corral.db.before-migration-*[0-9]")
+        assert str(copy) in server.process.output
+    with closing(sqlite3.connect(copy)) as old:
+        assert old.execute("SELECT count(*) FROM scheduler_app_cluster").fetchone() == (0,)
+    with closing(sqlite3.connect(data_dir / "corral.db")) as current, current:
+        current.execute(
+            "INSERT INTO django_migrations (app, name, applied) VALUES ('scheduler_app', '9999_x', '2040-01-01')"
+        )
+
+    result = server.corral("up", "--port", 0)
+    assert result.returncode == 1
+    assert "newer release" in result.stderr
+
+
+def test_behind_a_proxy_the_public_url_sets_links_and_the_allowed_host(tmp_path):
+    with Server(tmp_path, "--no-agent", "--public-url", "https://corral.example") as server:
+        statuses = [
+            server.http.get("/v1/jobs", headers={"Host": host}).status_code
+            for host in ("corral.example", "other.example")
+        ]
+
+        assert statuses == [200, 400]
+        assert server.login_link().startswith("https://corral.example/ui/login/")
+
+
+def test_with_a_certificate_it_serves_tls_and_its_own_node_still_joins(tmp_path):
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not installed")
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    subject = ("-subj", "/CN=corral", "-addext", "subjectAltName=IP:127.0.0.1")
+    make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", cert, *subject]
+    subprocess.run(make, check=True, capture_output=True)
+
+    with Server(tmp_path, "--tls-cert", cert, "--tls-key", key, env={"CORRAL_CACERT": cert}) as server:
+        trusting = ssl.create_default_context(cafile=cert)
+
+        assert httpx.get(f"{server.address}/v1/agent/health", verify=trusting, trust_env=False).status_code == 200
+        assert server.address.startswith("https://")
+        assert "Hello" in server.corral("run", ROOT / "examples/hello.nomad.hcl", "--wait").stdout
