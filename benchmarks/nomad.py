@@ -1,0 +1,173 @@
+"""A throw-away Nomad server on loopback, with nodes that exist only as its records.
+
+The nodes are registered over Nomad's RPC port. That protocol is internal: this is checked against Nomad 1.11.3.
+"""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import uuid
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import httpx
+import msgpack
+
+from benchmarks.system import Fleet, System
+from tests.harness import eventually
+
+LOOPBACK = "127.0.0.1"
+
+_PLAIN_RPC = b"\x01"  # The first byte of a connection selects unmultiplexed RPC.
+_CORES = 16
+
+
+@contextmanager
+def nomad(directory: Path, fleet: Fleet) -> Iterator[System]:
+    """One server with default settings and Raft on disk."""
+    binary = shutil.which("nomad")
+    if binary is None:
+        raise SystemExit("The benchmark needs `nomad` on the PATH.")
+    http_port, rpc_port, serf_port = _free_ports(3)
+    (directory / "server.hcl").write_text(_server_config(directory, http_port, rpc_port, serf_port))
+    # A bare environment keeps the caller's tokens, addresses and proxies out.
+    env = {"PATH": os.environ["PATH"], "HOME": str(directory), "CHECKPOINT_DISABLE": "1"}
+    with (
+        (directory / "server.log").open("w") as log,
+        subprocess.Popen(
+            [binary, "agent", "-config", directory / "server.hcl"], env=env, stdout=log, stderr=log
+        ) as server,
+        httpx.Client(base_url=f"http://{LOOPBACK}:{http_port}", timeout=600, trust_env=False) as http,
+    ):
+        try:
+            eventually(lambda: _has_signing_key(http))
+            version = http.get("/v1/agent/self").json()["member"]["Tags"]["build"]
+            with ThreadPoolExecutor(32) as pool:
+                list(pool.map(lambda n: _register(rpc_port, _node(f"sim-{n:05d}", fleet, version)), range(fleet.nodes)))
+            yield System(f"Nomad {version}", http, server.pid)
+        finally:
+            server.kill()
+
+
+def _has_signing_key(http: httpx.Client) -> bool:
+    """A leader that lacks one still rejects registrations."""
+    with suppress(httpx.HTTPError):
+        return bool(http.get("/.well-known/jwks.json").raise_for_status().json()["keys"])
+    return False
+
+
+def _register(port: int, node: Mapping[str, Any]) -> None:
+    with closing(_RpcConnection(port)) as connection:
+        # A node's first registration must be anonymous: its secret is not known yet.
+        connection.call("Node.Register", {"Node": node, "Region": "global"})
+        ready = {"NodeID": node["ID"], "Status": "ready", "Region": "global", "AuthToken": node["SecretID"]}
+        connection.call("Node.UpdateStatus", ready)
+
+
+class _RpcConnection:
+    """Each message, in either direction, is a msgpack header and then a msgpack body."""
+
+    def __init__(self, port: int) -> None:
+        self._socket = socket.create_connection((LOOPBACK, port), timeout=120)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._socket.sendall(_PLAIN_RPC)
+        # Replies carry binary data in string fields, so strict UTF-8 would fail.
+        self._unpacker = msgpack.Unpacker(unicode_errors="surrogateescape", strict_map_key=False)
+        self._sequence = 0
+
+    def call(self, method: str, body: Mapping[str, Any]) -> Any:
+        self._sequence += 1
+        self._socket.sendall(msgpack.packb({"ServiceMethod": method, "Seq": self._sequence}) + msgpack.packb(body))
+        header, reply = self._read(), self._read()
+        if header["Error"]:
+            raise RuntimeError(f"{method}: {header['Error']}")
+        return reply
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _read(self) -> Any:
+        while True:
+            try:
+                return self._unpacker.unpack()
+            except msgpack.OutOfData:
+                chunk = self._socket.recv(65_536)
+                if not chunk:
+                    raise RuntimeError("the server closed the RPC connection") from None
+                self._unpacker.feed(chunk)
+
+
+def _node(name: str, fleet: Fleet, version: str) -> dict[str, Any]:
+    cores = [{"ID": number, "Grade": True, "BaseSpeed": fleet.cpu // _CORES} for number in range(_CORES)]
+    topology = {"Nodes": b"\x00", "Distances": [b"\x0a"], "Cores": cores, "OverrideTotalCompute": fleet.cpu}
+    address = {"Family": "ipv4", "Alias": "default", "Address": LOOPBACK}
+    return {
+        "ID": str(uuid.uuid4()),
+        "SecretID": str(uuid.uuid4()),
+        "Name": name,
+        "Datacenter": "dc1",
+        "NodePool": "default",
+        "Status": "initializing",
+        "Attributes": {"kernel.name": "linux", "nomad.version": version, "driver.raw_exec": "1"},
+        "Drivers": {"raw_exec": {"Detected": True, "Healthy": True}},
+        "ReservedResources": {},
+        "NodeResources": {
+            "Processors": {"Topology": topology},
+            "Memory": {"MemoryMB": fleet.memory_mb},
+            "Disk": {"DiskMB": 1_000_000},
+            "MinDynamicPort": 20_000,
+            "MaxDynamicPort": 32_000,
+            "Networks": [{"Mode": "host", "Device": "lo", "IP": LOOPBACK, "CIDR": f"{LOOPBACK}/32", "MBits": 1000}],
+            "NodeNetworks": [{"Mode": "host", "Device": "lo", "Speed": 1000, "Addresses": [address]}],
+        },
+    }
+
+
+def _server_config(root: Path, http_port: int, rpc_port: int, serf_port: int) -> str:
+    return f"""
+data_dir             = {json.dumps(str(root / "data"))}
+bind_addr            = "{LOOPBACK}"
+log_level            = "WARN"
+disable_update_check = true
+ports {{
+  http = {http_port}
+  rpc  = {rpc_port}
+  serf = {serf_port}
+}}
+advertise {{
+  http = "{LOOPBACK}"
+  rpc  = "{LOOPBACK}"
+  serf = "{LOOPBACK}"
+}}
+# Every simulated node and HTTP client shares one address; the default cap is 100.
+limits {{
+  http_max_conns_per_client = 0
+  rpc_max_conns_per_client  = 0
+}}
+# Consul cannot be switched off, so its address is a socket that does not exist.
+consul {{
+  address          = {json.dumps(f"unix://{root}/no-consul.sock")}
+  auto_advertise   = false
+  server_auto_join = false
+  client_auto_join = false
+}}
+server {{
+  enabled          = true
+  bootstrap_expect = 1
+  heartbeat_grace  = "24h" # Simulated nodes send no heartbeats.
+  client_introduction {{
+    enforcement = "none"
+  }}
+}}
+"""
+
+
+def _free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        listeners = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in listeners]
