@@ -127,7 +127,7 @@ class LocalNode:
             yield NotAvailable(reason=f"the node cannot read it: {error.strerror}")
 
     def _receive(self, assignment: Assignment, job: Job | None) -> None:
-        if assignment.desired == DesiredStatus.STOP:
+        if assignment.desired != DesiredStatus.RUN:
             self._end_unstarted(assignment, ClientStatus.COMPLETE, "Stopped before it started")
         elif job is None or (group := job.group(assignment.group)) is None:
             self._end_unstarted(assignment, ClientStatus.FAILED, "The server did not send this allocation's group")

@@ -78,7 +78,7 @@ class SimulatedNode:
         for assignment in assignments:
             if assignment.id not in self._reports:
                 self._receive(assignment, jobs.get(assignment.job_key))
-            elif assignment.desired == DesiredStatus.STOP:
+            elif assignment.desired != DesiredStatus.RUN:
                 self._end(assignment.id, "Killed", "Task successfully killed")
         for allocation_id in self._reports.keys() - listed:
             self._end(allocation_id, "Killed", "Task successfully killed")
@@ -115,7 +115,7 @@ class SimulatedNode:
 
     def _receive(self, assignment: Assignment, job: Job | None) -> None:
         group = job.group(assignment.group) if job else None
-        if job is None or group is None or assignment.desired == DesiredStatus.STOP:
+        if job is None or group is None or assignment.desired != DesiredStatus.RUN:
             self._publish(assignment.id, ClientStatus.COMPLETE, "Stopped before it started", {})
             return
         now = time.time_ns()

@@ -1,12 +1,13 @@
 """The check at commit. It guards against stale views and mistakes in placing, so it shares no code with that."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from scheduler_app.scheduling.plan import Placement, Plan, Stop
 from scheduler_app.scheduling.state import Usage
 from scheduler_app.spec.allocation import Grant
+from scheduler_app.spec.node import NodeSpec
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,13 +16,19 @@ class NodeRoom:
     cpu: int  # Usable capacity, as are the others.
     memory_mb: int
     disk_mb: int
+    bandwidth: Mapping[str, int] = field(default_factory=dict)  # See `bandwidth_of`.
+
+
+def bandwidth_of(spec: NodeSpec) -> dict[str, int]:
+    """Mbit/s by network device. The addresses of one device share its speed."""
+    return {network.device: network.mbits for network in spec.networks}
 
 
 def admit(plan: Plan, nodes: Mapping[str, NodeRoom], usage: Mapping[str, Usage], booked: Collection[str]) -> Plan:
     """The part of the plan that may commit; the plan itself if that is all of it.
 
-    `nodes` and `usage` are fresh, for the nodes that gain an allocation. `booked` names those allocations stopped by
-    the plan that still hold their grant.
+    `nodes` and `usage` are fresh, for the nodes that gain an allocation. `booked` names those allocations stopped or
+    evicted by the plan that still hold their grant.
     """
     rejected = _rejected_nodes(plan, nodes, usage, frozenset(booked))
     if not rejected:
@@ -46,6 +53,9 @@ def _rejected_nodes(
     for stop in (*plan.stops, *_stops_of(plan.placements)):
         if stop.allocation.id in booked:
             freed[stop.allocation.node_id][stop.allocation.id] = stop.allocation.grant
+    for victim in (eviction.tenant for eviction in plan.evictions):
+        if victim.id in booked:
+            freed[victim.node_id][victim.id] = victim.grant
 
     rejected: set[str] = set()
     unchecked = set(gains)
@@ -77,11 +87,22 @@ def _fits(node: NodeRoom | None, usage: Usage, gained: Collection[Grant], freed:
             disk_mb += sign * grant.disk_mb
     if cpu > node.cpu or memory_mb > node.memory_mb or disk_mb > node.disk_mb:
         return False
+    if any(grant.bandwidth for grant in gained) and not _has_bandwidth(node, usage, gained, freed):
+        return False
     ports = [(port.host_ip, port.value) for grant in gained for port in grant.ports if not port.shared]
     cores = [core for grant in gained for of_task in grant.cores.values() for core in of_task]
     kept_ports = usage.ports.difference(*(grant.held_ports for grant in freed))
     kept_cores = usage.cores.difference(*(grant.held_cores for grant in freed))
     return _are_free(ports, kept_ports) and _are_free(cores, kept_cores)
+
+
+def _has_bandwidth(node: NodeRoom, usage: Usage, gained: Collection[Grant], freed: Collection[Grant]) -> bool:
+    used = Counter(usage.bandwidth)
+    for grant in freed:
+        used.subtract(grant.bandwidth)
+    for grant in gained:
+        used.update(grant.bandwidth)
+    return all(used[device] <= node.bandwidth.get(device, 0) for grant in gained for device in grant.bandwidth)
 
 
 def _are_free(wanted: Collection[object], taken: frozenset[object]) -> bool:

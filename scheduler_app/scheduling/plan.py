@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from scheduler_app.scheduling.state import AllocationInfo
+from scheduler_app.scheduling.state import AllocationInfo, Tenant
 from scheduler_app.spec.allocation import Grant, RescheduleEvent
 from scheduler_app.spec.shortfall import Shortfall
 from scheduler_app.spec.units import Nanos
@@ -19,6 +19,12 @@ class Stop:
 
 
 @dataclass(frozen=True, slots=True)
+class Eviction:
+    tenant: Tenant
+    short: tuple[str, ...]  # What would be lacking if it stayed, such as "memory" or "port 8080".
+
+
+@dataclass(frozen=True, slots=True)
 class Placement:
     id: str
     group: str
@@ -29,6 +35,7 @@ class Placement:
     previous_id: str = ""
     stops: Stop | None = None  # Happens only if this placement does.
     reschedule_events: tuple[RescheduleEvent, ...] = ()
+    evicts: tuple[Eviction, ...] = ()  # On its own node. No other placement of the plan names the same.
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +55,7 @@ class GroupChanges:
     in_place_update: int = 0
     destructive_update: int = 0
     ignore: int = 0
+    preemptions: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,3 +67,7 @@ class Plan:
     unplaced: dict[str, Shortfall] = field(default_factory=dict)  # By group.
     changes: dict[str, GroupChanges] = field(default_factory=dict)  # By group.
     all_at_once: bool = False
+
+    @property
+    def evictions(self) -> tuple[Eviction, ...]:
+        return tuple(eviction for placement in self.placements for eviction in placement.evicts)

@@ -1,6 +1,6 @@
 """From a job and a view of the cluster to a plan."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from scheduler_app.scheduling.diagnosis import diagnose
 from scheduler_app.scheduling.ledger import Ledger
@@ -8,16 +8,24 @@ from scheduler_app.scheduling.needs import Needs
 from scheduler_app.scheduling.placer import BestNodePlacer, OwnNodePlacer, Placer
 from scheduler_app.scheduling.plan import Followup, Placement, Plan
 from scheduler_app.scheduling.reconcile import reconcile, wanted_groups
-from scheduler_app.scheduling.state import JobSubject
+from scheduler_app.scheduling.state import JobSubject, Tenant
 from scheduler_app.scheduling.view import ClusterView
 from scheduler_app.spec.job import Group
+from scheduler_app.spec.scheduler_config import INITIAL_CONFIG, SchedulerConfig
 from scheduler_app.spec.units import SECOND, Nanos
 
 # Retries that are due this close together share one evaluation, at the time of the last.
 _FOLLOWUP_WINDOW = SECOND
 
 
-def schedule(view: ClusterView, subject: JobSubject, now: Nanos, seed: int) -> Plan:
+def schedule(
+    view: ClusterView,
+    subject: JobSubject,
+    now: Nanos,
+    seed: int,
+    config: SchedulerConfig = INITIAL_CONFIG,
+    tenants: Sequence[Tenant] = (),
+) -> Plan:
     """The same arguments give the same plan. IDs come from the seed, so no seed may be used twice."""
     job = subject.job
     needs = reconcile(view, subject, now)

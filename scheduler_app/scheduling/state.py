@@ -1,7 +1,7 @@
 """What a decision is made from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Grant, RescheduleEvent
 from scheduler_app.spec.job import Job
@@ -31,6 +31,20 @@ class Usage:
     disk_mb: int = 0
     ports: frozenset[tuple[str, int]] = frozenset()  # Address and number.
     cores: frozenset[int] = frozenset()
+    bandwidth: dict[str, int] = field(default_factory=dict)  # Mbit/s by network device, without zeros.
+
+
+@dataclass(frozen=True, slots=True)
+class Tenant:
+    """A booked allocation of another job, as far as evicting it goes."""
+
+    id: str
+    node_id: str
+    job_key: int  # The same for all allocations of one job.
+    group: str
+    priority: int
+    max_parallel: int  # See `Job.max_parallel`.
+    grant: Grant
 
 
 @dataclass(frozen=True, slots=True)

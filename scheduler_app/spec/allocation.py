@@ -13,6 +13,7 @@ from scheduler_app.spec.units import Nanos
 class DesiredStatus(StrEnum):
     RUN = "run"
     STOP = "stop"
+    EVICT = "evict"  # Stopped to make room for more important work.
 
 
 class ClientStatus(StrEnum):
@@ -46,6 +47,8 @@ class Grant:
     disk_mb: int
     ports: tuple[GrantedPort, ...] = ()
     cores: dict[str, tuple[int, ...]] = field(default_factory=dict)  # Core IDs by task.
+    bandwidth: dict[str, int] = field(default_factory=dict)  # Mbit/s by network device.
+    oversubscribed: bool = False  # Its tasks may use their `memory_max`.
 
     @property
     def held_ports(self) -> frozenset[tuple[str, int]]:

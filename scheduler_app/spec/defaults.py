@@ -2,9 +2,19 @@
 
 from typing import TypeVar
 
-from scheduler_app.spec.job import Group, Job, JobType, Network, Port, ReschedulePolicy, Resources, RestartPolicy, Task
+from scheduler_app.spec.job import (
+    Group,
+    Job,
+    JobType,
+    Network,
+    Port,
+    ReschedulePolicy,
+    Resources,
+    RestartPolicy,
+    Task,
+    member,
+)
 from scheduler_app.spec.units import DAY, SECOND
-from scheduler_app.spec.unsupported import member
 from scheduler_app.spec.wire import Json, Wire
 
 Policy = TypeVar("Policy", bound=Wire)

@@ -4,7 +4,7 @@ Fields typed `Json` (but for a task's config) hold blocks that are kept as writt
 """
 
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -182,6 +182,14 @@ class Job(Wire):
     migrate: Json | None = None
     ui: Json | None = Field(default=None, alias="UI")
 
+    def max_parallel(self, group: str) -> int:
+        """The group's `migrate.max_parallel`: how many of its allocations should be moved at once. 0 is no limit."""
+        found = self.group(group)
+        for block in (found.migrate if found else None, self.migrate):
+            if type(limit := member(block or {}, "MaxParallel")) is int:
+                return max(0, limit)
+        return 1 if self.type is JobType.SERVICE else 0
+
     @property
     def is_template(self) -> bool:
         """A periodic or parameterized job describes its children and never runs itself."""
@@ -189,3 +197,8 @@ class Job(Wire):
 
     def group(self, name: str) -> Group | None:
         return next((group for group in self.task_groups if group.name == name), None)
+
+
+def member(block: Json, key: str) -> Any:
+    """A field of a block that was stored as written, and so in any case."""
+    return next((value for written, value in block.items() if written.lower() == key.lower()), None)

@@ -96,6 +96,7 @@ class Assignment(Frozen):
     desired: DesiredStatus
     grant: Grant
     previous_id: str = ""  # If that one is on this node, it must exit first.
+    evicted_ids: tuple[str, ...] = ()  # These made room for it, and must exit first too.
 
 
 class Sync(Frozen):

@@ -4,7 +4,7 @@ from typing import Any
 
 from scheduler_app.spec.changes import SETTING_PREFIX
 from scheduler_app.spec.errors import did_you_mean, quoted
-from scheduler_app.spec.job import Group, Job, Network, Resources, RestartPolicy, Task
+from scheduler_app.spec.job import Group, Job, Network, Resources, RestartPolicy, Task, member
 from scheduler_app.spec.report import Report
 from scheduler_app.spec.wire import Json, Wire
 
@@ -157,8 +157,3 @@ def _not_yet(report: Report, instead: str) -> None:
 
 def _is_empty(value: Any) -> bool:
     return all(map(_is_empty, value.values())) if isinstance(value, dict) else not value
-
-
-def member(block: Json, key: str) -> Any:
-    """A field of a block that was stored as written, and so in any case."""
-    return next((value for written, value in block.items() if written.lower() == key.lower()), None)
