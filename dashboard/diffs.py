@@ -21,7 +21,7 @@ class Line:
 
 
 def diff_lines(diff: Json) -> list[Line]:
-    """None if nothing changed."""
+    """Empty if nothing changed."""
     return [] if diff["Type"] == "None" else list(_part(diff, f'job "{diff["ID"]}"', 0))
 
 

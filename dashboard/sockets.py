@@ -23,6 +23,7 @@ from dashboard.topics import visible_index
 from scheduler_app.bus import Table
 from scheduler_app.control import allocations
 from scheduler_app.control.errors import DeniedError, RefusedError
+from scheduler_app.control.rights import Right
 from scheduler_app.live import streams
 from scheduler_app.live.concurrency import in_thread
 from scheduler_app.live.hub import hub
@@ -56,7 +57,7 @@ class PageConsumer(AsyncJsonWebsocketConsumer):
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         self._handshake = Handshake(scope)
         self._topics = self._handshake.GET.getlist("topic")
-        self._following: Follow | None = None
+        self._log_namespace = ""
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._closed = False
         async with asyncio.TaskGroup() as self._group:
@@ -81,7 +82,7 @@ class PageConsumer(AsyncJsonWebsocketConsumer):
         if self._closed:
             return None
         try:
-            follow = self._following = Follow.model_validate_json(text_data or "")
+            follow = Follow.model_validate_json(text_data or "")
         except ValidationError:
             return await self._end(MALFORMED)
         return self._start("log", lambda: self._follow(follow))
@@ -125,48 +126,38 @@ class PageConsumer(AsyncJsonWebsocketConsumer):
     def _look(self) -> object:
         """Check the session and every right in use. The result changes when the page would."""
         actor = self._handshake.actor()
-        if following := self._following:
-            self._check_log_right(following)
+        if self._log_namespace:
+            actor.require(Right.READ_LOGS, self._log_namespace)
         return actor.permissions, [visible_index(actor, topic) for topic in self._topics]
 
-    def _check_log_right(self, follow: Follow) -> None:
-        try:
-            self._allocation(follow)
-        except DeniedError:
-            raise
-        except RefusedError:
-            return  # It is gone or never was, which `_follow` tells the page.
-
-    def _allocation(self, follow: Follow) -> Allocation:
-        return allocations.for_logs(self._handshake.actor(), follow.request)
+    def _allocation(self, request: LogsRequest) -> Allocation:
+        return allocations.for_logs(self._handshake.actor(), request)
 
     async def _follow(self, follow: Follow) -> None:
-        reason = ""
+        reason, retry = "", False
         try:
-            try:
-                await self._relay(follow)
-            except streams.UnavailableError as error:
-                reason = str(error)
-            retry = await in_thread(self._may_print_more, follow)
+            allocation = await in_thread(self._allocation, follow.request)
+            self._log_namespace = allocation.job.namespace
+            # A stream also ends when its agent is cut off. Only one begun after the task's end surely has it all.
+            retry = _may_print_more(allocation, follow.task)
+            await self._relay(allocation, follow)
         except DeniedError:
             raise
         except RefusedError as error:
-            reason, retry = str(error), False
+            reason = str(error)
         await self.send_json({"type": "log-end", "id": follow.id, "reason": reason, "retry": retry})
 
-    async def _relay(self, follow: Follow) -> None:
-        allocation = await in_thread(self._allocation, follow)
+    async def _relay(self, allocation: Allocation, follow: Follow) -> None:
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")  # A frame may end within a character.
         async with aclosing(streams.logs(allocation, follow.request)) as frames:
             async for frame in frames:
                 await self.send_json({"type": "log", "id": follow.id, "text": decoder.decode(frame.data)})
                 await asyncio.sleep(LOG_FRAME_INTERVAL_S)
 
-    def _may_print_more(self, follow: Follow) -> bool:
-        """A stream also ends when the node's agent restarts or loses its connection."""
-        allocation = self._allocation(follow)
-        state = allocation.task_states.get(follow.task)
-        return allocation.ended_at is None and (state is None or state.state != "dead")
+
+def _may_print_more(allocation: Allocation, task: str) -> bool:
+    state = allocation.task_states.get(task)
+    return allocation.ended_at is None and (state is None or state.state != "dead")
 
 
 SOCKETS: dict[str, Any] = {"/ui/socket": PageConsumer.as_asgi()}

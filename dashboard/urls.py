@@ -17,7 +17,7 @@ urlpatterns = [
     path("ui/login", accounts.SignIn.as_view(), name="login"),
     path("ui/login/<secret>", accounts.login_link),
     path("ui/logout", LogoutView.as_view(next_page="dashboard:login"), name="logout"),
-    path("ui/password", accounts.ChangePassword.as_view(), name="password"),
+    path("ui/password", accounts.password, name="password"),
     path("ui/jobs", jobs.index, name="jobs"),
     re_path(_JOB + r"\Z", jobs.overview),
     re_path(_JOB + r"/allocations\Z", jobs.allocation_list),

@@ -1,34 +1,40 @@
 """Signing in, and one's own password."""
 
-from typing import Any
-
-from django.contrib.auth import login
+from django.contrib import messages
+from django.contrib.auth import get_user, login, update_session_auth_hash
 from django.contrib.auth.forms import PasswordChangeForm, SetPasswordForm
-from django.contrib.auth.views import LoginView, PasswordChangeView
-from django.contrib.messages.views import SuccessMessageMixin
+from django.contrib.auth.models import User
+from django.contrib.auth.views import LoginView
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import reverse_lazy
 from django.views.decorators.cache import never_cache
+from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_safe
 
+from dashboard.pages import form_page
 from scheduler_app.control import users
 from scheduler_app.control.errors import DeniedError
+from scheduler_app.control.rights import Actor
 
 
 class SignIn(LoginView):
     template_name = "dashboard/login.html"
 
 
-class ChangePassword(SuccessMessageMixin, PasswordChangeView):  # type: ignore[type-arg]
-    template_name = "dashboard/password.html"
-    success_url = reverse_lazy("dashboard:jobs")
-    success_message = "Your password is saved, and your other sessions are signed out."
-
-    def get_form_class(self) -> Any:
-        """The first admin comes in by a link, and has no old password to give."""
-        user = self.request.user
-        return PasswordChangeForm if user.is_authenticated and user.has_usable_password() else SetPasswordForm
+@sensitive_post_parameters()
+@form_page
+def password(request: HttpRequest, _actor: Actor) -> HttpResponse:
+    user = get_user(request)
+    assert isinstance(user, User)
+    # The first admin comes in by a link, and has no old password to give.
+    form_class = PasswordChangeForm if user.has_usable_password() else SetPasswordForm
+    form = form_class(user, request.POST if request.method == "POST" else None)
+    if not form.is_valid():
+        return render(request, "dashboard/password.html", {"form": form})
+    request.user = users.set_own_password(user, form.cleaned_data["new_password1"])
+    update_session_auth_hash(request, request.user)
+    messages.success(request, "Your password is saved, and your other sessions are signed out.")
+    return redirect("dashboard:jobs")
 
 
 @never_cache

@@ -11,13 +11,18 @@ from scheduler_app import bus
 from scheduler_app.control import allocations, nodes
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.models import Allocation
-from scheduler_app.spec.allocation import TaskState
+from scheduler_app.spec.allocation import ClientStatus, TaskState
 
 
 @dataclass(frozen=True)
 class Output:
     allocation: Allocation
     tasks: list[str]
+
+    @property
+    def failed(self) -> bool:
+        """Then the page opens on stderr."""
+        return self.allocation.client_status == ClientStatus.FAILED
 
 
 @page

@@ -68,7 +68,8 @@ class TaskOutput extends HTMLElement {
   }
 
   #end({ reason, retry }) {
-    this.status.textContent = reason ? `Not available: ${reason}` : retry ? "" : "Ended";
+    if (reason) this.status.textContent = `Not available: ${reason}`;
+    else if (!retry) this.status.textContent = "Ended";
     if (retry) this.#retry = setTimeout(() => this.#follow(), RETRY_MS);
   }
 
