@@ -1,0 +1,22 @@
+import html
+import re
+
+
+def text_of(response, status=200):
+    """What a person reads on the page."""
+    assert response.status_code == status
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", response.text)).split())
+
+
+def pages_about(allocation):
+    job = f"/ui/jobs/{allocation.job}"
+    return [
+        *(job + tab for tab in ("", "/allocations", "/evaluations", "/versions", "/definition")),
+        f"/ui/allocations/{allocation.id}",
+        f"/ui/evaluations/{allocation.evaluation_id}",
+    ]
+
+
+def all_pages(allocation):
+    lists = ["/ui/jobs", "/ui/nodes", "/ui/evaluations"]
+    return [*lists, f"/ui/nodes/{allocation.node_id}", *pages_about(allocation)]

@@ -1,0 +1,163 @@
+"""The consumer in this process, with its database work done on the test's own connection."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager
+
+import pytest
+from asgiref.testing import ApplicationCommunicator
+from django.db import connections
+
+from dashboard import sockets
+from scheduler_app.control import access
+from scheduler_app.live import streams
+from scheduler_app.spec.protocol import LogTail
+from tests.jobs import batch, service
+
+CHANGED = {"type": "changed"}
+
+
+@pytest.fixture
+def own_connection(db):
+    return connections["default"]
+
+
+@pytest.fixture(autouse=True)
+async def same_connection(own_connection, monkeypatch):
+    """On an event loop each context would open another, which cannot see the test's transaction."""
+    connections["default"] = own_connection
+
+    async def call(function, *args):
+        connections["default"] = own_connection
+        return function(*args)
+
+    monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
+    monkeypatch.setattr(sockets, "in_thread", call)
+    monkeypatch.setattr(streams, "in_thread", call)
+    monkeypatch.setattr(sockets, "HINT_INTERVAL_S", 0)
+    monkeypatch.setattr(sockets, "RECHECK_INTERVAL_S", 0.01)
+
+
+class Tab(ApplicationCommunicator):
+    async def next(self):
+        """A message, a close code, or the type of any other event."""
+        event = await self.receive_output(30)
+        return json.loads(event["text"]) if "text" in event else event.get("code") or event["type"]
+
+    async def follow(self, allocation, task="main"):
+        message = {"id": 7, "allocation": allocation.id, "task": task, "stream": "stdout"}
+        await self.send_input({"type": "websocket.receive", "text": json.dumps(message)})
+
+
+@asynccontextmanager
+async def dial(client, topic="jobs", origin="http://localhost:4646", host="localhost:4646"):
+    headers = {"host": host, "origin": origin, "cookie": client.cookies.output(attrs=[], header="", sep=";")}
+    scope = {
+        "type": "websocket",
+        "path": "/ui/socket",
+        "query_string": f"topic={topic}".encode(),
+        "headers": [(name.encode(), value.encode()) for name, value in headers.items() if value],
+    }
+    tab = Tab(sockets.SOCKETS["/ui/socket"], scope)
+    await tab.send_input({"type": "websocket.connect"})
+    yield tab
+    await tab.send_input({"type": "websocket.disconnect", "code": 1000})
+    await tab.wait(30)
+
+
+@asynccontextmanager
+async def watching(client, topic="jobs"):
+    async with dial(client, topic) as tab:
+        assert [await tab.next(), await tab.next()] == ["websocket.accept", CHANGED]
+        yield tab
+
+
+async def test_the_public_address_is_an_origin_of_ours(viewer, settings):
+    async with dial(viewer, origin="https://corral.example") as tab:
+        assert await tab.next() == "websocket.close"
+
+    settings.PUBLIC_URL = "https://corral.example"
+    async with dial(viewer, origin="https://corral.example") as tab:
+        assert await tab.next() == "websocket.accept"
+
+
+async def test_a_host_that_is_not_ours_is_refused_even_from_its_own_page(viewer):
+    async with dial(viewer, origin="http://rebound.example", host="rebound.example") as tab:
+        assert await tab.next() == "websocket.close"
+
+
+async def test_a_topic_without_the_right_is_refused(tenant):
+    async with dial(tenant, "job:default/web") as tab:
+        assert await tab.next() == "websocket.close"
+
+
+async def test_work_in_another_namespace_sends_no_hint(cluster, tenant):
+    async with watching(tenant) as tab:
+        cluster.run(service("theirs"))
+        await asyncio.sleep(0.1)  # Several rechecks.
+        assert tab.output_queue.empty()
+
+        cluster.run(service("ours", Namespace="team"))
+        assert await tab.next() == CHANGED
+
+
+async def test_signing_out_closes_the_socket(viewer):
+    async with watching(viewer) as tab:
+        viewer.post("/ui/logout")
+        assert await tab.next() == sockets.FORBIDDEN
+
+
+async def test_losing_the_right_closes_the_socket(cluster, viewer):
+    async with watching(viewer, "nodes") as tab:
+        access.delete_policy(cluster.admin, "viewer")
+        assert await tab.next() == sockets.FORBIDDEN
+
+
+async def test_a_message_that_makes_no_sense_closes_the_socket(viewer):
+    async with watching(viewer) as tab:
+        await tab.send_input({"type": "websocket.receive", "text": "[1"})
+        assert await tab.next() == sockets.MALFORMED
+
+
+async def test_output_needs_the_right_to_read_logs(cluster, tenant):
+    cluster.join()
+    [allocation] = cluster.booked(cluster.run(service("ours", Namespace="team")))
+
+    async with watching(tenant) as tab:
+        await tab.follow(allocation)
+        assert await tab.next() == sockets.FORBIDDEN
+
+
+async def test_stored_output_outlives_the_node_but_not_the_right_to_it(cluster, viewer):
+    node = cluster.join()
+    [allocation] = cluster.booked(cluster.run(batch()))
+    cluster.report(allocation, "complete", log_tails=[LogTail(task="main", stream="stdout", data=b"last \xff words")])
+    cluster.lose(node)
+
+    async with watching(viewer) as tab:
+        await tab.follow(allocation, task="other")
+        assert await tab.next() == {"type": "log-end", "id": 7, "reason": 'unknown task name "other"', "retry": False}
+
+        await tab.follow(allocation)
+        assert await tab.next() == {"type": "log", "id": 7, "text": "last \ufffd words"}
+        assert await tab.next() == {"type": "log-end", "id": 7, "reason": "", "retry": False}
+
+        access.save_policy(cluster.admin, "viewer", "", 'namespace "*" { policy = "read" }')
+        assert await tab.next() == sockets.FORBIDDEN
+
+
+async def test_the_page_asks_again_if_the_task_ends_while_its_node_is_silent(cluster, viewer, monkeypatch):
+    cluster.join()
+    [allocation] = cluster.booked(cluster.run(batch()))
+
+    async def end_instead_of_answering(_message):
+        connections["default"] = connection
+        cluster.report(allocation, "complete")
+
+    connection = connections["default"]
+    monkeypatch.setattr(streams, "broadcast", end_instead_of_answering)
+    monkeypatch.setattr(streams, "ANSWER_TIMEOUT_S", 0)
+
+    async with watching(viewer, "nodes") as tab:
+        await tab.follow(allocation)
+        assert await tab.next() == {"type": "log-end", "id": 7, "reason": "node node did not answer", "retry": True}
