@@ -25,6 +25,8 @@ class Table(StrEnum):
     NAMESPACES = "namespaces"
     POOLS = "pools"
     ACCESS = "access"
+    WORKERS = "workers"
+    SETTINGS = "settings"
 
 
 def job_topic(namespace: str, slug: str) -> str:
@@ -51,7 +53,8 @@ def connect(deliver: Callable[[Message], None] | None) -> None:
     _deliver = deliver
 
 
-def publish(index: int, topics: Iterable[str]) -> None:
+def publish(index: int | None, topics: Iterable[str]) -> None:
+    """A change that took no index, such as a worker's status, gives None."""
     _send({"type": "change", "index": index, "topics": [str(topic) for topic in topics]})
 
 

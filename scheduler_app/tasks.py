@@ -10,7 +10,7 @@ from typing import Any
 from celery import shared_task
 
 from scheduler_app import bus
-from scheduler_app.control import leases, nodes, retention, worker
+from scheduler_app.control import leases, metrics, nodes, retention, worker, worker_pool
 from scheduler_app.control.writing import cluster_index
 from scheduler_app.spec.units import SECOND, Nanos
 
@@ -45,6 +45,8 @@ def sweep() -> None:
     """Act on the deadlines that have passed."""
     nodes.expire_heartbeats()
     leases.expire()
+    worker_pool.end_backoffs()
+    metrics.take_sample()
     if leases.any_ready():
         bus.ring(bus.RUN_EVALUATIONS)  # Its delay is over, or its own doorbell was lost.
     bus.pulse(cluster_index())

@@ -8,7 +8,17 @@ from django.conf import settings
 from django.contrib.auth.models import Group, User
 
 from scheduler_app import tasks
-from scheduler_app.control import access, agents, credentials, jobs, nodes, worker
+from scheduler_app.control import (
+    access,
+    agents,
+    credentials,
+    jobs,
+    leases,
+    nodes,
+    scheduler_config,
+    worker,
+    worker_pool,
+)
 from scheduler_app.control.rights import LOCAL_ADMIN
 from scheduler_app.models import Allocation, Evaluation, Node
 from scheduler_app.models.access import TokenType
@@ -16,6 +26,7 @@ from scheduler_app.models.allocation import BOOKED, LIVE
 from scheduler_app.spec.allocation import ClientStatus, TaskEvent, TaskState
 from scheduler_app.spec.node import HostNetwork, NodeSpec
 from scheduler_app.spec.protocol import AllocationReport
+from scheduler_app.spec.scheduler_config import SchedulerConfig
 from scheduler_app.spec.units import SECOND
 
 NODE_SECRET = "the secret of every test node"
@@ -26,6 +37,7 @@ class Cluster:
 
     def __init__(self, clock):
         self._clock = clock
+        worker_pool.apply_file(settings.CORRAL)
         self.token = access.create_token(self.admin, "tests", TokenType.MANAGEMENT).secret
 
     # Time
@@ -55,6 +67,26 @@ class Cluster:
     def schedule(self):
         while worker.run_batch():
             pass
+
+    # The scheduler
+
+    def plan(self, limit=1):
+        """What a free worker holds just before it commits."""
+        claim = leases.claim(limit)
+        batch = [worker.Work(evaluation) for evaluation in claim.evaluations] if claim else []
+        worker.plan(batch)
+        return batch
+
+    def commit(self, batch):
+        """Commit it, and plan again until it is through."""
+        worker.commit(batch)
+        while remaining := worker.unfinished(batch):
+            worker.plan(remaining)
+            worker.commit(remaining)
+
+    def configure(self, preempt=("system",), **fields):
+        switches = {f"{job_type}SchedulerEnabled": True for job_type in preempt}
+        scheduler_config.replace(self.admin, SchedulerConfig(preemption_config=switches, **fields))
 
     # Nodes
 

@@ -18,7 +18,7 @@ from ninja.security import APIKeyHeader
 from scheduler_app import __version__
 from scheduler_app.api.deferred import VERSION_HEADER
 from scheduler_app.api.http import presented_secret, refuse_nul
-from scheduler_app.api.routes import acl, agent, allocations, evaluations, jobs, namespaces, nodes, pools
+from scheduler_app.api.routes import acl, agent, allocations, evaluations, jobs, namespaces, nodes, pools, scheduler
 from scheduler_app.control.credentials import token_actor, user_actor
 from scheduler_app.control.errors import DeniedError, RefusedError
 from scheduler_app.control.rights import Actor
@@ -67,7 +67,7 @@ api = Api(
     docs_decorator=login_required,
 )
 # Pools come before nodes, or `node/pools` would be taken for a node's ID.
-for routes in (jobs, allocations, evaluations, pools, nodes, namespaces, acl, agent):
+for routes in (jobs, allocations, evaluations, pools, nodes, namespaces, acl, scheduler, agent):
     api.add_router("", routes.router)
 
 

@@ -16,10 +16,12 @@ from pydantic import ValidationError
 from scheduler_app.agent.config import AgentConfig, HostNetworkConfig
 from scheduler_app.cli.inputs import display_name, read_text
 from scheduler_app.spec import hcl1
-from scheduler_app.spec.config import ServerConfig
-from scheduler_app.spec.errors import did_you_mean
+from scheduler_app.spec.config import CORE, ServerConfig, check_types
+from scheduler_app.spec.errors import SpecError, did_you_mean
 from scheduler_app.spec.hcl1 import Item
+from scheduler_app.spec.job import JobType
 from scheduler_app.spec.node import POOL_NAME, Reserved
+from scheduler_app.spec.scheduler_config import INITIAL_CONFIG, SchedulerConfig
 from scheduler_app.spec.units import Nanos, format_duration, parse_duration
 
 Settings: TypeAlias = dict[str, Any]
@@ -98,6 +100,14 @@ def _cidr(item: Item) -> str:
     return text
 
 
+def _scheduler_types(item: Item) -> list[str]:
+    try:
+        check_types(types := list(item.texts()))
+    except SpecError as error:
+        raise item.error(str(error)) from None
+    return types if CORE in types else [CORE, *types]
+
+
 def _meta(items: Iterable[Item]) -> dict[str, str]:
     meta = {}
     for item in items:
@@ -117,6 +127,8 @@ KEYS: dict[str, Readers] = {
     "server": {
         "enabled": _boolean,
         "num_schedulers": _integer,
+        "enabled_schedulers": _scheduler_types,
+        "default_scheduler_config": Item.block,
         "min_heartbeat_ttl": _duration,
         "heartbeat_grace": _duration,
         "sweep_interval": _duration,
@@ -124,6 +136,16 @@ KEYS: dict[str, Readers] = {
         "eval_gc_threshold": _duration,
         "node_gc_threshold": _duration,
         "log_tails_max_mb": _whole,
+    },
+    "server.default_scheduler_config": {
+        "scheduler_algorithm": partial(_matching, pattern="binpack|spread", rule='"binpack" or "spread"'),
+        "memory_oversubscription_enabled": _boolean,
+        "reject_job_registration": _boolean,
+        "pause_eval_broker": _boolean,
+        "preemption_config": Item.block,
+    },
+    "server.default_scheduler_config.preemption_config": {
+        f"{job_type}_scheduler_enabled": _boolean for job_type in JobType
     },
     "client": {
         "enabled": _boolean,
@@ -164,7 +186,7 @@ _IGNORED = {
         limits log_file log_include_location log_json log_level log_rotate_bytes log_rotate_duration
         log_rotate_max_files plugin_dir ports region reporting rpc sentinel syslog_facility telemetry ui vault""",
     "server": """acl_token_gc_threshold authoritative_region batch_eval_gc_threshold bootstrap_expect data_dir
-        default_scheduler_config deployment_gc_threshold enable_event_broker enabled_schedulers encrypt
+        deployment_gc_threshold enable_event_broker encrypt
         event_buffer_size failover_heartbeat_ttl job_default_priority job_gc_interval job_max_count job_max_priority
         job_max_source_size job_tracked_versions license_path max_heartbeats_per_second non_voting_server oidc_issuer
         plan_rejection_tracker raft_boltdb raft_multiplier raft_protocol redundancy_zone rejoin_after_leave
@@ -227,6 +249,8 @@ def _read(items: Iterable[Item], block: str, config: Config) -> Settings:
 def _server(items: tuple[Item, ...], config: Config) -> ServerConfig:
     settings = _read(items, "server", config)
     settings.pop("enabled", None)
+    if "default_scheduler_config" in settings:
+        settings["default_scheduler_config"] = _scheduler_config(settings["default_scheduler_config"], config)
     try:
         return ServerConfig(**settings)
     except ValidationError as error:
@@ -234,6 +258,15 @@ def _server(items: tuple[Item, ...], config: Config) -> ServerConfig:
         bounds = ServerConfig.model_json_schema()["properties"][item.key]
         show = format_duration if KEYS["server"][item.key] is _duration else str
         raise item.error(f"{item.key} must be from {show(bounds['minimum'])} to {show(bounds['maximum'])}") from None
+
+
+def _scheduler_config(items: tuple[Item, ...], config: Config) -> SchedulerConfig:
+    """As in Nomad, a preemption switch that the file leaves out keeps its default."""
+    block = "server.default_scheduler_config"
+    settings = _read(items, block, config)
+    switches = _read(settings.pop("preemption_config", ()), f"{block}.preemption_config", config)
+    switches = _renamed(switches, {"sysbatch_scheduler_enabled": "sys_batch_scheduler_enabled"})
+    return SchedulerConfig(**settings, preemption_config=INITIAL_CONFIG.preemption_config.model_copy(update=switches))
 
 
 def _client(items: tuple[Item, ...], config: Config) -> Settings:

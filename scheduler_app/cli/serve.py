@@ -4,6 +4,7 @@ import logging
 import re
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from scheduler_app.cli.inputs import pairs
 from scheduler_app.cli.target import Target, find_target
 from scheduler_app.cli.terminal import warn
 from scheduler_app.server.options import UpOptions
+from scheduler_app.spec.config import ServerConfig
+from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.node import POOL_NAME
 
 
@@ -27,7 +30,15 @@ def up(options: UpOptions, config_file: Path | None, *, with_agent: bool) -> Non
 
     from scheduler_app.server import commands
 
-    commands.up(replace(options, server=config.server, agent=node if with_agent else None))
+    reread = partial(_reread, config_file.absolute()) if config_file else None
+    commands.up(replace(options, server=config.server, reread=reread, agent=node if with_agent else None))
+
+
+def _reread(config_file: Path) -> ServerConfig:
+    try:
+        return load_config(config_file).server
+    except CliError as error:
+        raise SpecError(str(error)) from None
 
 
 def agent(data_dir: Path, config_file: Path | None, flags: dict[str, Any], meta: list[str]) -> None:

@@ -66,6 +66,7 @@ def _assignment(row: Allocation) -> Assignment:
         desired=DesiredStatus(row.desired_status),
         grant=row.grant,
         previous_id=row.previous_id,
+        evicted_ids=tuple(row.evicted_ids or ()),
     )
 
 

@@ -2,17 +2,18 @@
 
 from collections.abc import Collection
 from dataclasses import asdict
+from itertools import islice
 
 from django.db.models import QuerySet
 
 from scheduler_app.bus import Table
 from scheduler_app.control.database import chunks
-from scheduler_app.control.errors import NotFoundError
+from scheduler_app.control.errors import ConflictError, NotFoundError
 from scheduler_app.control.rights import Actor, Right
-from scheduler_app.control.snapshots import node_info
-from scheduler_app.control.writing import Change
+from scheduler_app.control.snapshots import node_info, scheduler_config
+from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Evaluation, Job, Node
-from scheduler_app.models.evaluation import EvalStatus, Trigger
+from scheduler_app.models.evaluation import OPEN, EvalStatus, Trigger
 from scheduler_app.models.job import read_job
 from scheduler_app.scheduling.feasibility import could_use
 from scheduler_app.scheduling.plan import Plan
@@ -110,6 +111,33 @@ def wake(change: Change, node_ids: Collection[str]) -> None:
     for keys in chunks(woken):
         Evaluation.objects.filter(id__in=keys).update(ready_at=0)
         change.doorbell = True
+
+
+def wake_all(change: Change) -> None:
+    """The rules have changed, so anything might fit now."""
+    change.cluster.capacity_index = change.index
+    Evaluation.objects.filter(status=EvalStatus.BLOCKED).update(ready_at=0)
+    change.doorbell = True
+
+
+def delete(actor: Actor, evaluation_ids: Collection[str]) -> int:
+    """Clears a backlog in an emergency. Returns how many were found."""
+    actor.require(Right.MANAGE)
+    with write() as change:
+        if not scheduler_config().pause_eval_broker:
+            raise ConflictError("eval broker is enabled; eval broker must be paused to delete evals")
+        count = 0
+        for ids in chunks(evaluation_ids):
+            doomed = Evaluation.objects.filter(id__in=ids)
+            if needed := doomed.filter(OPEN, job__purged=True).first():
+                raise ConflictError(f"eval {needed.id} is all that can still stop the tasks of a purged job")
+            for job in Job.objects.filter(pk__in=doomed.values("job")):
+                change.touch_job(job, Table.EVALUATIONS)
+            count += doomed.delete()[0]
+        if count:
+            change.nudge(Table.WORKERS)
+            change.audit(actor, "delete evaluations", f"{count} evaluations", " ".join(islice(evaluation_ids, 100)))
+    return count
 
 
 def _create(change: Change, job: Job, trigger: Trigger, priority: int, **fields: object) -> Evaluation:

@@ -1,21 +1,20 @@
 """Submitting, planning, stopping and finding jobs."""
 
-import secrets
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from django.db.models import Exists, OuterRef, QuerySet
 
-from scheduler_app.control import evaluations, snapshots
+from scheduler_app.control import allocations, evaluations, snapshots
 from scheduler_app.control.database import snapshot
-from scheduler_app.control.errors import ConflictError, NotFoundError, RefusedError
-from scheduler_app.control.rights import Actor, Right
+from scheduler_app.control.errors import ConflictError, DeniedError, NotFoundError, RefusedError
+from scheduler_app.control.planning import Planner
+from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Allocation, Evaluation, Job, JobVersion, Namespace, NodePool
 from scheduler_app.models.evaluation import Trigger
 from scheduler_app.scheduling.plan import Plan
-from scheduler_app.scheduling.scheduler import schedule
 from scheduler_app.scheduling.state import JobSubject
 from scheduler_app.spec import job as spec
 from scheduler_app.spec.canonical import load_job
@@ -23,6 +22,7 @@ from scheduler_app.spec.diff import diff_jobs
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.wire import Json
 
+VICTIMS_LISTED = 5_000
 VERSIONS_KEPT = 50  # And any older one that an allocation still points to.
 
 
@@ -40,6 +40,11 @@ class DryRun:
     diff: Json
     job_modify_index: int  # Pass it to `submit` to be sure that the job has not changed since.
     warnings: tuple[str, ...]
+
+    def victims(self, actor: Actor) -> QuerySet[Allocation]:
+        """Those of the plan's evictions that the actor may know about."""
+        evicted = [eviction.tenant.id for eviction in self.plan.evictions[:VICTIMS_LISTED]]
+        return allocations.visible(actor, ALL_NAMESPACES).filter(id__in=evicted).order_by("job__slug", "group", "index")
 
 
 def visible(actor: Actor, namespace: str) -> QuerySet[Job]:
@@ -59,8 +64,7 @@ def validate(actor: Actor, written: Json) -> tuple[str, ...]:
     """Raise as `submit` would, or return its warnings."""
     loaded = load_job(written)
     actor.require(Right.READ_JOB, loaded.job.namespace)
-    _check_against_cluster(loaded.job)
-    return loaded.warnings
+    return loaded.warnings + _check_against_cluster(loaded.job)
 
 
 def submit(
@@ -76,7 +80,9 @@ def submit(
     wanted = loaded.job
     actor.require(Right.SUBMIT_JOB, wanted.namespace)
     with write() as change:
-        _check_against_cluster(wanted)
+        if snapshots.scheduler_config().reject_job_registration and not actor.may(Right.MANAGE):
+            raise DeniedError("Job registration is disabled by the scheduler configuration")
+        warnings = loaded.warnings + _check_against_cluster(wanted)
         job = _find(wanted.namespace, wanted.id)
         if check_index is not None:
             _enforce_index(job, check_index)
@@ -88,9 +94,9 @@ def submit(
         change.touch_job(job)
         change.audit(actor, "submit job", job, f"version {job.latest.number}{'' if changed else ', unchanged'}")
         if wanted.is_template:
-            return Accepted(job, change.index, None, loaded.warnings)
+            return Accepted(job, change.index, None, warnings)
         evaluation = evaluations.enqueue(change, job, Trigger.JOB_REGISTER, priority=eval_priority)
-        return Accepted(job, change.index, evaluation, loaded.warnings)
+        return Accepted(job, change.index, evaluation, warnings)
 
 
 def dry_run(actor: Actor, written: Json) -> DryRun:
@@ -100,15 +106,13 @@ def dry_run(actor: Actor, written: Json) -> DryRun:
     actor.require(Right.PLAN_JOB, wanted.namespace)
     now = time.time_ns()
     with snapshot():
-        _check_against_cluster(wanted)
+        warnings = loaded.warnings + _check_against_cluster(wanted)
         job = _find(wanted.namespace, wanted.id)
         _check_update(job, wanted)
-        view = snapshots.cluster_view().view
         subject = snapshots.subject(job, now, proposed=wanted) if job else JobSubject(wanted, 0)
-    plan = schedule(view, subject, now, secrets.randbits(128))
-    if job is None:
-        return DryRun(plan, diff_jobs(None, wanted), 0, loaded.warnings)
-    return DryRun(plan, diff_jobs(job.latest.spec, wanted), job.latest.create_index, loaded.warnings)
+        plan = Planner().plan(subject, now)
+    diff = diff_jobs(job.latest.spec if job else None, wanted)
+    return DryRun(plan, diff, job.latest.create_index if job else 0, warnings)
 
 
 def stop(actor: Actor, namespace: str, slug: str, *, purge: bool = False, eval_priority: int = 0) -> Accepted:
@@ -186,7 +190,8 @@ def _add_version(change: Change, actor: Actor, job: Job, wanted: spec.Job, sourc
         job.versions.filter(~in_use, number__lte=number - VERSIONS_KEPT).delete()
 
 
-def _check_against_cluster(wanted: spec.Job) -> None:
+def _check_against_cluster(wanted: spec.Job) -> tuple[str, ...]:
+    """Raises, or returns warnings."""
     namespace = Namespace.objects.filter(name=wanted.namespace).first()
     if namespace is None:
         raise SpecError(f'namespace: "{wanted.namespace}" does not exist')
@@ -200,6 +205,10 @@ def _check_against_cluster(wanted: spec.Job) -> None:
         if not namespace.allows(task.driver)
     ]:
         raise SpecError(*problems)
+    limited = [task.name for group in wanted.task_groups for task in group.tasks if task.resources.memory_max_mb]
+    if limited and not snapshots.scheduler_config().memory_oversubscription_enabled:
+        return (f'task "{limited[0]}": resources.memory_max: is ignored until memory oversubscription is switched on',)
+    return ()
 
 
 def _check_update(job: Job | None, wanted: spec.Job) -> None:

@@ -3,40 +3,67 @@
 import random
 import time
 from collections.abc import Collection
+from dataclasses import dataclass
 
 from django.db.models import F, QuerySet
 
+from scheduler_app import bus
+from scheduler_app.bus import Table
 from scheduler_app.control import evaluations
+from scheduler_app.control.database import writers_turn
+from scheduler_app.control.snapshots import scheduler_config
 from scheduler_app.control.writing import Change, write
-from scheduler_app.models import Evaluation
+from scheduler_app.models import Evaluation, Worker
 from scheduler_app.models.base import new_id
 from scheduler_app.models.evaluation import Trigger
-from scheduler_app.spec.units import MINUTE, SECOND, Nanos
+from scheduler_app.models.worker import Workload, free_workers, leased_evaluations
+from scheduler_app.spec.units import MILLISECOND, MINUTE, SECOND, Nanos
 
 LEASE = 60 * SECOND
 DELIVERY_LIMIT = 3
 REDELIVERY_DELAYS = (SECOND, 20 * SECOND)
+FIRST_BACKOFF = 20 * MILLISECOND
+MAX_BACKOFF = 10 * SECOND
+
+_UNLEASED = {"lease_token": "", "leased_until": None}
+
+
+@dataclass(frozen=True)
+class Claim:
+    worker: Worker
+    evaluations: list[Evaluation]
 
 
 def any_ready() -> bool:
-    return _ready(time.time_ns()).exists()
+    """Whether a claim would get anything. It takes no lock, and so neither does an idle scheduler."""
+    return _next(time.time_ns(), 1) is not None
 
 
-def claim(limit: int) -> list[Evaluation]:
-    """Lease the best ready evaluations: highest priority first, then oldest."""
-    if not any_ready():
-        return []  # An idle worker takes no lock.
+def claim(limit: int) -> Claim | None:
+    """Lease the best ready evaluations to a free worker: highest priority first, then oldest."""
+    if not _ready(time.time_ns()).exists():
+        return None
     with write() as change:
-        first_of_job: dict[int, Evaluation] = {}
-        for evaluation in _ready(change.now).order_by("-priority", "create_index")[:limit]:
-            first_of_job.setdefault(evaluation.job_id, evaluation)
-        claimed, token = list(first_of_job.values()), new_id()
-        Evaluation.objects.filter(id__in=[evaluation.id for evaluation in claimed]).update(
-            lease_token=token, leased_until=change.now + LEASE, deliveries=F("deliveries") + 1
+        if (claimed := _next(change.now, limit)) is None:
+            return None
+        worker, token = claimed.worker, new_id()
+        Evaluation.objects.filter(id__in=[evaluation.id for evaluation in claimed.evaluations]).update(
+            worker_id=worker.id, lease_token=token, leased_until=change.now + LEASE, deliveries=F("deliveries") + 1
         )
-    for evaluation in claimed:
-        evaluation.lease_token = token
+        Worker.objects.filter(id=worker.id).update(
+            stage=Workload.WAITING_FOR_RAFT, last_evaluation_id=claimed.evaluations[0].id, last_claim_time=change.now
+        )
+        change.nudge(Table.WORKERS)
+        change.doorbell = len(claimed.evaluations) == limit  # There may be work for another.
+    for evaluation in claimed.evaluations:
+        evaluation.worker_id, evaluation.lease_token = worker.id, token
     return claimed
+
+
+def show_stage(worker: Worker, stage: Workload) -> None:
+    with writers_turn():
+        Worker.objects.filter(id=worker.id).update(stage=stage)
+    bus.publish(None, [Table.WORKERS])
 
 
 def still_held(claimed: Collection[Evaluation]) -> dict[str, int]:
@@ -46,41 +73,64 @@ def still_held(claimed: Collection[Evaluation]) -> dict[str, int]:
     return {key: version for key, token, version in rows if token == tokens[key]}
 
 
-def hand_back(claimed: Collection[Evaluation]) -> None:
-    """The worker could not process these."""
+def put_back(change: Change, claimed: Collection[Evaluation]) -> None:
+    """The worker never started on these, so the delivery does not count."""
+    Evaluation.objects.filter(id__in=still_held(claimed)).update(**_UNLEASED, deliveries=F("deliveries") - 1)
+    change.doorbell = True
+
+
+def hand_back(worker: Worker, claimed: Collection[Evaluation]) -> None:
+    """The worker could not process these. It rests, for twice as long each time in a row."""
     with write() as change:
         for evaluation in Evaluation.objects.filter(id__in=still_held(claimed)):
             _offer_again(change, evaluation)
+        rest = min(FIRST_BACKOFF * 2 ** min(worker.errors, 32), MAX_BACKOFF)
+        Worker.objects.filter(id=worker.id).update(errors=worker.errors + 1, backoff_until=change.now + rest)
+        change.nudge(Table.WORKERS)
+
+
+def forgive(worker: Worker) -> None:
+    """It has got through a batch, so its next backoff starts short again."""
+    if worker.errors:
+        with write():
+            Worker.objects.filter(id=worker.id).update(errors=0)
 
 
 def expire() -> None:
     """Take back the evaluations of workers that hung or died."""
-    if not _leased().filter(leased_until__lte=time.time_ns()).exists():
-        return
-    with write() as change:
-        for evaluation in _leased().filter(leased_until__lte=change.now):
-            _offer_again(change, evaluation)
+    if leased_evaluations().filter(leased_until__lte=time.time_ns()).exists():
+        with write() as change:
+            for evaluation in leased_evaluations().filter(leased_until__lte=change.now):
+                _offer_again(change, evaluation)
 
 
 def take_back_all() -> None:
     """For the embedded scheduler's start, when no worker can be alive."""
     with write() as change:
-        for evaluation in _leased():
+        for evaluation in leased_evaluations():
             _offer_again(change, evaluation, at_once=True)
 
 
-def _leased() -> QuerySet[Evaluation]:
-    return Evaluation.objects.filter(leased_until__isnull=False)
-
-
 def _ready(now: Nanos) -> QuerySet[Evaluation]:
-    return Evaluation.objects.filter(ready_at__lte=now).exclude(job__in=_leased().values("job"))
+    return Evaluation.objects.filter(ready_at__lte=now).exclude(job__in=leased_evaluations().values("job"))
+
+
+def _next(now: Nanos, limit: int) -> Claim | None:
+    # All workers that may still claim have the pool's types, so any one will do. They take turns.
+    worker = free_workers(now).order_by("last_claim_time").first()
+    if worker is None or scheduler_config().pause_eval_broker:
+        return None
+    first_of_job: dict[int, Evaluation] = {}
+    for evaluation in _ready(now).filter(type__in=worker.types).order_by("-priority", "create_index")[:limit]:
+        first_of_job.setdefault(evaluation.job_id, evaluation)
+    return Claim(worker, list(first_of_job.values())) if first_of_job else None
 
 
 def _offer_again(change: Change, evaluation: Evaluation, *, at_once: bool = False) -> None:
+    change.nudge(Table.WORKERS)
     if evaluation.deliveries < DELIVERY_LIMIT:
         ready_at = 0 if at_once else change.now + REDELIVERY_DELAYS[evaluation.deliveries - 1]
-        Evaluation.objects.filter(id=evaluation.id).update(ready_at=ready_at, lease_token="", leased_until=None)
+        Evaluation.objects.filter(id=evaluation.id).update(ready_at=ready_at, **_UNLEASED)
         return
     # A purged job gets its follow-up too: its allocations still have to be stopped.
     wait_until = change.now + random.randint(MINUTE, 6 * MINUTE)

@@ -1,6 +1,8 @@
 """Committing a plan, which was made on a snapshot and so is checked again under the write lock."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import orjson
 
@@ -9,54 +11,97 @@ from scheduler_app.control import database, evaluations
 from scheduler_app.control.database import chunks
 from scheduler_app.control.snapshots import usage_of
 from scheduler_app.control.writing import Change
-from scheduler_app.models import Allocation, Evaluation, Node
-from scheduler_app.models.allocation import BOOKED, LIVE
+from scheduler_app.models import Allocation, Evaluation, Job, Node
+from scheduler_app.models.allocation import BOOKED, LIVE, pinned_part
 from scheduler_app.models.evaluation import Trigger
-from scheduler_app.scheduling.admission import NodeRoom, admit
+from scheduler_app.scheduling.admission import NodeRoom, admit, bandwidth_of
 from scheduler_app.scheduling.plan import Followup, Placement, Plan, Stop
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
+from scheduler_app.spec.job import JobType
 from scheduler_app.spec.node import NodeStatus
 
+_BLANK_AT_FIRST = (
+    "desired_description",
+    "client_description",
+    "next_id",
+    "followup_eval_id",
+    "evicted_by_id",
+    "evicted_for",
+)
 
-def commit(change: Change, evaluation: Evaluation, plan: Plan) -> Plan:
-    """Store as much of the plan as still fits, at the job version that it was made for, and return that part."""
+
+class Committed(NamedTuple):
+    placements: int
+    evictions: int
+
+
+def commit(change: Change, evaluation: Evaluation, plan: Plan) -> Committed:
+    """Store as much of the plan as still fits, at the job version that it was made for."""
     admitted = _admitted(plan)
-    stops = _stops(admitted)
-    _place(change, evaluation, admitted.placements)
-    _stop(change, stops)
+    placements = _linked_to_evicted(evaluation.job, admitted.placements)
+    _place(change, evaluation, placements)
+    _stop(change, admitted.all_stops)
+    _evict(change, placements)
     moved = ((allocation.id,) for allocation in admitted.updates)
     database.update(Allocation, {"version_id": evaluation.job.latest.pk, **change.modified}, (), moved)
     for followup in admitted.followups:
         _follow_up(change, evaluation, followup)
 
-    nodes = {each.node_id for each in admitted.placements}
-    nodes.update(allocation.node_id for allocation in (*admitted.updates, *(stop.allocation for stop in stops)))
+    nodes = {each.node_id for each in placements}
+    nodes.update(allocation.node_id for allocation in admitted.updates)
+    nodes.update(stop.allocation.node_id for stop in admitted.all_stops)
     if nodes or admitted.followups:
         change.touch_job(evaluation.job, Table.ALLOCATIONS)
         change.touch_nodes(nodes, new_work=True)
-    return admitted
+    return Committed(len(placements), len(admitted.evictions))
 
 
 def _admitted(plan: Plan) -> Plan:
     if not plan.placements:
         return plan
-    gaining = {placement.node_id for placement in plan.placements}
-    columns = Node.objects.values_list("id", "status", "cpu", "memory_mb", "disk_mb")
-    rooms = {
-        node_id: NodeRoom(status == NodeStatus.READY, cpu, memory_mb, disk_mb)
-        for ids in chunks(gaining)
-        for node_id, status, cpu, memory_mb, disk_mb in columns.filter(id__in=ids)
-    }
+    victims = {eviction.tenant.id for eviction in plan.evictions}
     booked = {
         allocation_id
-        for ids in chunks(stop.allocation.id for stop in _stops(plan))
+        for ids in chunks(victims.union(stop.allocation.id for stop in plan.all_stops))
         for allocation_id in Allocation.objects.filter(BOOKED, id__in=ids).values_list("id", flat=True)
     }
-    return admit(plan, rooms, usage_of(gaining), booked)
+    rooms = _rooms(plan.placements)
+    admitted = admit(plan, rooms, usage_of(rooms), booked)
+    if victims <= booked:
+        return admitted
+    # A victim that has ended or been stopped in the meantime is no victim.
+    placements = (
+        replace(placement, evicts=tuple(each for each in placement.evicts if each.tenant.id in booked))
+        for placement in admitted.placements
+    )
+    return replace(admitted, placements=tuple(placements))
 
 
-def _stops(plan: Plan) -> list[Stop]:
-    return [*plan.stops, *(placement.stops for placement in plan.placements if placement.stops)]
+def _rooms(placements: Sequence[Placement]) -> dict[str, NodeRoom]:
+    rooms = {}
+    for ids in chunks({placement.node_id for placement in placements}):
+        columns = Node.objects.filter(id__in=ids).values_list("id", "status", "cpu", "memory_mb", "disk_mb")
+        rooms.update({key: NodeRoom(status == NodeStatus.READY, *amounts) for key, status, *amounts in columns})
+    # Parsing a node's description is slow, and only bandwidth needs it.
+    for node in Node.objects.in_bulk({each.node_id for each in placements if each.grant.bandwidth}).values():
+        rooms[node.id] = replace(rooms[node.id], bandwidth=bandwidth_of(node.spec))
+    return rooms
+
+
+def _linked_to_evicted(job: Job, placements: Sequence[Placement]) -> Sequence[Placement]:
+    """To the scheduler an evicted allocation's slot is simply empty. Whatever fills it is its replacement."""
+    if not placements:
+        return placements
+    pinned_to_node = JobType(job.type).runs_on_every_node
+    unreplaced = job.allocations.filter(desired_status=DesiredStatus.EVICT, next_id="").order_by("create_index")
+    evicted = {
+        (group, index, node_id if pinned_to_node else ""): key
+        for key, group, index, node_id in unreplaced.values_list("id", "group", "index", "node")
+    }
+    if not evicted:
+        return placements
+    slots = ((each, (each.group, each.index, each.node_id if pinned_to_node else "")) for each in placements)
+    return [replace(each, previous_id=each.previous_id or evicted.get(slot, "")) for each, slot in slots]
 
 
 def _place(change: Change, evaluation: Evaluation, placements: Sequence[Placement]) -> None:
@@ -69,7 +114,7 @@ def _place(change: Change, evaluation: Evaluation, placements: Sequence[Placemen
         "desired_status": DesiredStatus.RUN.value,
         "client_status": ClientStatus.PENDING.value,
         "report_sequence": 0,
-        **dict.fromkeys(("desired_description", "client_description", "next_id", "followup_eval_id"), ""),
+        **dict.fromkeys(_BLANK_AT_FIRST, ""),
         **change.created,
     }
     rows = [_row(placement) for placement in placements]
@@ -88,15 +133,16 @@ def _row(placement: Placement) -> dict[str, object]:
         "cpu": grant.cpu,
         "memory_mb": grant.memory_mb,
         "disk_mb": grant.disk_mb,
-        "pinned": _json({"ports": grant.ports, "cores": grant.cores}) if grant.ports or grant.cores else None,
-        "metrics": _json(placement.metrics),
+        "pinned": _json(pinned_part(grant)),
+        "metrics": orjson.dumps(placement.metrics).decode(),
         "previous_id": placement.previous_id,
-        "reschedules": _json(placement.reschedule_events) if placement.reschedule_events else None,
+        "reschedules": _json(placement.reschedule_events),
+        "evicted_ids": _json([eviction.tenant.id for eviction in placement.evicts]) if placement.evicts else None,
     }
 
 
-def _json(value: object) -> str:
-    return orjson.dumps(value).decode()
+def _json(value: object) -> str | None:
+    return orjson.dumps(value).decode() if value else None
 
 
 def _stop(change: Change, stops: Sequence[Stop]) -> None:
@@ -108,6 +154,21 @@ def _stop(change: Change, stops: Sequence[Stop]) -> None:
             client_description="alloc is lost since its node is down",
             ended_at=change.now,
         )
+
+
+def _evict(change: Change, placements: Sequence[Placement]) -> None:
+    evictions = [(placement.id, eviction) for placement in placements for eviction in placement.evicts]
+    if not evictions:
+        return
+    rows = (
+        (f"Preempted by alloc ID {winner}", winner, ", ".join(eviction.short), eviction.tenant.id)
+        for winner, eviction in evictions
+    )
+    shared = {"desired_status": DesiredStatus.EVICT.value, **change.modified}
+    database.update(Allocation, shared, ["desired_description", "evicted_by_id", "evicted_for"], rows)
+    for job in Job.objects.in_bulk({eviction.tenant.job_key for _, eviction in evictions}).values():
+        change.touch_job(job, Table.ALLOCATIONS)
+        evaluations.enqueue(change, job, Trigger.PREEMPTION)
 
 
 def _follow_up(change: Change, cause: Evaluation, followup: Followup) -> None:

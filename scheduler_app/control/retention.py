@@ -11,10 +11,11 @@ from scheduler_app.bus import Table
 from scheduler_app.control import jobs
 from scheduler_app.control.status import with_status
 from scheduler_app.control.writing import Change, write
-from scheduler_app.models import Allocation, Evaluation, Job, LoginLink, LogTail, Node, NodeEvent
+from scheduler_app.models import Allocation, Evaluation, Job, LoginLink, LogTail, Node, NodeEvent, Worker
 from scheduler_app.models.allocation import LIVE
 from scheduler_app.models.evaluation import OPEN
 from scheduler_app.models.job import JobStatus
+from scheduler_app.models.worker import Wanted, leased_evaluations
 from scheduler_app.spec.allocation import DesiredStatus
 from scheduler_app.spec.job import JobType
 from scheduler_app.spec.node import NodeStatus
@@ -121,6 +122,8 @@ def _trim_log_tails(change: Change) -> int:
 
 def _delete_leftovers(change: Change) -> int:
     NodeEvent.objects.filter(create_time__lt=change.now - settings.CORRAL.node_gc_threshold).delete()
+    stopped = Worker.objects.filter(wanted=Wanted.STOP, modify_time__lt=change.now - PURGE_DELAY)
+    stopped.exclude(id__in=leased_evaluations().values("worker_id")).delete()
     LoginLink.objects.filter(expires_at__lt=change.now).delete()
     Session.objects.filter(expire_date__lt=datetime.fromtimestamp(change.now / SECOND, UTC)).delete()
     return 0

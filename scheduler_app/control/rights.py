@@ -34,10 +34,20 @@ class Right(StrEnum):
     # In the whole cluster.
     READ_NODES = "node:read"
     READ_AGENT = "agent:read"
+    WRITE_AGENT = "agent:write"
+    READ_OPERATOR = "operator:read"
+    WRITE_OPERATOR = "operator:write"
     JOIN = "join"
     MANAGE = "management"
 
 
+_IN_CLUSTER: dict[Right, tuple[Literal["node", "agent", "operator"], Literal["read", "write"]]] = {
+    Right.READ_NODES: ("node", "read"),
+    Right.READ_AGENT: ("agent", "read"),
+    Right.WRITE_AGENT: ("agent", "write"),
+    Right.READ_OPERATOR: ("operator", "read"),
+    Right.WRITE_OPERATOR: ("operator", "write"),
+}
 _IN_POOL: dict[Right, Literal["read", "write", "delete"]] = {
     Right.READ_POOL: "read",
     Right.WRITE_POOL: "write",
@@ -59,11 +69,9 @@ class Actor:
                 return permissions.management
             case Right.JOIN:
                 return permissions.management or (self.token is not None and self.token.type == TokenType.JOIN)
-            case Right.READ_NODES:
-                return permissions.on("node", "read")
-            case Right.READ_AGENT:
-                return permissions.on("agent", "read")
-            case Right.READ_POOL | Right.WRITE_POOL | Right.DELETE_POOL:
+            case _ if right in _IN_CLUSTER:
+                return permissions.on(*_IN_CLUSTER[right])
+            case _ if right in _IN_POOL:
                 return permissions.in_node_pool(scope, _IN_POOL[right])
             case Right.SEE_NAMESPACE:
                 return permissions.any_in_namespace(scope)
@@ -89,3 +97,4 @@ class Actor:
 
 # Whoever can open the data directory already has every right.
 LOCAL_ADMIN = Actor("local command", Permissions.MANAGEMENT)
+CONFIG_FILE = Actor("config file", Permissions.MANAGEMENT)

@@ -1,20 +1,23 @@
 """From stored rows to what `scheduling` decides on. Call these inside a `snapshot()` or a `write()`."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
 
 from django.db.models import Q, Sum
 
 from scheduler_app.control.database import chunks
-from scheduler_app.models import Allocation, Cluster, Evaluation, Job, JobVersion, Node
+from scheduler_app.models import Allocation, Cluster, Evaluation, Job, JobVersion, Node, SchedulerSettings
 from scheduler_app.models.allocation import BOOKED, LIVE, read_grant
 from scheduler_app.models.evaluation import EvalStatus
-from scheduler_app.scheduling.state import AllocationInfo, JobSubject, NodeInfo, Usage
+from scheduler_app.scheduling.preemption import PRIORITY_GAP
+from scheduler_app.scheduling.state import AllocationInfo, JobSubject, NodeInfo, Tenant, Usage
 from scheduler_app.scheduling.view import ClusterView
 from scheduler_app.spec import job as spec
-from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
+from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Grant
 from scheduler_app.spec.node import NodeStatus
+from scheduler_app.spec.scheduler_config import INITIAL_CONFIG, SchedulerConfig
 from scheduler_app.spec.units import Nanos
 
 
@@ -60,6 +63,11 @@ def _patched(known: ViewAt) -> ClusterView:
     return known.view.patched([node_info(node) for node in changed], usage_of(modified_at))
 
 
+def scheduler_config() -> SchedulerConfig:
+    stored = SchedulerSettings.objects.only("document").first()
+    return stored.config if stored else INITIAL_CONFIG
+
+
 def node_info(node: Node) -> NodeInfo:
     return NodeInfo(node.id, node.spec, NodeStatus(node.status))
 
@@ -69,16 +77,36 @@ def usage_of(node_ids: Collection[str]) -> dict[str, Usage]:
     usage = dict.fromkeys(node_ids, Usage())
     for ids in chunks(node_ids):
         booked = Allocation.objects.filter(BOOKED, node__in=ids)
-        ports: defaultdict[str, set[tuple[str, int]]] = defaultdict(set)
-        cores: defaultdict[str, set[int]] = defaultdict(set)
-        for node_id, pinned in booked.filter(pinned__isnull=False).values_list("node", "pinned"):
-            grant = read_grant(0, 0, 0, pinned)
-            ports[node_id] |= grant.held_ports
-            cores[node_id] |= grant.held_cores
+        pinned: defaultdict[str, list[Grant]] = defaultdict(list)
+        for node_id, part in booked.filter(pinned__isnull=False).values_list("node", "pinned"):
+            pinned[node_id].append(read_grant(0, 0, 0, part))
         totals = booked.values_list("node").annotate(Sum("cpu"), Sum("memory_mb"), Sum("disk_mb"))
         for node_id, cpu, memory_mb, disk_mb in totals:
-            usage[node_id] = Usage(cpu, memory_mb, disk_mb, frozenset(ports[node_id]), frozenset(cores[node_id]))
+            usage[node_id] = _usage(cpu, memory_mb, disk_mb, pinned.get(node_id))
     return usage
+
+
+def _usage(cpu: int, memory_mb: int, disk_mb: int, pinned: list[Grant] | None) -> Usage:
+    if pinned is None:
+        return Usage(cpu, memory_mb, disk_mb)
+    ports = frozenset(port for grant in pinned for port in grant.held_ports)
+    cores = frozenset(core for grant in pinned for core in grant.held_cores)
+    bandwidth = sum((Counter(grant.bandwidth) for grant in pinned if grant.bandwidth), Counter[str]())
+    return Usage(cpu, memory_mb, disk_mb, ports, cores, dict(bandwidth))
+
+
+def tenants_below(winner: spec.Job) -> list[Tenant]:
+    """The allocations that this job may evict. A job's present priority counts, not the one it was placed at."""
+    rows = Allocation.objects.filter(BOOKED, job__priority__lte=winner.priority - PRIORITY_GAP).exclude(
+        job__namespace=winner.namespace, job__slug=winner.id, job__purged=False
+    )
+    found = list(rows.values_list("id", "node", "job", "group", "cpu", "memory_mb", "disk_mb", "pinned"))
+    jobs = Job.objects.select_related("current").defer("current__submission").in_bulk({row[2] for row in found})
+    limit = cache(lambda job, group: jobs[job].latest.spec.max_parallel(group))
+    return [
+        Tenant(key, node, job, group, jobs[job].priority, limit(job, group), read_grant(*grant))
+        for key, node, job, group, *grant in found
+    ]
 
 
 def subject(job: Job, now: Nanos, *, proposed: spec.Job | None = None, force_reschedule: bool = False) -> JobSubject:

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from scheduler_app.control import snapshots
 from scheduler_app.control.database import snapshot
 from scheduler_app.control.status import summary_of
-from scheduler_app.models import Allocation, Evaluation, Job
+from scheduler_app.models import Allocation, Evaluation, Job, Worker, WorkerPool
 from scheduler_app.models.allocation import BOOKED
 from scheduler_app.models.evaluation import EvalStatus
 from scheduler_app.models.job import JobStatus
+from scheduler_app.models.worker import Wanted
 from scheduler_app.scheduling.reschedule import next_attempt
 from scheduler_app.scheduling.state import AllocationInfo
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
@@ -69,17 +70,37 @@ def _unevaluated(job: Job, now: Nanos) -> Iterator[Reason]:
         waited = (
             f"Evaluation {first} has waited {_roughly(now - first.create_time)}, with {ahead.count():,} ahead of it."
         )
-        yield Reason("The scheduler has not looked at the latest change yet.", details=(waited,))
+        yield Reason("The scheduler has not looked at the latest change yet.", details=(waited, *_held_up(job)))
     last = job.evaluations.filter(status__in=[EvalStatus.COMPLETE, EvalStatus.FAILED]).order_by("modify_index").last()
     if last and last.status == EvalStatus.FAILED:
         yield Reason("The last evaluation failed, and will be tried again.", details=(f"{last}: {last.description}",))
 
 
+def _held_up(job: Job) -> Iterator[str]:
+    pool = WorkerPool.objects.get()
+    if snapshots.scheduler_config().pause_eval_broker:
+        yield "All scheduling is paused."
+    if not pool.size:
+        yield "The worker pool is empty."
+    elif job.type not in pool.types:
+        yield f"The workers are not set to schedule {job.type} jobs."
+    elif not Worker.objects.filter(wanted=Wanted.RUN).exists():
+        yield "Every worker is paused."
+
+
 def _unplaced(job: Job) -> Iterator[Reason]:
     for blocked in job.evaluations.filter(status=EvalStatus.BLOCKED):
+        woken = tuple(_held_up(job)) if blocked.ready_at is not None else ()
         for group, shortfall in blocked.shortfalls.items():
             summary = f"{_allocations(shortfall.missing)} of {group} could not be placed."
-            yield Reason(summary, group, tuple(shortfall.explain()))
+            yield Reason(summary, group, (*_evicted(job, group), *shortfall.explain(), *woken))
+
+
+def _evicted(job: Job, group: str) -> Iterator[str]:
+    unreplaced = job.allocations.filter(group=group, desired_status=DesiredStatus.EVICT, next_id="")
+    for allocation in unreplaced.order_by("-modify_index")[:_EXAMPLES]:
+        winner = f"allocation {allocation.evicted_by_id[:8]}, of a higher priority"
+        yield f"{allocation} was evicted from {allocation.node.name} by {winner}, for lack of {allocation.evicted_for}."
 
 
 def _failed(job: Job, now: Nanos) -> Iterator[Reason]:

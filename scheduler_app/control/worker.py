@@ -1,18 +1,18 @@
 """What a scheduler worker does: claim a batch of evaluations, plan them on a snapshot, and commit the plans."""
 
 import logging
-import secrets
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from scheduler_app.control import evaluations, leases, plans, snapshots
+from scheduler_app.bus import Table
+from scheduler_app.control import evaluations, leases, metrics, planning, plans, snapshots
 from scheduler_app.control.database import snapshot
 from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Evaluation, Job
+from scheduler_app.models.worker import Workload
 from scheduler_app.scheduling.plan import Plan
-from scheduler_app.scheduling.scheduler import schedule
 from scheduler_app.spec.job import JobType
 
 logger = logging.getLogger(__name__)
@@ -27,10 +27,10 @@ class Work:
     """A leased evaluation on its way through a batch."""
 
     evaluation: Evaluation
-    plan: Plan = field(default_factory=Plan)
+    plan: Plan | None = None
     snapshot_index: int = 0
     fruitless_attempts: int = 0
-    settled: bool = False
+    settled: bool = False  # This worker has no more to do with it.
     raised: bool = False
 
     @property
@@ -39,73 +39,97 @@ class Work:
 
 
 def run_batch(limit: int = BATCH_SIZE) -> bool:
-    """False if there was nothing to do."""
-    batch = [Work(evaluation) for evaluation in leases.claim(limit)]
+    """False if there was nothing to do, or no worker free to do it."""
+    claim = leases.claim(limit)
+    if claim is None:
+        return False
+    batch = [Work(evaluation) for evaluation in claim.evaluations]
     try:
-        while remaining := [work for work in batch if not (work.settled or work.raised)]:
-            commit(plan(remaining))
+        with snapshot():
+            snapshots.cluster_view()
+        leases.show_stage(claim.worker, Workload.SCHEDULING)
+        plan(batch)
+        leases.show_stage(claim.worker, Workload.SUBMITTING)
+        commit(batch)
+        while remaining := unfinished(batch):
+            # Workers that pack the same nodes could beat each other for ever, so a second try holds the lock.
+            with write():
+                plan(remaining)
+                commit(remaining)
     except Exception:
-        leases.hand_back([work.evaluation for work in batch])
+        leases.hand_back(claim.worker, claim.evaluations)
         raise
     if raised := [work.evaluation for work in batch if work.raised]:
-        leases.hand_back(raised)
-    return bool(batch)
+        leases.hand_back(claim.worker, raised)
+    else:
+        leases.forgive(claim.worker)
+    return True
 
 
-def plan(batch: Sequence[Work]) -> list[Work]:
+def unfinished(batch: Sequence[Work]) -> list[Work]:
+    return [work for work in batch if not (work.settled or work.raised)]
+
+
+def plan(batch: Sequence[Work]) -> None:
     """Plan the head of the batch, in order, each as if those before it had been committed."""
-    planned: list[Work] = []
-    size = 0
+    for work in batch:
+        work.plan = None
     with snapshot():
-        current = snapshots.cluster_view()
-        view = current.view
+        planner = planning.Planner()
         jobs = Job.objects.select_related("current").defer("current__submission")
         by_key = jobs.in_bulk({work.evaluation.job_id for work in batch})
         for work in batch:
             with _contained(work):
-                evaluation = work.evaluation
+                evaluation, now = work.evaluation, time.time_ns()
                 evaluation.job = by_key[evaluation.job_id]
-                now = time.time_ns()
                 subject = snapshots.subject(evaluation.job, now, force_reschedule=evaluation.force_reschedule)
-                work.plan, work.snapshot_index = schedule(view, subject, now, secrets.randbits(128)), current.index
-                planned.append(work)
-                size += len(work.plan.placements) + len(work.plan.stops) + len(work.plan.updates)
-                if size >= COMMIT_SIZE or work is batch[-1]:
-                    break
-                view = view.after(work.plan)
-    return planned
+                work.plan, work.snapshot_index = planner.plan(subject, now), planner.index
+            # A victim's own job may come later in the batch, and must not be planned without knowing.
+            if planner.size >= COMMIT_SIZE or (work.plan and work.plan.evictions):
+                break
 
 
 def commit(batch: Sequence[Work]) -> None:
-    """Whatever is neither settled nor has raised afterwards needs a new plan."""
+    """What was not planned goes back in the queue. Whatever is `unfinished` afterwards needs a new plan."""
     with write() as change:
         current_versions = leases.still_held([work.evaluation for work in batch])
         as_planned = True
         for work in batch:
-            evaluation, whole = work.evaluation, False
-            if evaluation.id not in current_versions:
-                logger.warning("evaluation %s: its lease has expired, so its plan is dropped", evaluation.id)
+            if work.plan is not None:
+                as_planned &= _commit_if_fresh(change, work, work.plan, current_versions, as_planned)
+        if unplanned := [work for work in unfinished(batch) if work.plan is None]:
+            leases.put_back(change, [work.evaluation for work in unplanned])
+            for work in unplanned:
                 work.settled = True
-            # A plan is stale if its job has changed, or if it lacked room that an earlier plan did not take after all.
-            elif current_versions[evaluation.id] == evaluation.job.current_id and (
-                as_planned or not work.plan.unplaced
-            ):
-                with _contained(work), write():
-                    whole = _commit_one(change, work)
-            as_planned &= whole
+        change.nudge(Table.WORKERS)
 
 
-def _commit_one(change: Change, work: Work) -> bool:
-    admitted = plans.commit(change, work.evaluation, work.plan)
-    if len(admitted.placements) == len(work.plan.placements):
-        evaluations.complete(change, work.evaluation, work.plan, work.snapshot_index)
+def _commit_if_fresh(change: Change, work: Work, plan: Plan, versions: dict[str, int], as_planned: bool) -> bool:
+    """True if the whole plan was committed."""
+    evaluation = work.evaluation
+    if evaluation.id not in versions:
+        logger.warning("evaluation %s: its lease is gone, so its plan is dropped", evaluation.id)
         work.settled = True
-        return True
-    work.fruitless_attempts = 0 if admitted.placements else work.fruitless_attempts + 1
-    if work.fruitless_attempts >= work.attempt_limit:
-        evaluations.give_up(change, work.evaluation, work.attempt_limit)
-        work.settled = True
+        return False
+    # A plan is stale if its job has changed, or if it lacked room that an earlier plan did not take after all.
+    if versions[evaluation.id] != evaluation.job.current_id or (not as_planned and (plan.unplaced or plan.evictions)):
+        return False
+    with _contained(work), write():
+        return _commit_one(change, work, plan)
     return False
+
+
+def _commit_one(change: Change, work: Work, plan: Plan) -> bool:
+    committed = plans.commit(change, work.evaluation, plan)
+    whole = committed.placements == len(plan.placements)
+    work.fruitless_attempts = 0 if committed.placements or whole else work.fruitless_attempts + 1
+    if whole:
+        evaluations.complete(change, work.evaluation, plan, work.snapshot_index)
+    elif work.fruitless_attempts >= work.attempt_limit:
+        evaluations.give_up(change, work.evaluation, work.attempt_limit)
+    work.settled = whole or work.fruitless_attempts >= work.attempt_limit
+    metrics.count(change, committed.placements, committed.evictions, work.evaluation if work.settled else None)
+    return whole
 
 
 @contextmanager

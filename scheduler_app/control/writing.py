@@ -15,6 +15,7 @@ from scheduler_app.control.database import chunks, writers_turn
 from scheduler_app.control.rights import Actor
 from scheduler_app.models import AuditRecord, Cluster, Job, Node
 from scheduler_app.models.base import Indexed
+from scheduler_app.models.worker import free_workers
 from scheduler_app.spec.units import Nanos
 
 Row = TypeVar("Row", bound=Indexed)
@@ -45,6 +46,10 @@ class Change:
     def touch(self, *tables: Table) -> None:
         self._tables.update(tables)
 
+    def nudge(self, table: Table) -> None:
+        """Tell those who watch of a change that takes no index."""
+        self._topics.add(table)
+
     def touch_job(self, job: Job, *tables: Table, activity: bool = True) -> None:
         """The job changed, or else its rows in `tables` did. Only `activity` restarts its retention period."""
         self.touch(Table.JOBS, *tables)
@@ -61,7 +66,7 @@ class Change:
             if new_work:
                 self._topics.add(bus.work_topic(node_id))
 
-    def upsert(self, model: type[Row], key: str, **values: object) -> Row:
+    def upsert(self, model: type[Row], key: str | int, **values: object) -> Row:
         row, _ = model._default_manager.update_or_create(
             pk=key, defaults=values | self.modified, create_defaults=values | self.created
         )
@@ -78,6 +83,8 @@ class Change:
         )
 
     def _seal(self) -> None:
+        # A busy worker looks for more when it is done, so only a free one needs waking.
+        self.doorbell = self.doorbell and free_workers(self.now).exists()
         if not self._tables:
             return
         for jobs in chunks(self._active_jobs):
@@ -93,8 +100,8 @@ class Change:
     def _announce(self) -> None:
         if self.doorbell:
             bus.ring(bus.RUN_EVALUATIONS)
-        if self._tables:
-            bus.publish(self.index, self._tables | self._topics)
+        if topics := self._tables | self._topics:
+            bus.publish(self.index if self._tables else None, topics)
 
 
 _open: ContextVar[Change | None] = ContextVar("open_change", default=None)

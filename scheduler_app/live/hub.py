@@ -63,7 +63,8 @@ class Hub:
         return any(change is None or not change.isdisjoint(topics) for change in changes)
 
     def _on_change(self, message: bus.Message) -> None:
-        self._heard.add(message["index"])
+        if message["index"] is not None:
+            self._heard.add(message["index"])
         self._wake(frozenset(message["topics"]))
 
     def _on_pulse(self, message: bus.Message) -> None:

@@ -52,6 +52,8 @@ def create(apps: Apps, _schema_editor: object) -> None:
     group = apps.get_model("auth", "Group").objects
 
     cluster.create(pk=1)
+    # The first start gives it the size and types of the config file.
+    apps.get_model("scheduler_app", "WorkerPool").objects.create(pk=1, size=0, types=[], **first)
     drivers = ["raw_exec", "exec", "docker"]
     namespace.create(name="default", description="Default shared namespace", enabled_drivers=drivers, **first)
     pool.create(name="all", description="Every node in the cluster", **first)

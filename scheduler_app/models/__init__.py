@@ -6,6 +6,7 @@ from scheduler_app.models.cluster import Cluster, Namespace, NodePool
 from scheduler_app.models.evaluation import Evaluation
 from scheduler_app.models.job import Job, JobVersion
 from scheduler_app.models.node import Node, NodeEvent
+from scheduler_app.models.worker import Sample, SchedulerSettings, Worker, WorkerPool
 
 __all__ = [
     "Allocation",
@@ -21,6 +22,10 @@ __all__ = [
     "NodeEvent",
     "NodePool",
     "Policy",
+    "Sample",
+    "SchedulerSettings",
     "TaskRecord",
     "Token",
+    "Worker",
+    "WorkerPool",
 ]

@@ -26,7 +26,7 @@ class Allocation(Indexed):
     cpu = models.IntegerField("CPU (MHz)")
     memory_mb = models.IntegerField("memory (MB)")
     disk_mb = models.IntegerField("disk (MB)")
-    pinned = models.JSONField(null=True, help_text="Its ports and cores, if it has any.")
+    pinned = models.JSONField(null=True, help_text="The rest of its grant, such as ports, if there is any.")
     metrics = models.JSONField(help_text="How the node was chosen.")
 
     desired_status = models.TextField(choices=choices(DesiredStatus))
@@ -39,6 +39,9 @@ class Allocation(Indexed):
     previous_id = models.TextField("previous allocation", blank=True)
     next_id = models.TextField("next allocation", blank=True)
     followup_eval_id = models.TextField("follow-up evaluation", blank=True)
+    evicted_ids = models.JSONField("evicted for it", null=True)
+    evicted_by_id = models.TextField("evicted by", blank=True)
+    evicted_for = models.TextField(blank=True, help_text="What its evictor lacked.")
     reschedules = models.JSONField(null=True, help_text="The failures that led to it.")
 
     class Meta:
@@ -76,7 +79,13 @@ def read_grant(cpu: int, memory_mb: int, disk_mb: int, pinned: dict[str, Any] | 
     if pinned is None:
         return Grant(cpu, memory_mb, disk_mb)
     ports = tuple(GrantedPort(**port) for port in pinned["ports"])
-    return Grant(cpu, memory_mb, disk_mb, ports, {task: tuple(cores) for task, cores in pinned["cores"].items()})
+    cores = {task: tuple(ids) for task, ids in pinned["cores"].items()}
+    return Grant(cpu, memory_mb, disk_mb, ports, cores, pinned["bandwidth"], pinned["oversubscribed"])
+
+
+def pinned_part(grant: Grant) -> dict[str, Any] | None:
+    rest = {"ports": grant.ports, "cores": grant.cores, "bandwidth": grant.bandwidth}
+    return rest | {"oversubscribed": grant.oversubscribed} if any(rest.values()) or grant.oversubscribed else None
 
 
 class TaskRecord(models.Model):

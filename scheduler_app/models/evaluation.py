@@ -25,6 +25,7 @@ class Trigger(StrEnum):
     ALLOC_RESCHEDULE = "alloc-reschedule"
     QUEUED_ALLOCS = "queued-allocs"
     MAX_PLAN_ATTEMPTS = "max-plan-attempts"
+    PREEMPTION = "preemption"
     FAILED_FOLLOW_UP = "failed-follow-up"
 
 
@@ -54,6 +55,7 @@ class Evaluation(Indexed):
 
     ready_at = models.BigIntegerField(null=True, help_text="From when it may be claimed. Empty if asleep or finished.")
     deliveries = models.IntegerField(default=0)
+    worker_id = KeyField("worker", blank=True)
     lease_token = models.TextField(blank=True)
     leased_until = models.BigIntegerField(null=True)
 

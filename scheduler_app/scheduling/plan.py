@@ -69,5 +69,10 @@ class Plan:
     all_at_once: bool = False
 
     @property
+    def all_stops(self) -> tuple[Stop, ...]:
+        """Those that hang on a placement included."""
+        return (*self.stops, *(placement.stops for placement in self.placements if placement.stops))
+
+    @property
     def evictions(self) -> tuple[Eviction, ...]:
         return tuple(eviction for placement in self.placements for eviction in placement.evicts)

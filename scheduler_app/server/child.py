@@ -11,8 +11,11 @@ import traceback
 from pydantic import TypeAdapter
 
 from scheduler_app.server.link import Link
+from scheduler_app.spec.config import MAX_WORKERS
 
 _PR_SET_PDEATHSIG = 1
+# The worker rows limit how many schedule at once. This is only the ceiling: threads start when they are needed.
+_EVALUATION_THREADS = MAX_WORKERS
 
 
 def main() -> None:
@@ -32,7 +35,6 @@ def run_scheduler(link: Link) -> None:
     os.environ["CELERY_SKIP_CHECKS"] = "1"  # They would load every view into this process.
 
     from celery.beat import Scheduler, Service
-    from django.conf import settings
 
     from scheduler_app import bus, tasks
     from scheduler_app.control import leases
@@ -44,11 +46,10 @@ def run_scheduler(link: Link) -> None:
     app.set_default()
     bus.connect(link.send)
     leases.take_back_all()
-    for queue, threads in {tasks.EVALUATIONS_QUEUE: settings.CORRAL.num_schedulers, tasks.SWEEPS_QUEUE: 2}.items():
-        if threads:
-            # Celery keeps a worker's choice of queues on its application, so each worker needs its own.
-            worker = make_app().WorkController(queues=[queue], concurrency=threads, hostname=queue, **_ALONE)
-            threading.Thread(target=worker.start, name=queue, daemon=True).start()
+    for queue, threads in {tasks.EVALUATIONS_QUEUE: _EVALUATION_THREADS, tasks.SWEEPS_QUEUE: 2}.items():
+        # Celery keeps a worker's choice of queues on its application, so each worker needs its own.
+        worker = make_app().WorkController(queues=[queue], concurrency=threads, hostname=queue, **_ALONE)
+        threading.Thread(target=worker.start, name=queue, daemon=True).start()
     threading.Thread(target=Service(app, scheduler_cls=Scheduler).start, name="beat", daemon=True).start()
     bus.ring(tasks.SWEEP)
     for queue, envelope in link.messages():

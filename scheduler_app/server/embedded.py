@@ -21,7 +21,7 @@ from scheduler_app.agent.config import AgentConfig, AgentError
 from scheduler_app.agent.dialer import raise_open_file_limit
 from scheduler_app.agent.identity import claim, load_identity
 from scheduler_app.agent.main import running_tasks
-from scheduler_app.control import access
+from scheduler_app.control import access, scheduler_config, worker_pool
 from scheduler_app.control.rights import LOCAL_ADMIN
 from scheduler_app.live import health
 from scheduler_app.live.concurrency import first_of, in_thread
@@ -29,7 +29,7 @@ from scheduler_app.live.fleet import fleet
 from scheduler_app.live.hub import broadcaster, hub
 from scheduler_app.models import Node
 from scheduler_app.models.access import TokenType
-from scheduler_app.server import broker, schema, welcome
+from scheduler_app.server import broker, reloading, schema, welcome
 from scheduler_app.server.asgi import application
 from scheduler_app.server.celery import make_app
 from scheduler_app.server.home import ServerError
@@ -91,6 +91,8 @@ def serve(options: UpOptions, listener: socket.socket) -> None:
         print(f"The database was migrated. It was first copied to {copy}.")
     address = _address(listener, tls=options.tls_cert is not None)
     options.home.record_addresses(address, settings.PUBLIC_URL)
+    scheduler_config.seed(options.server.default_scheduler_config)
+    worker_pool.apply_file(options.server)
     first_start = options.bootstrap and welcome.bootstrap(options.home)
     if not options.tls_cert and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
         print(
@@ -131,7 +133,9 @@ async def _run(options: UpOptions, servers: list[WebServer], local_node: Child |
         await asyncio.Future()
 
     # The children stop first, so that they never find the server gone.
-    children = first_of(stop.wait(), greet(), *(child.run() for child in (scheduler, local_node) if child))
+    children = first_of(
+        stop.wait(), greet(), reloading.on_sighup(options), *(child.run() for child in (scheduler, local_node) if child)
+    )
     try:
         await first_of(children, hub.run(), fleet.run(), *(server.run_until_cancelled() for server in servers))
     finally:

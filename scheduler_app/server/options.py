@@ -1,5 +1,6 @@
 """What `corral up` was asked for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,4 +19,5 @@ class UpOptions:
     tls_key: Path | None = None
     bootstrap: bool = True
     server: ServerConfig = field(default_factory=ServerConfig)
+    reread: Callable[[], ServerConfig] | None = None  # For SIGHUP. It raises `SpecError`.
     agent: AgentConfig | None = None  # The local node. Its address and token are filled in at start.

@@ -1,7 +1,7 @@
 """The queue: order, coalescing, blocking and waking."""
 
 from scheduler_app import tasks
-from scheduler_app.control import leases, worker
+from scheduler_app.control import leases, worker, worker_pool
 from scheduler_app.models import Evaluation
 from tests.jobs import service, system
 
@@ -20,7 +20,9 @@ def test_the_highest_priority_goes_first_and_the_oldest_within_it(cluster):
     for name, priority in [("low", 20), ("high", 90), ("a", 50), ("b", 50)]:
         cluster.submit(service(name, Priority=priority))
 
-    assert [leases.claim(1)[0].job.slug for _ in range(4)] == ["high", "a", "b", "low"]
+    worker_pool.configure(cluster.admin, 4, ["service"])
+
+    assert [leases.claim(1).evaluations[0].job.slug for _ in range(4)] == ["high", "a", "b", "low"]
 
 
 def test_within_a_batch_the_higher_priority_gets_the_last_room(cluster):
@@ -38,7 +40,7 @@ def test_a_job_has_one_evaluation_in_work_at_a_time(cluster):
     cluster.submit(service())
     cluster.submit(service(count=2))
 
-    assert [len(leases.claim(10)), len(leases.claim(10))] == [1, 0]
+    assert [len(cluster.plan(10)), len(cluster.plan(10))] == [1, 0]
 
 
 def test_of_the_evaluations_that_waited_only_the_newest_runs(cluster):
@@ -129,7 +131,7 @@ def test_room_that_appears_between_the_snapshot_and_the_blocking_is_not_missed(c
     cluster.join()
     a = cluster.run(service("a", memory=3_000))
     b = cluster.submit(service("b", memory=3_000)).job
-    planned = worker.plan([worker.Work(each) for each in leases.claim(1)])
+    planned = cluster.plan()
 
     cluster.report(cluster.booked(a), "failed", schedule=False)
     worker.commit(planned)

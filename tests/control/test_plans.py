@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from scheduler_app.control import jobs, leases, plans, worker
+from scheduler_app.control import jobs, leases, planning, plans, worker
 from scheduler_app.models import Evaluation
 from scheduler_app.scheduling.plan import Plan
 from scheduler_app.spec.units import SECOND
@@ -12,16 +12,6 @@ from tests.jobs import batch, service
 
 PORT_8080 = {"Networks": [{"ReservedPorts": [{"Label": "http", "Value": 8080}]}]}
 APART = {"Constraints": [{"Operand": "distinct_hosts"}]}
-
-
-def planned(limit=1):
-    """What a worker holds just before it commits."""
-    return worker.plan([worker.Work(each) for each in leases.claim(limit)])
-
-
-def finish(batch):
-    while remaining := [work for work in batch if not work.settled]:
-        worker.commit(worker.plan(remaining))
 
 
 @pytest.mark.parametrize(
@@ -32,12 +22,11 @@ def finish(batch):
 def test_of_two_plans_for_the_same_room_one_commits_and_the_other_blocks(cluster, ask):
     cluster.join()
     a, b = (cluster.submit(service(name, **ask)).job for name in "ab")
-    first, second = planned(), planned()
+    first, second = cluster.plan(), cluster.plan()
     assert len(first[0].plan.placements) == len(second[0].plan.placements) == 1
 
     worker.commit(first)
-    worker.commit(second)
-    finish(second)
+    cluster.commit(second)
 
     assert (len(cluster.booked(a)), len(cluster.booked(b))) == (1, 0)
     assert [each.status for each in cluster.evaluations(b)] == ["complete", "blocked"]
@@ -48,13 +37,14 @@ def test_a_node_that_goes_down_before_the_commit_loses_its_share(cluster, all_at
     cluster.join("x")
     y = cluster.join("y")
     web = cluster.submit(service(count=2, group=APART, AllAtOnce=all_at_once)).job
-    work = planned()
+    work = cluster.plan()
 
     cluster.lose(y, schedule=False)
     worker.commit(work)
     assert cluster.by_node(web) == committed
     cluster.join("z", schedule=False)
-    finish(work)
+    worker.plan(work)
+    worker.commit(work)
 
     assert cluster.by_node(web) == {"x": 1, "z": 1}
 
@@ -62,11 +52,10 @@ def test_a_node_that_goes_down_before_the_commit_loses_its_share(cluster, all_at
 def test_a_plan_for_a_job_that_has_since_been_stopped_places_nothing(cluster):
     cluster.join()
     work = cluster.submit(batch()).job
-    stale = planned()
+    stale = cluster.plan()
 
     jobs.stop(cluster.admin, "default", "work")
-    worker.commit(stale)
-    finish(stale)
+    cluster.commit(stale)
 
     assert not work.allocations.exists()
 
@@ -75,11 +64,10 @@ def test_room_that_an_earlier_plan_of_the_batch_did_not_take_is_not_lost(cluster
     cluster.join()
     cluster.submit(service("a", memory=3_000))
     b = cluster.submit(service("b", memory=3_000)).job
-    both = planned(2)
+    both = cluster.plan(2)
 
     jobs.stop(cluster.admin, "default", "a")
-    worker.commit(both)
-    finish(both)
+    cluster.commit(both)
 
     assert len(cluster.booked(b)) == 1
 
@@ -108,7 +96,7 @@ def test_an_evaluation_that_always_raises_is_tried_three_times_then_followed_up(
         tries.append((time.time_ns() - began) // SECOND)
         raise RuntimeError("a bug")
 
-    monkeypatch.setattr(worker, "schedule", broken)
+    monkeypatch.setattr(planning, "schedule", broken)
     web = cluster.run(service())
     for _ in range(25):
         cluster.wait(1)
@@ -122,7 +110,7 @@ def test_an_evaluation_that_always_raises_is_tried_three_times_then_followed_up(
 
 @pytest.mark.parametrize("stage", ["schedule", "complete"])
 def test_one_evaluations_error_fails_only_that_one_and_stores_none_of_it(cluster, monkeypatch, stage):
-    module = worker if stage == "schedule" else worker.evaluations
+    module = planning if stage == "schedule" else worker.evaluations
     sound = getattr(module, stage)
 
     def fussy(first, second, *rest):
@@ -143,7 +131,7 @@ def test_one_evaluations_error_fails_only_that_one_and_stores_none_of_it(cluster
 def test_the_late_plan_of_a_worker_that_hung_is_refused(cluster):
     cluster.join()
     web = cluster.submit(service()).job
-    late = planned()
+    late = cluster.plan()
 
     cluster.wait(61)
     cluster.wait(1)
@@ -170,7 +158,7 @@ def test_a_backlog_of_large_plans_is_cut_into_several_commits(cluster, monkeypat
     cluster.join()
     submitted = [cluster.submit(batch(name, count=10, cpu=10)).job for name in "abc"]
 
-    assert worker.run_batch()
+    cluster.schedule()
 
     commits = [{each.create_index for each in cluster.booked(job)} for job in submitted]
     assert len(set.union(*commits)) == 3

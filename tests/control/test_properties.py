@@ -52,14 +52,15 @@ class History:
             self.cluster.report(self.random.choice(live), status, schedule=False)
 
     def plan(self):
-        self.in_flight.append(worker.plan([worker.Work(each) for each in leases.claim(self.random.randint(1, 3))]))
+        self.in_flight.append(self.cluster.plan(self.random.randint(1, 3)))
 
     def commit(self):
         if self.in_flight:
             batch = self.in_flight.pop(self.random.randrange(len(self.in_flight)))
             worker.commit(batch)
             assert not any(work.raised for work in batch)
-            self.in_flight.append(worker.plan([work for work in batch if not work.settled]))
+            self.in_flight.append(worker.unfinished(batch))
+            worker.plan(self.in_flight[-1])
         self.in_flight = [batch for batch in self.in_flight if batch]
 
     def pass_time(self):

@@ -13,6 +13,10 @@ from scheduler_app.live.health import problems
 router = Router(tags=["Server"])
 
 
+def server_name() -> str:
+    return f"{socket.gethostname()}.global"
+
+
 @router.get("/agent/health", auth=None, summary="200 once every part is up")
 def health(request: HttpRequest) -> HttpResponse:
     parts = problems()
@@ -26,7 +30,7 @@ def describe(request: Request) -> HttpResponse:
     return reply(
         {
             "config": {"Region": "global", "UI": {"Enabled": True}, "Version": {"Version": __version__}},
-            "member": {"Name": f"{socket.gethostname()}.global", "Status": "alive", "Tags": {"build": __version__}},
+            "member": {"Name": server_name(), "Status": "alive", "Tags": {"build": __version__}},
             "stats": {},
         }
     )

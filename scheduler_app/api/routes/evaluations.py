@@ -1,14 +1,20 @@
 from django.http import HttpResponse
 from ninja import Query, Router
+from pydantic import Field
 
 from scheduler_app import bus
 from scheduler_app.api import shapes
-from scheduler_app.api.http import Listing, Read, Request, blocking, listing
+from scheduler_app.api.http import Listing, Read, Request, blocking, listing, reply
 from scheduler_app.bus import Table
 from scheduler_app.control import evaluations
-from scheduler_app.spec.wire import Json
+from scheduler_app.control.writing import table_index
+from scheduler_app.spec.wire import Json, Wire
 
 router = Router(tags=["Evaluations"])
+
+
+class DeleteBody(Wire):
+    eval_ids: list[str] = Field(alias="EvalIDs", min_length=1)
 
 
 @router.get("/evaluations", summary="List evaluations")
@@ -16,6 +22,13 @@ def list_evaluations(request: Request, query: Query[Listing], job: str = "", sta
     wanted = {field: value for field, value in {"job__slug": job, "status": status}.items() if value}
     rows = evaluations.visible(request.auth, query.namespace).filter(**wanted)
     return listing(request, query, [Table.EVALUATIONS], rows, ("create_index", "id"), shapes.evaluations.each)
+
+
+@router.delete("/evaluations", summary="Delete evaluations, while scheduling is paused")
+def delete(request: Request, body: DeleteBody) -> HttpResponse:
+    count = evaluations.delete(request.auth, body.eval_ids)
+    index = table_index(Table.EVALUATIONS)
+    return reply({"Count": count, "Index": index}, index)
 
 
 @router.get("/evaluation/{evaluation_id}", summary="Read an evaluation")

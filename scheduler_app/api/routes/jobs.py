@@ -106,7 +106,8 @@ def validate(request: Request, body: JobBody, scope: Query[Scope]) -> HttpRespon
 @router.api_operation(WRITE, "/job/{path:job_id}/plan", summary="Show what submitting would do")
 def plan(request: Request, job_id: str, body: PlanBody, scope: Query[Scope]) -> HttpResponse:
     result = jobs.dry_run(request.auth, _written(request, body, scope, job_id))
-    return reply(shapes.jobs.dry_run(result, with_diff=body.diff), cluster_index())
+    victims = shapes.allocations.stubs(result.victims(request.auth), task_states=False)
+    return reply(shapes.jobs.dry_run(result, victims, with_diff=body.diff), cluster_index())
 
 
 @router.api_operation(WRITE, "/job/{path:job_id}/evaluate", summary="Have a job evaluated again")

@@ -33,6 +33,9 @@ _COLUMNS = {
     "PreviousAllocation": "previous_id",
     "NextAllocation": "next_id",
     "FollowupEvalID": "followup_eval_id",
+    "PreemptedAllocations": "evicted_ids",
+    "PreemptedByAllocation": "evicted_by_id",
+    "PreemptedForLackOf": "evicted_for",
     "CreateIndex": "create_index",
     "ModifyIndex": "modify_index",
     "CreateTime": "create_time",
@@ -167,7 +170,7 @@ def _task_resources(group: Group, task: Task, grant: Grant) -> Json:
         "CPU": for_cores * asked.cores // len(grant.held_cores) if asked.cores else asked.cpu,
         "Cores": asked.cores,
         "MemoryMB": asked.memory_mb,
-        "MemoryMaxMB": asked.memory_max_mb,
+        "MemoryMaxMB": asked.memory_max_mb if grant.oversubscribed else 0,
         "DiskMB": 0,
         "Networks": _networks(asked.networks, grant),
     }

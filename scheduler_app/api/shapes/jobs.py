@@ -25,6 +25,7 @@ _UPDATE_NAMES = {
     "in_place_update": "in-place update",
     "destructive_update": "create/destroy update",
     "ignore": "ignore",
+    "preemptions": "preemption",
 }
 
 
@@ -77,7 +78,7 @@ def accepted(result: Accepted) -> Json:
     }
 
 
-def dry_run(result: DryRun, *, with_diff: bool) -> Json:
+def dry_run(result: DryRun, victims: list[Json], *, with_diff: bool) -> Json:
     changes = {group: asdict(counts) for group, counts in result.plan.changes.items()}
     groups = [
         {**group, "Updates": {_UPDATE_NAMES[kind]: n for kind, n in changes.get(group["Name"], {}).items() if n}}
@@ -85,7 +86,7 @@ def dry_run(result: DryRun, *, with_diff: bool) -> Json:
     ]
     return {
         "JobModifyIndex": result.job_modify_index,
-        "Annotations": annotations(changes),
+        "Annotations": annotations(changes) | {"PreemptedAllocs": victims or None},
         "Diff": {**result.diff, "TaskGroups": groups} if with_diff else None,
         "FailedTGAllocs": {group: why.model_dump(mode="json") for group, why in result.plan.unplaced.items()} or None,
         "CreatedEvals": None,
@@ -96,7 +97,7 @@ def dry_run(result: DryRun, *, with_diff: bool) -> Json:
 
 
 def annotations(changes: Mapping[str, Mapping[str, int]]) -> Json:
-    never = dict.fromkeys(("Canary", "Migrate", "Preemptions"), 0)
+    never = dict.fromkeys(("Canary", "Migrate"), 0)
     updates = {group: never | {wire_name(kind): n for kind, n in counts.items()} for group, counts in changes.items()}
     return {"DesiredTGUpdates": updates, "PreemptedAllocs": None}
 

@@ -1,0 +1,37 @@
+"""Calling the pure scheduler, for workers and dry runs alike."""
+
+import secrets
+
+from scheduler_app.control import snapshots
+from scheduler_app.scheduling.plan import Plan
+from scheduler_app.scheduling.preemption import may_preempt
+from scheduler_app.scheduling.scheduler import schedule
+from scheduler_app.scheduling.state import JobSubject
+from scheduler_app.spec.units import Nanos
+
+
+class Planner:
+    """Makes plans one after another, each as if the earlier ones had been committed. Use it within one snapshot."""
+
+    def __init__(self) -> None:
+        current = snapshots.cluster_view()
+        self.index = current.index
+        self.size = 0  # How many allocations its plans change.
+        self._view = current.view
+        self._config = snapshots.scheduler_config()
+        self._last: Plan | None = None
+        self._ended: set[str] = set()
+
+    def plan(self, subject: JobSubject, now: Nanos) -> Plan:
+        if self._last is not None:
+            self._view = self._view.after(self._last)
+            self._ended.update(stop.allocation.id for stop in self._last.all_stops)
+            self._last = None
+        plan = schedule(self._view, subject, now, secrets.randbits(128), self._config)
+        # Other jobs' allocations are many and seldom needed, so they are read only when evicting might help.
+        if may_preempt(plan, subject.job, self._config):
+            tenants = [tenant for tenant in snapshots.tenants_below(subject.job) if tenant.id not in self._ended]
+            plan = schedule(self._view, subject, now, secrets.randbits(128), self._config, tenants)
+        self._last = plan
+        self.size += len(plan.placements) + len(plan.stops) + len(plan.updates)
+        return plan
