@@ -25,8 +25,8 @@ from scheduler_app.control import allocations
 from scheduler_app.control.errors import DeniedError, RefusedError
 from scheduler_app.control.rights import Right
 from scheduler_app.live import streams
-from scheduler_app.live.concurrency import in_thread
 from scheduler_app.live.hub import hub
+from scheduler_app.live.threads import in_thread
 from scheduler_app.models import Allocation
 from scheduler_app.spec.protocol import LOG_TAIL_BYTES, LogsRequest, LogStream
 

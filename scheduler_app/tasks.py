@@ -26,6 +26,8 @@ ROUTES = {
     COLLECT: {"queue": SWEEPS_QUEUE},
 }
 
+_collecting = threading.Lock()
+
 
 def beat_schedule(sweep_interval: Nanos) -> dict[str, dict[str, Any]]:
     seconds = sweep_interval / SECOND
@@ -54,7 +56,12 @@ def sweep() -> None:
 
 @shared_task(name=COLLECT)
 def collect() -> None:
-    retention.collect()
+    # A long one must not be joined by the next, or they would take both threads from the sweep.
+    if _collecting.acquire(blocking=False):
+        try:
+            retention.collect()
+        finally:
+            _collecting.release()
 
 
 @contextmanager

@@ -46,7 +46,7 @@ def cluster(db, time_machine, monkeypatch):
     from tests.cluster import Cluster
 
     time_machine.move_to("2030-01-01T00:00:00+00:00", tick=False)
-    snapshots.forget_view()
+    monkeypatch.setattr(snapshots, "_latest", None)  # The view that it keeps is of another test's database.
     made = Cluster(time_machine)
     made.doorbells = []
     monkeypatch.setattr(bus, "ring", made.doorbells.append)

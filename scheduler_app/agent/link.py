@@ -3,10 +3,10 @@
 import asyncio
 import logging
 import random
-from collections.abc import AsyncGenerator, Coroutine, Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
 from http import HTTPStatus
-from typing import Any, NoReturn, Protocol
+from typing import NoReturn, Protocol
 
 from pydantic import ValidationError
 from websockets.asyncio.client import ClientConnection
@@ -16,6 +16,7 @@ from scheduler_app.agent.config import AgentError
 from scheduler_app.agent.dialer import Dialer
 from scheduler_app.agent.identity import Identity
 from scheduler_app.agent.outbox import Outbox
+from scheduler_app.racing import first_of
 from scheduler_app.spec import protocol
 from scheduler_app.spec.job import Job
 from scheduler_app.spec.node import NodeSpec
@@ -44,20 +45,6 @@ class Node(Protocol):
     def end_acknowledged(self, allocation_id: str) -> None: ...
 
     def answer(self, request: StreamRequest) -> AsyncGenerator[StreamMessage, None]: ...
-
-
-async def first_of(*coroutines: Coroutine[Any, Any, object]) -> None:
-    """Runs them until one returns or raises, then cancels the rest."""
-    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    for task in tasks:
-        if task in done:
-            task.result()
 
 
 class Link:

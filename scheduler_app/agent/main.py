@@ -13,9 +13,10 @@ from scheduler_app.agent.drivers.base import Driver
 from scheduler_app.agent.drivers.raw_exec import RawExec
 from scheduler_app.agent.fingerprint import fingerprint
 from scheduler_app.agent.identity import claim, load_identity
-from scheduler_app.agent.link import Link, first_of
+from scheduler_app.agent.link import Link
 from scheduler_app.agent.node import LocalNode
 from scheduler_app.agent.recovery import live_runs, state_directories, stop_runs
+from scheduler_app.racing import first_of
 
 __all__ = ["AgentError", "run_agent", "run_until_signalled", "running_tasks", "serve", "stop_tasks"]
 

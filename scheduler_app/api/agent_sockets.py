@@ -13,16 +13,23 @@ from scheduler_app.api.http import refuse_nul
 from scheduler_app.control import nodes
 from scheduler_app.control.errors import DeniedError, RefusedError
 from scheduler_app.live import streams
-from scheduler_app.live.concurrency import first_of, in_thread
 from scheduler_app.live.fleet import Session, fleet
+from scheduler_app.live.threads import in_thread
+from scheduler_app.racing import first_of
 from scheduler_app.spec import protocol
 from scheduler_app.spec.errors import SpecError
+from scheduler_app.spec.units import SECOND
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 _HELLO_TIMEOUT_S = 30
+_NORMAL_CLOSURE = 1000
+
+
+class _FinishedError(ConnectionError):
+    """The agent closed the socket because it had no more to say."""
 
 
 class Socket:
@@ -47,7 +54,7 @@ class Socket:
         while True:
             event = await self._receive()
             if event["type"] == "websocket.disconnect":
-                raise ConnectionError
+                raise _FinishedError if event.get("code") == _NORMAL_CLOSURE else ConnectionError
             text = (event.get("text") or "").encode() or event.get("bytes") or b""
             refuse_nul(text)
             try:
@@ -102,7 +109,8 @@ async def _serve(socket: Socket, admission: nodes.Admission) -> None:
 
 async def _listen(socket: Socket, session: Session) -> None:
     while True:
-        message = await socket.receive(protocol.FROM_AGENT)
+        async with asyncio.timeout(2 * settings.CORRAL.heartbeat_period / SECOND):
+            message = await socket.receive(protocol.FROM_AGENT)
         fleet.heard_from(session)
         if isinstance(message, protocol.Report):
             for report in message.allocations:
@@ -116,7 +124,9 @@ async def _speak(socket: Socket, session: Session) -> None:
 
 
 async def _relay(socket: Socket, tunnel: streams.Tunnel) -> None:
-    with suppress(OSError, SpecError):
+    try:
         while True:
             await tunnel.messages.put(await socket.receive(protocol.ON_STREAM))
+    except (OSError, SpecError) as error:
+        tunnel.finished = isinstance(error, _FinishedError)
     await tunnel.messages.put(None)

@@ -5,6 +5,7 @@ request's ASGI scope and returns. `DeferringApp` takes over on the event loop.
 """
 
 import asyncio
+import logging
 import random
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Hashable, MutableMapping
 from contextlib import aclosing, suppress
@@ -15,8 +16,10 @@ from django.http import HttpRequest, HttpResponse
 
 from scheduler_app import __version__
 from scheduler_app.control.errors import RefusedError
-from scheduler_app.live.concurrency import first_of
 from scheduler_app.live.hub import hub
+from scheduler_app.racing import first_of
+
+logger = logging.getLogger(__name__)
 
 Scope: TypeAlias = MutableMapping[str, Any]
 Event: TypeAlias = MutableMapping[str, Any]
@@ -166,8 +169,12 @@ async def _stream(stream: Stream, send: Send) -> None:
             return await _refuse(send, error)
         await _start(send, 200, stream.content_type)
         await send({"type": "http.response.body", "body": first, "more_body": True})
-        async for chunk in chunks:
-            await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        try:
+            async for chunk in chunks:
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        except RefusedError as error:
+            # The reply is left unfinished, which is the only way to tell the client that it has not had it all.
+            return logger.warning("a stream was cut off: %s", error)
     return await send({"type": "http.response.body"})
 
 

@@ -67,11 +67,18 @@ class Listing(Read):
 
 def reply(body: object, index: int | None = None, *, status: int = 200) -> HttpResponse:
     response = HttpResponse(orjson.dumps(body), content_type="application/json", status=status)
-    if index is not None:
-        # Nomad's clients misbehave without any one of these: they spin, or lose the next page.
-        response["X-Nomad-Index"] = str(index)
-        response["X-Nomad-LastContact"] = "0"
-        response["X-Nomad-KnownLeader"] = "true"
+    return response if index is None else _indexed(response, index)
+
+
+def plain(status: int, message: str) -> HttpResponse:
+    return HttpResponse(message, status=status, content_type="text/plain; charset=utf-8")
+
+
+def _indexed(response: HttpResponse, index: int) -> HttpResponse:
+    # Nomad's clients misbehave without any one of these: they spin, or lose the next page.
+    response["X-Nomad-Index"] = str(index)
+    response["X-Nomad-LastContact"] = "0"
+    response["X-Nomad-KnownLeader"] = "true"
     return response
 
 
@@ -87,6 +94,9 @@ def blocking(
         wait = parse_duration(query.wait) if query.wait else 0
         return defer(request, Park(topics, min(wait or MAX_WAIT, MAX_WAIT) / SECOND))
     result = body()
+    if isinstance(result, RefusedError):
+        # With its index, so that a caller who watches for a missing object can wait rather than spin.
+        return _indexed(plain(result.status, str(result)), index)
     if not isinstance(result, Page):
         return reply(result, index)
     response = reply(result.items, index)
@@ -129,7 +139,7 @@ def listing(
 def _from_token(model: type[Model], query: Listing, order: tuple[str, ...]) -> Q:
     if not query.next_token:
         return Q()
-    token = unquote(query.next_token)  # A job ID may hold what a header cannot.
+    token = unquote(query.next_token).replace("\0", "")  # A job ID may hold what a header cannot.
     onwards = "lt" if query.reverse else "gt"
     if len(order) == 1:
         return Q(**{f"{order[0]}__{onwards}e": token})

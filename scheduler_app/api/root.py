@@ -17,7 +17,7 @@ from ninja.security import APIKeyHeader
 
 from scheduler_app import __version__
 from scheduler_app.api.deferred import VERSION_HEADER
-from scheduler_app.api.http import presented_secret, refuse_nul
+from scheduler_app.api.http import plain, presented_secret, refuse_nul
 from scheduler_app.api.routes import acl, agent, allocations, evaluations, jobs, namespaces, nodes, pools, scheduler
 from scheduler_app.control.credentials import token_actor, user_actor
 from scheduler_app.control.errors import DeniedError, RefusedError
@@ -71,25 +71,21 @@ for routes in (jobs, allocations, evaluations, pools, nodes, namespaces, acl, sc
     api.add_router("", routes.router)
 
 
-def _text(status: int, message: str) -> HttpResponse:
-    return HttpResponse(message, status=status, content_type="text/plain; charset=utf-8")
-
-
 def _explain(request: HttpRequest, error: Exception | type[Exception]) -> HttpResponse:
     match error:
         case AuthenticationError():
             return _explain(request, DeniedError())
         case RefusedError():
-            return _text(error.status, str(error))
+            return plain(error.status, str(error))
         case SpecError():
-            return _text(400, str(error))
+            return plain(400, str(error))
         case ValidationError():
-            return _text(400, "Invalid request: " + "; ".join(_problem(problem) for problem in error.errors))
+            return plain(400, "Invalid request: " + "; ".join(_problem(problem) for problem in error.errors))
         case HttpError():
-            return _text(error.status_code, f"Invalid request: {error.__cause__ or error}")
+            return plain(error.status_code, f"Invalid request: {error.__cause__ or error}")
         case _:
             logger.exception("%s %s", request.method, request.path)
-            return _text(503, f"the database is unavailable: {error}")
+            return plain(503, "the database refused the request; the server's log says why")
 
 
 def _problem(problem: dict[str, Any]) -> str:
@@ -107,7 +103,7 @@ def _foreign_host(request: HttpRequest) -> HttpResponse | None:
     try:
         request.get_host()
     except DisallowedHost:
-        return _text(400, "This server does not answer to that host name. Start it with --public-url to add one.")
+        return plain(400, "This server does not answer to that host name. Start it with --public-url to add one.")
     return None
 
 
@@ -118,9 +114,9 @@ def nomad_conventions(get_response: Callable[[HttpRequest], HttpResponse]) -> Ca
         response = _foreign_host(request) or get_response(request)
         if request.path.startswith(PREFIX):
             if response.status_code == 405:
-                response = _text(405, "Invalid method")
+                response = plain(405, "Invalid method")
             elif response.status_code == 404 and request.resolver_match is None:
-                response = _text(404, f"{request.path} is not a route that Corral supports")
+                response = plain(404, f"{request.path} is not a route that Corral supports")
         response[VERSION_HEADER] = __version__
         return response
 

@@ -84,10 +84,18 @@ def _advance(change: Change, row: Allocation, report: AllocationReport) -> bool:
 
 
 def _store_tasks(news: _Reported) -> None:
+    """Only the tasks that the job has, which bounds what an agent can make us keep."""
+    versions = JobVersion.objects.only("document").in_bulk({row.version_id for row, _ in news})
+
+    def has(row: Allocation, task: str) -> bool:
+        group = versions[row.version_id].spec.group(row.group)
+        return group is not None and any(each.name == task for each in group.tasks)
+
     records = [
         TaskRecord(allocation=row, task=task, document=state.model_dump_json())
         for row, report in news
         for task, state in report.tasks.items()
+        if has(row, task)
     ]
     TaskRecord.objects.bulk_create(
         records, update_conflicts=True, unique_fields=["allocation", "task"], update_fields=["document"]
@@ -96,6 +104,7 @@ def _store_tasks(news: _Reported) -> None:
         LogTail(allocation=row, task=tail.task, stream=tail.stream, size=len(tail.data), data=tail.data)
         for row, report in news
         for tail in report.log_tails
+        if has(row, tail.task)
     ]
     LogTail.objects.bulk_create(tails, ignore_conflicts=True)
 

@@ -3,6 +3,7 @@
 import fcntl
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +14,8 @@ from django.db.models import Model
 T = TypeVar("T")
 
 _MAX_PARAMETERS = 5_000
+
+_in_snapshot = ContextVar("in_snapshot", default=False)
 
 
 @contextmanager
@@ -30,14 +33,16 @@ def writers_turn() -> Iterator[None]:
 @contextmanager
 def snapshot() -> Iterator[None]:
     """Let several reads see one commit, and hold up no writer. (`atomic` takes SQLite's write lock.)"""
-    if connection.in_atomic_block:
+    if connection.in_atomic_block or _in_snapshot.get():
         yield
         return
     with connection.cursor() as cursor:
         cursor.execute("BEGIN" if connection.vendor == "sqlite" else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        _in_snapshot.set(True)
         try:
             yield
         finally:
+            _in_snapshot.set(False)
             cursor.execute("ROLLBACK")
 
 

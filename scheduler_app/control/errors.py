@@ -19,5 +19,9 @@ class NotFoundError(RefusedError):
         super().__init__(f"{what} not found")
 
 
+class BusyError(RefusedError):
+    status = 429
+
+
 class ConflictError(RefusedError):
     status = 409

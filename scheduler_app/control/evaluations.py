@@ -15,8 +15,11 @@ from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Evaluation, Job, Node
 from scheduler_app.models.evaluation import OPEN, EvalStatus, Trigger
 from scheduler_app.models.job import read_job
+from scheduler_app.scheduling.ask import Ask
 from scheduler_app.scheduling.feasibility import could_use
 from scheduler_app.scheduling.plan import Plan
+from scheduler_app.scheduling.state import NodeInfo
+from scheduler_app.spec import job as spec
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.node import NodeStatus
 from scheduler_app.spec.units import MINUTE, Nanos
@@ -107,7 +110,7 @@ def wake(change: Change, node_ids: Collection[str]) -> None:
         return
     ready = Node.objects.filter(status=NodeStatus.READY)
     nodes = [node_info(node) for ids in chunks(node_ids) for node in ready.filter(id__in=ids)]
-    woken = [key for key, document in waiting if any(could_use(read_job(document), node) for node in nodes)]
+    woken = [key for key, document in waiting if _has_use_for(read_job(document), nodes)]
     for keys in chunks(woken):
         Evaluation.objects.filter(id__in=keys).update(ready_at=0)
         change.doorbell = True
@@ -138,6 +141,15 @@ def delete(actor: Actor, evaluation_ids: Collection[str]) -> int:
             change.nudge(Table.WORKERS)
             change.audit(actor, "delete evaluations", f"{count} evaluations", " ".join(islice(evaluation_ids, 100)))
     return count
+
+
+def _has_use_for(job: spec.Job, nodes: list[NodeInfo]) -> bool:
+    asks = [Ask.of(group).base for group in job.task_groups]
+    return any(
+        any(ask.cpu <= node.spec.usable_cpu and ask.memory_mb <= node.spec.usable_memory_mb for ask in asks)
+        and could_use(job, node)
+        for node in nodes
+    )
 
 
 def _create(change: Change, job: Job, trigger: Trigger, priority: int, **fields: object) -> Evaluation:

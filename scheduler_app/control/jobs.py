@@ -1,14 +1,16 @@
 """Submitting, planning, stopping and finding jobs."""
 
+import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from django.db.models import Exists, OuterRef, QuerySet
 
 from scheduler_app.control import allocations, evaluations, snapshots
 from scheduler_app.control.database import snapshot
-from scheduler_app.control.errors import ConflictError, DeniedError, NotFoundError, RefusedError
+from scheduler_app.control.errors import BusyError, ConflictError, DeniedError, NotFoundError, RefusedError
 from scheduler_app.control.planning import Planner
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.writing import Change, write
@@ -24,6 +26,8 @@ from scheduler_app.spec.wire import Json
 
 VICTIMS_LISTED = 5_000
 VERSIONS_KEPT = 50  # And any older one that an allocation still points to.
+
+_dry_runs = threading.Semaphore(2)
 
 
 @dataclass(frozen=True)
@@ -105,7 +109,7 @@ def dry_run(actor: Actor, written: Json) -> DryRun:
     wanted = loaded.job
     actor.require(Right.PLAN_JOB, wanted.namespace)
     now = time.time_ns()
-    with snapshot():
+    with _turn_to_plan(), snapshot():
         warnings = loaded.warnings + _check_against_cluster(wanted)
         job = _find(wanted.namespace, wanted.id)
         _check_update(job, wanted)
@@ -153,6 +157,17 @@ def hide(change: Change, jobs: Iterable[Job]) -> None:
         job.purged = True
         job.save(update_fields=["purged"])
         change.touch_job(job)
+
+
+@contextmanager
+def _turn_to_plan() -> Iterator[None]:
+    """A dry run plans in the web process, so a few huge ones must not take all its threads."""
+    if not _dry_runs.acquire(timeout=1):
+        raise BusyError("other dry runs are in progress; try again in a moment")
+    try:
+        yield
+    finally:
+        _dry_runs.release()
 
 
 def _jobs() -> QuerySet[Job]:

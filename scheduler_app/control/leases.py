@@ -15,7 +15,7 @@ from scheduler_app.control.snapshots import scheduler_config
 from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Evaluation, Worker
 from scheduler_app.models.base import new_id
-from scheduler_app.models.evaluation import Trigger
+from scheduler_app.models.evaluation import QUEUE_ORDER, Trigger
 from scheduler_app.models.worker import Workload, free_workers, leased_evaluations
 from scheduler_app.spec.units import MILLISECOND, MINUTE, SECOND, Nanos
 
@@ -121,8 +121,12 @@ def _next(now: Nanos, limit: int) -> Claim | None:
     if worker is None or scheduler_config().pause_eval_broker:
         return None
     first_of_job: dict[int, Evaluation] = {}
-    for evaluation in _ready(now).filter(type__in=worker.types).order_by("-priority", "create_index")[:limit]:
-        first_of_job.setdefault(evaluation.job_id, evaluation)
+    for evaluation in _ready(now).filter(type__in=worker.types).order_by(*QUEUE_ORDER)[:limit]:
+        # One that has been delivered before may be what killed its worker, so it takes no others down with it.
+        if not (evaluation.deliveries and first_of_job):
+            first_of_job.setdefault(evaluation.job_id, evaluation)
+        if evaluation.deliveries:
+            break
     return Claim(worker, list(first_of_job.values())) if first_of_job else None
 
 

@@ -63,6 +63,8 @@ def delete(actor: Actor, name: str) -> int:
         if busy := unfinished(members).first():
             raise ConflictError(f'namespace "{name}" has non-terminal jobs, such as "{busy.slug}"')
         jobs.hide(change, members)
+        Job.objects.filter(namespace=name).update(namespace=f"{name} (deleted)")  # No namespace can be called that.
+        change.touch(Table.ALLOCATIONS, Table.EVALUATIONS)
         namespace.delete()
         change.touch(Table.NAMESPACES)
         change.audit(actor, "delete namespace", name)

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from django.conf import settings
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
+from django.db.models.functions import Least
 
 from scheduler_app.bus import Table
 from scheduler_app.control import evaluations
@@ -17,9 +18,10 @@ from scheduler_app.control.pools import EVERY_NODE
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Allocation, Cluster, Job, Node, NodeEvent, NodePool
-from scheduler_app.models.allocation import LIVE
+from scheduler_app.models.allocation import BOOKED, LIVE
 from scheduler_app.models.evaluation import Trigger
 from scheduler_app.scheduling.feasibility import covers
+from scheduler_app.spec.allocation import DesiredStatus
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.job import JobType
 from scheduler_app.spec.node import NodeSpec, NodeStatus
@@ -79,6 +81,7 @@ def register(admission: Admission, spec: NodeSpec) -> None:
         message = event.get(node.status, "Node registered")
         _describe(node, spec)
         _set_status(change, node, NodeStatus.READY, message)
+        _shed_surplus(change, node)
         if NodePool.objects.get_or_create(name=spec.node_pool, defaults=change.created)[1]:
             change.touch(Table.POOLS)
         _tell_jobs(change, [node])
@@ -94,9 +97,13 @@ def record_heartbeats(node_ids: Collection[str], *, first: bool = False) -> None
     """These agents have spoken since the last call. The call itself shows that a server is listening."""
     with write() as change:
         deadline = change.now + settings.CORRAL.heartbeat_period
-        if first or change.now - change.cluster.listening_at > 3 * listening_interval():
+        ready, gap = Node.objects.filter(status=NodeStatus.READY), change.now - change.cluster.listening_at
+        if first or gap > settings.CORRAL.heartbeat_period // 2:
             # Nobody was there to hear them, so every node gets a full period to come back.
-            Node.objects.filter(status=NodeStatus.READY).update(heartbeat_deadline=deadline)
+            ready.update(heartbeat_deadline=deadline)
+        elif gap > 3 * listening_interval():
+            # A mere stall only stops the clock, or a busy server would never notice a dead node.
+            ready.update(heartbeat_deadline=Least(F("heartbeat_deadline") + gap, deadline))
         change.cluster.listening_at = change.now
         change.cluster.save(update_fields=["listening_at"])
         for ids in chunks(node_ids):
@@ -133,6 +140,22 @@ def _describe(node: Node, spec: NodeSpec) -> None:
     node.spec, node.document = spec, spec.model_dump_json()
     node.name, node.datacenter, node.node_pool = spec.name, spec.datacenter, spec.node_pool
     node.cpu, node.memory_mb, node.disk_mb = spec.usable_cpu, spec.usable_memory_mb, spec.usable_disk_mb
+
+
+def _shed_surplus(change: Change, node: Node) -> None:
+    """A node that comes back smaller keeps what still fits: the highest priorities, and of those the oldest."""
+    cpu, memory_mb, disk_mb = node.cpu, node.memory_mb, node.disk_mb
+    booked = node.allocations.filter(BOOKED).select_related("job")
+    for row in booked.order_by("-job__priority", "create_index", "index"):
+        if row.cpu <= cpu and row.memory_mb <= memory_mb and row.disk_mb <= disk_mb:
+            cpu, memory_mb, disk_mb = cpu - row.cpu, memory_mb - row.memory_mb, disk_mb - row.disk_mb
+            continue
+        reason = "alloc is stopped since its node no longer has room for it"
+        node.allocations.filter(id=row.id).update(
+            desired_status=DesiredStatus.STOP, desired_description=reason, **change.modified
+        )
+        change.touch_job(row.job, Table.ALLOCATIONS)
+        change.touch_nodes([node.id], new_work=True)
 
 
 def _set_status(change: Change, node: Node, status: NodeStatus, event: str) -> None:

@@ -12,7 +12,7 @@ from scheduler_app.control.database import chunks
 from scheduler_app.control.snapshots import usage_of
 from scheduler_app.control.writing import Change
 from scheduler_app.models import Allocation, Evaluation, Job, Node
-from scheduler_app.models.allocation import BOOKED, LIVE, pinned_part
+from scheduler_app.models.allocation import BOOKED, LIVE, UNREPLACED_VICTIM, pinned_part
 from scheduler_app.models.evaluation import Trigger
 from scheduler_app.scheduling.admission import NodeRoom, admit, bandwidth_of
 from scheduler_app.scheduling.plan import Followup, Placement, Plan, Stop
@@ -31,12 +31,15 @@ _BLANK_AT_FIRST = (
 
 
 class Committed(NamedTuple):
-    placements: int
-    evictions: int
+    whole: bool
+    placements: int = 0
+    evictions: int = 0
 
 
 def commit(change: Change, evaluation: Evaluation, plan: Plan) -> Committed:
     """Store as much of the plan as still fits, at the job version that it was made for."""
+    if not _still_lost(plan):
+        return Committed(whole=False)
     admitted = _admitted(plan)
     placements = _linked_to_evicted(evaluation.job, admitted.placements)
     _place(change, evaluation, placements)
@@ -53,7 +56,14 @@ def commit(change: Change, evaluation: Evaluation, plan: Plan) -> Committed:
     if nodes or admitted.followups:
         change.touch_job(evaluation.job, Table.ALLOCATIONS)
         change.touch_nodes(nodes, new_work=True)
-    return Committed(len(placements), len(admitted.evictions))
+    return Committed(len(placements) == len(plan.placements), len(placements), len(admitted.evictions))
+
+
+def _still_lost(plan: Plan) -> bool:
+    """If a node has come back since the snapshot, its work is not lost, and may even have finished."""
+    still = Allocation.objects.filter(LIVE, node__status=NodeStatus.DOWN)
+    lost = chunks(stop.allocation.id for stop in plan.all_stops if stop.lost)
+    return all(still.filter(id__in=ids).count() == len(ids) for ids in lost)
 
 
 def _admitted(plan: Plan) -> Plan:
@@ -93,7 +103,7 @@ def _linked_to_evicted(job: Job, placements: Sequence[Placement]) -> Sequence[Pl
     if not placements:
         return placements
     pinned_to_node = JobType(job.type).runs_on_every_node
-    unreplaced = job.allocations.filter(desired_status=DesiredStatus.EVICT, next_id="").order_by("create_index")
+    unreplaced = job.allocations.filter(UNREPLACED_VICTIM).order_by("create_index")
     evicted = {
         (group, index, node_id if pinned_to_node else ""): key
         for key, group, index, node_id in unreplaced.values_list("id", "group", "index", "node")

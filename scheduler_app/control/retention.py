@@ -35,7 +35,6 @@ def collect() -> None:
         _delete_old_evaluations,
         _delete_purged_jobs,
         _delete_down_nodes,
-        _trim_log_tails,
         _delete_leftovers,
     )
     for step in steps:
@@ -43,6 +42,7 @@ def collect() -> None:
         while removed == STEP:
             with write() as change:
                 removed = step(change)
+    _trim_log_tails()
 
 
 def _expire_dead_jobs(change: Change) -> int:
@@ -87,7 +87,7 @@ def _purged_jobs(change: Change) -> list[int]:
         Evaluation.objects.filter(OPEN, job=OuterRef("pk"))
     )
     quiet = Job.objects.filter(~busy, purged=True, modify_time__lt=change.now - PURGE_DELAY)
-    return list(quiet.order_by("pk").values_list("pk", flat=True)[:STEP])
+    return list(quiet.order_by("modify_time", "pk").values_list("pk", flat=True)[:STEP])
 
 
 def _delete_purged_jobs(change: Change) -> int:
@@ -108,16 +108,17 @@ def _delete_down_nodes(change: Change) -> int:
     return len(doomed)
 
 
-def _trim_log_tails(change: Change) -> int:
+def _trim_log_tails() -> None:
+    """Adding up the sizes reads the whole table, so that is done outside the lock. Tails never change."""
     excess = (LogTail.objects.aggregate(total=Sum("size"))["total"] or 0) - settings.CORRAL.log_tails_max_mb * 2**20
-    doomed = []
-    for key, size in LogTail.objects.order_by("pk").values_list("pk", "size")[:STEP]:
-        if excess <= 0:
-            break
-        doomed.append(key)
-        excess -= size
-    LogTail.objects.filter(pk__in=doomed).delete()
-    return len(doomed)
+    while excess > 0 and (oldest := LogTail.objects.order_by("pk").values_list("pk", "size")[:STEP]):
+        doomed = []
+        for key, size in oldest:
+            if excess > 0:
+                doomed.append(key)
+                excess -= size
+        with write():
+            LogTail.objects.filter(pk__in=doomed).delete()
 
 
 def _delete_leftovers(change: Change) -> int:

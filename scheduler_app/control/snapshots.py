@@ -5,11 +5,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 
-from django.db.models import Q, Sum
+from django.db.models import Sum
 
 from scheduler_app.control.database import chunks
 from scheduler_app.models import Allocation, Cluster, Evaluation, Job, JobVersion, Node, SchedulerSettings
-from scheduler_app.models.allocation import BOOKED, LIVE, read_grant
+from scheduler_app.models.allocation import BOOKED, ENDED_BUT_WANTED, LIVE, read_grant
 from scheduler_app.models.evaluation import EvalStatus
 from scheduler_app.scheduling.preemption import PRIORITY_GAP
 from scheduler_app.scheduling.state import AllocationInfo, JobSubject, NodeInfo, Tenant, Usage
@@ -41,12 +41,6 @@ def cluster_view() -> ViewAt:
     else:
         _latest = current = ViewAt(index, _patched(known))
     return current
-
-
-def forget_view() -> None:
-    """For when the database has been swapped for another."""
-    global _latest
-    _latest = None
 
 
 def rebuilt_view() -> ClusterView:
@@ -114,10 +108,13 @@ def subject(job: Job, now: Nanos, *, proposed: spec.Job | None = None, force_res
     wanted, number = job.latest.spec, job.latest.number
     if proposed is not None and proposed != wanted:
         wanted, number = proposed, number + 1
-    still_wanted = Q(desired_status=DesiredStatus.RUN)
-    if wanted.type.runs_to_completion:
-        still_wanted &= Q(version=job.latest) if number == job.latest.number else LIVE
-    rows = list(job.allocations.filter(LIVE | still_wanted).defer("metrics"))
+    # Two queries, so that each has a partial index and neither reads the job's history.
+    allocations = job.allocations.defer("metrics")
+    rows = list(allocations.filter(LIVE))
+    if not wanted.type.runs_to_completion:
+        rows += allocations.filter(ENDED_BUT_WANTED)
+    elif number == job.latest.number:
+        rows += allocations.filter(ENDED_BUT_WANTED, version=job.latest)
     _forget_spent_followups(rows, now)
     versions = {job.latest.pk: job.latest}
     versions |= JobVersion.objects.defer("submission").in_bulk({row.version_id for row in rows} - versions.keys())

@@ -155,7 +155,7 @@ def _keep_an_admin() -> None:
 
 def _stored(row: Row) -> Row:
     """The row as it is under the lock: the caller read its copy earlier."""
-    if stored := type(row)._default_manager.filter(pk=row.pk).first():
+    if stored := row.__class__._default_manager.filter(pk=row.pk).first():
         return stored
     raise NotFoundError(f'{row._meta.verbose_name} "{row}"')
 

@@ -5,11 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from scheduler_app.bus import Table
 from scheduler_app.control import snapshots
 from scheduler_app.control.database import snapshot
+from scheduler_app.control.planning import Planner
 from scheduler_app.control.status import summary_of
+from scheduler_app.control.writing import table_index
 from scheduler_app.models import Allocation, Evaluation, Job, Worker, WorkerPool
-from scheduler_app.models.allocation import BOOKED
+from scheduler_app.models.allocation import BOOKED, UNREPLACED_VICTIM
 from scheduler_app.models.evaluation import EvalStatus
 from scheduler_app.models.job import JobStatus
 from scheduler_app.models.worker import Wanted
@@ -48,7 +51,7 @@ def why(job: Job) -> Answer:
     now = time.time_ns()
     with snapshot():
         summary = summary_of(job)
-        reasons = (*_unevaluated(job, now), *_unplaced(job), *_failed(job, now), *_not_started(job))
+        reasons = (*_unevaluated(job, now), *_unplaced(job, now), *_failed(job, now), *_not_started(job))
     running, complete = summary.total[ClientStatus.RUNNING], summary.total[ClientStatus.COMPLETE]
     if job.stopped:
         idle = "The job is stopped."
@@ -65,7 +68,7 @@ def _unevaluated(job: Job, now: Nanos) -> Iterator[Reason]:
     pending = job.evaluations.filter(status=EvalStatus.PENDING, wait_until__isnull=True).order_by("create_index")
     if first := pending.first():
         ahead = Evaluation.objects.filter(ready_at__lte=now, priority__gte=first.priority).exclude(
-            priority=first.priority, create_index__gte=first.create_index
+            priority=first.priority, modify_index__gte=first.modify_index
         )
         waited = (
             f"Evaluation {first} has waited {_roughly(now - first.create_time)}, with {ahead.count():,} ahead of it."
@@ -88,16 +91,20 @@ def _held_up(job: Job) -> Iterator[str]:
         yield "Every worker is paused."
 
 
-def _unplaced(job: Job) -> Iterator[Reason]:
+def _unplaced(job: Job, now: Nanos) -> Iterator[Reason]:
     for blocked in job.evaluations.filter(status=EvalStatus.BLOCKED):
         woken = tuple(_held_up(job)) if blocked.ready_at is not None else ()
-        for group, shortfall in blocked.shortfalls.items():
+        shortfalls = blocked.shortfalls
+        # A node that the job cannot use does not wake it, but does date what was stored.
+        if blocked.ready_at is None and table_index(Table.NODES) > blocked.modify_index:
+            shortfalls = Planner().plan(snapshots.subject(job, now), now).unplaced or shortfalls
+        for group, shortfall in shortfalls.items():
             summary = f"{_allocations(shortfall.missing)} of {group} could not be placed."
             yield Reason(summary, group, (*_evicted(job, group), *shortfall.explain(), *woken))
 
 
 def _evicted(job: Job, group: str) -> Iterator[str]:
-    unreplaced = job.allocations.filter(group=group, desired_status=DesiredStatus.EVICT, next_id="")
+    unreplaced = job.allocations.filter(UNREPLACED_VICTIM, group=group)
     for allocation in unreplaced.order_by("-modify_index")[:_EXAMPLES]:
         winner = f"allocation {allocation.evicted_by_id[:8]}, of a higher priority"
         yield f"{allocation} was evicted from {allocation.node.name} by {winner}, for lack of {allocation.evicted_for}."

@@ -121,7 +121,7 @@ def _commit_if_fresh(change: Change, work: Work, plan: Plan, versions: dict[str,
 
 def _commit_one(change: Change, work: Work, plan: Plan) -> bool:
     committed = plans.commit(change, work.evaluation, plan)
-    whole = committed.placements == len(plan.placements)
+    whole = committed.whole
     work.fruitless_attempts = 0 if committed.placements or whole else work.fruitless_attempts + 1
     if whole:
         evaluations.complete(change, work.evaluation, plan, work.snapshot_index)

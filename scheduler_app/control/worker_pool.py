@@ -14,6 +14,7 @@ from scheduler_app.control.errors import ConflictError, NotFoundError
 from scheduler_app.control.rights import CONFIG_FILE, Actor, Right
 from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Evaluation, Worker, WorkerPool
+from scheduler_app.models.evaluation import QUEUE_ORDER
 from scheduler_app.models.worker import Wanted, WorkerStatus, Workload, leased_evaluations
 from scheduler_app.spec.config import ServerConfig, check_pool
 
@@ -121,6 +122,6 @@ def _states(which: Q) -> list[WorkerState]:
     held: defaultdict[str, list[Evaluation]] = defaultdict(list)
     with snapshot():
         rows = list(Worker.objects.filter(which).order_by("create_index", "id"))
-        for evaluation in leased_evaluations().select_related("job").order_by("-priority", "create_index"):
+        for evaluation in leased_evaluations().select_related("job").order_by(*QUEUE_ORDER):
             held[evaluation.worker_id].append(evaluation)
     return [WorkerState(row, *row.statuses(busy=row.id in held), held.get(row.id, ())) for row in rows]

@@ -2,16 +2,18 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterator
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 
 from scheduler_app import bus
 from scheduler_app.control import agents, nodes
-from scheduler_app.live.concurrency import Threads, first_of, in_thread
 from scheduler_app.live.hub import hub
-from scheduler_app.live.streams import OPEN_STREAM
+from scheduler_app.live.streams import OPEN_STREAM, unanswered
+from scheduler_app.live.threads import Threads, in_thread
+from scheduler_app.racing import first_of
 from scheduler_app.spec.protocol import Ack, AllocationReport, Sync
 from scheduler_app.spec.units import SECOND
 
@@ -89,6 +91,8 @@ class Fleet:
         if old := self.sessions.get(node_id):
             old.replaced.set()
         self.sessions[node_id] = session
+        for request in unanswered(node_id):
+            session.open_stream(request)
         try:
             with ExitStack() as stack:
                 if wants_work:
@@ -126,14 +130,15 @@ class Fleet:
 
     async def _store_reports(self) -> None:
         await self._any_reports.wait()
-        batch = dict(islice(self._reports.items(), _REPORTS_PER_COMMIT))
-        await in_thread(agents.record_reports, [(session.node_id, report) for (session, _), report in batch.items()])
-        for key, report in batch.items():
-            key[0].acknowledge(report)
-            if self._reports[key] is report:
-                del self._reports[key]
+        batch: defaultdict[Session, list[AllocationReport]] = defaultdict(list)
+        for session, allocation_id in list(islice(self._reports, _REPORTS_PER_COMMIT)):
+            batch[session].append(self._reports.pop((session, allocation_id)))
         if not self._reports:
             self._any_reports.clear()
+        # One node's unstorable report must not hold up the others'. Its agent repeats what is not acknowledged.
+        if not await _commit_reports(batch) and len(batch) > 1:
+            for session, reports in batch.items():
+                await _commit_reports({session: reports})
 
     async def _send_work(self) -> None:
         await self._any_stale.wait()
@@ -149,6 +154,18 @@ class Fleet:
             session.assign(work)
         if not self._stale:
             self._any_stale.clear()
+
+
+async def _commit_reports(batch: Mapping[Session, list[AllocationReport]]) -> bool:
+    flat = [(session, report) for session, reports in batch.items() for report in reports]
+    try:
+        await in_thread(agents.record_reports, [(session.node_id, report) for session, report in flat])
+    except Exception:
+        logger.exception("could not store the reports of %d nodes", len(batch))
+        return False
+    for session, report in flat:
+        session.acknowledge(report)
+    return True
 
 
 async def _forever(step: Callable[[], Awaitable[None]]) -> None:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from scheduler_app.control import allocations
 from scheduler_app.control.errors import RefusedError
-from scheduler_app.live.concurrency import in_thread
 from scheduler_app.live.hub import broadcast
+from scheduler_app.live.threads import in_thread
 from scheduler_app.models import Allocation, Node
 from scheduler_app.spec.node import NodeStatus
 from scheduler_app.spec.protocol import (
@@ -34,15 +34,27 @@ class UnavailableError(RefusedError):
     status = 404
 
 
+class CutOffError(RefusedError):
+    status = 502
+
+
 @dataclass
 class Tunnel:
     """From an agent's socket to one reader. It holds one message, so a slow reader slows only its own stream."""
 
+    node_id: str
+    request: str  # The `OpenStream` message.
+    finished: bool = False  # The agent sent all there was, rather than dying on the way.
     messages: asyncio.Queue[StreamMessage | None] = field(default_factory=lambda: asyncio.Queue(1))
     abandoned: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 _expected: dict[str, Tunnel] = {}
+
+
+def unanswered(node_id: str) -> list[str]:
+    """The requests that an agent which has just connected may have missed."""
+    return [tunnel.request for tunnel in _expected.values() if tunnel.node_id == node_id]
 
 
 def redeem(ticket: str) -> Tunnel | None:
@@ -89,15 +101,16 @@ async def _ask(node: Node, request: StreamRequest, timeout: float) -> AsyncGener
         while message is not None:
             yield message
             message = await tunnel.messages.get()
+        if not tunnel.finished:
+            raise CutOffError(f"the connection to node {node.name} was lost")
 
 
 @asynccontextmanager
 async def _tunnel(node: Node, request: StreamRequest) -> AsyncIterator[Tunnel]:
     ticket = secrets.token_urlsafe(32)
-    tunnel = _expected[ticket] = Tunnel()
+    tunnel = _expected[ticket] = Tunnel(node.id, OpenStream(ticket=ticket, request=request).model_dump_json())
     try:
-        text = OpenStream(ticket=ticket, request=request).model_dump_json()
-        await broadcast({"type": OPEN_STREAM, "node": node.id, "text": text})
+        await broadcast({"type": OPEN_STREAM, "node": node.id, "text": tunnel.request})
         yield tunnel
     finally:
         _expected.pop(ticket, None)

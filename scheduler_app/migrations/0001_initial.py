@@ -541,11 +541,12 @@ class Migration(migrations.Migration):
                 "indexes": [
                     models.Index(
                         condition=models.Q(("ready_at__isnull", False)),
-                        fields=["-priority", "create_index"],
+                        fields=["-priority", "modify_index", "create_index"],
                         name="eval_queue",
                     ),
                     models.Index(fields=["job", "status"], name="eval_by_job"),
                     models.Index(fields=["create_index", "id"], name="eval_by_age"),
+                    models.Index(fields=["modify_time"], name="eval_history"),
                 ],
                 "constraints": [
                     models.UniqueConstraint(
@@ -564,6 +565,22 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="job",
             index=models.Index(condition=models.Q(("stopped", False)), fields=["type"], name="job_by_type"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(fields=["slug"], name="job_by_slug"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(fields=["modify_index"], name="job_by_change"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(condition=models.Q(("purged", False)), fields=["modify_time"], name="job_history"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(condition=models.Q(("purged", True)), fields=["modify_time"], name="job_purged"),
         ),
         migrations.AddConstraint(
             model_name="job",
@@ -589,6 +606,22 @@ class Migration(migrations.Migration):
                 condition=models.Q(("ended_at__isnull", True)),
                 fields=["job", "desired_status"],
                 name="alloc_live_by_job",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="allocation",
+            index=models.Index(
+                condition=models.Q(("desired_status", "run"), ("ended_at__isnull", False)),
+                fields=["job", "version"],
+                name="alloc_ended_by_job",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="allocation",
+            index=models.Index(
+                condition=models.Q(("desired_status", "evict"), ("next_id", "")),
+                fields=["job", "create_index"],
+                name="alloc_victims",
             ),
         ),
         migrations.AddIndex(

@@ -12,6 +12,9 @@ from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Grant, Gr
 # An allocation occupies its node until its exit is reported. It is booked while it is also wanted.
 LIVE = Q(ended_at__isnull=True)
 BOOKED = LIVE & Q(desired_status=DesiredStatus.RUN)
+# Ended ones that the scheduler still reads: finished work, and failures that have not been replaced.
+ENDED_BUT_WANTED = Q(ended_at__isnull=False, desired_status=DesiredStatus.RUN.value)
+UNREPLACED_VICTIM = Q(desired_status=DesiredStatus.EVICT.value, next_id="")
 
 
 class Allocation(Indexed):
@@ -50,6 +53,8 @@ class Allocation(Indexed):
                 fields=["node", "desired_status", "cpu", "memory_mb", "disk_mb"], condition=LIVE, name="alloc_usage"
             ),
             models.Index(fields=["job", "desired_status"], condition=LIVE, name="alloc_live_by_job"),
+            models.Index(fields=["job", "version"], condition=ENDED_BUT_WANTED, name="alloc_ended_by_job"),
+            models.Index(fields=["job", "create_index"], condition=UNREPLACED_VICTIM, name="alloc_victims"),
             models.Index(fields=["job", "group", "client_status"], name="alloc_summary"),
             models.Index(fields=["create_index", "id"], name="alloc_by_age"),
             models.Index(fields=["ended_at"], condition=Q(ended_at__isnull=False), name="alloc_history"),

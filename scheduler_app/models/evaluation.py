@@ -31,6 +31,9 @@ class Trigger(StrEnum):
 
 OPEN = Q(status__in=[EvalStatus.PENDING, EvalStatus.BLOCKED])
 
+# A blocked evaluation that is tried in vain is modified, and so goes to the back: it cannot starve new work.
+QUEUE_ORDER = ("-priority", "modify_index", "create_index")
+
 
 class Evaluation(Indexed):
     """A request to bring one job in line with its definition. The table is the scheduler's queue."""
@@ -65,9 +68,10 @@ class Evaluation(Indexed):
             models.UniqueConstraint(fields=["job"], condition=Q(status="blocked"), name="one_blocked_per_job"),
         ]
         indexes = [
-            models.Index(fields=["-priority", "create_index"], condition=Q(ready_at__isnull=False), name="eval_queue"),
+            models.Index(fields=QUEUE_ORDER, condition=Q(ready_at__isnull=False), name="eval_queue"),
             models.Index(fields=["job", "status"], name="eval_by_job"),
             models.Index(fields=["create_index", "id"], name="eval_by_age"),
+            models.Index(fields=["modify_time"], name="eval_history"),
         ]
 
     def __str__(self) -> str:

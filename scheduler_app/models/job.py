@@ -34,7 +34,13 @@ class Job(Indexed):
         constraints = [
             models.UniqueConstraint(fields=["namespace", "slug"], condition=models.Q(purged=False), name="job_key")
         ]
-        indexes = [models.Index(fields=["type"], condition=models.Q(stopped=False), name="job_by_type")]
+        indexes = [
+            models.Index(fields=["type"], condition=models.Q(stopped=False), name="job_by_type"),
+            models.Index(fields=["slug"], name="job_by_slug"),
+            models.Index(fields=["modify_index"], name="job_by_change"),
+            models.Index(fields=["modify_time"], condition=models.Q(purged=False), name="job_history"),
+            models.Index(fields=["modify_time"], condition=models.Q(purged=True), name="job_purged"),
+        ]
 
     def __str__(self) -> str:
         return f"{self.slug}@{self.namespace}"
@@ -68,6 +74,6 @@ class JobVersion(models.Model):
         return read_job(self.document)
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=2_048)
 def read_job(document: str) -> spec.Job:
     return spec.Job.model_validate_json(document)

@@ -28,4 +28,5 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
     elif socket := sockets.get(scope["path"]):
         await socket(scope, receive, send)
     else:
-        await send({"type": "websocket.close"})
+        await send({"type": "websocket.http.response.start", "status": 404, "headers": []})
+        await send({"type": "websocket.http.response.body", "body": b"not a socket that Corral supports"})

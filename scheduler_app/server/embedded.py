@@ -24,11 +24,12 @@ from scheduler_app.agent.main import running_tasks
 from scheduler_app.control import access, scheduler_config, worker_pool
 from scheduler_app.control.rights import LOCAL_ADMIN
 from scheduler_app.live import health
-from scheduler_app.live.concurrency import first_of, in_thread
 from scheduler_app.live.fleet import fleet
 from scheduler_app.live.hub import broadcaster, hub
+from scheduler_app.live.threads import in_thread
 from scheduler_app.models import Node
 from scheduler_app.models.access import TokenType
+from scheduler_app.racing import first_of
 from scheduler_app.server import broker, reloading, schema, welcome
 from scheduler_app.server.asgi import application
 from scheduler_app.server.celery import make_app
@@ -57,6 +58,7 @@ class WebServer(uvicorn.Server):
             ws="websockets-sansio",
             ws_max_size=MAX_MESSAGE_BYTES,
             ws_per_message_deflate=False,
+            ws_ping_timeout=None,  # A stream whose reader has paused is not read, and neither are its pongs.
             ssl_certfile=options.tls_cert if options else None,
             ssl_keyfile=options.tls_key if options else None,
         )

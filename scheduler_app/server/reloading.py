@@ -7,7 +7,7 @@ import sys
 from django.db import DatabaseError
 
 from scheduler_app.control import worker_pool
-from scheduler_app.live.concurrency import in_thread
+from scheduler_app.live.threads import in_thread
 from scheduler_app.server.options import UpOptions
 from scheduler_app.spec.errors import SpecError
 

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from scheduler_app.spec.node import Frozen
 from scheduler_app.spec.units import Nanos
+
+# What an agent reports is bounded, so that whatever is stored can also be shown.
+_Instant = Annotated[Nanos, Field(ge=0, lt=2**63)]
+_Small = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 
 
 class DesiredStatus(StrEnum):
@@ -69,19 +73,19 @@ class RescheduleEvent:
 
 class TaskEvent(Frozen):
     type: str  # Nomad's names: "Received", "Started", "Terminated", "Restarting", "Killed" ...
-    time: Nanos
+    time: _Instant
     message: str = ""
-    exit_code: int | None = None
-    signal: int | None = None
+    exit_code: _Small | None = None
+    signal: _Small | None = None
     fails_task: bool = False
 
 
 class TaskState(Frozen):
     state: Literal["pending", "running", "dead"] = "pending"
     failed: bool = False
-    restarts: int = Field(default=0, ge=0, lt=2**31)
-    pid: int | None = None
-    started_at: Nanos | None = None
-    finished_at: Nanos | None = None
-    last_restart: Nanos | None = None
+    restarts: _Small = 0
+    pid: _Small | None = None
+    started_at: _Instant | None = None
+    finished_at: _Instant | None = None
+    last_restart: _Instant | None = None
     events: tuple[TaskEvent, ...] = ()  # The latest few, oldest first.

@@ -18,11 +18,18 @@ _HIGHEST_PORT = 65_535
 _RAW_EXEC_KEYS = ("command", "args", "work_dir")
 _RAW_EXEC_IGNORED_KEYS = ("cgroup_v1_override", "cgroup_v2_override", "denied_envvars", "oom_score_adj")
 
+# What may follow a job's ID in an address of Nomad's API or ours.
+_JOB_ROUTES = """action actions allocations deployment deployments dispatch evaluate evaluations periodic/force plan
+    revert scale services stable submission summary tag versions why"""
+ROUTE_SUFFIXES = tuple(f"/{route}" for route in _JOB_ROUTES.split())
+
 
 def check_job(job: Job, report: Report) -> None:
     _check_name(job.id, report.at("id"))
     if " " in job.id or job.id in (".", ".."):
         report.at("id").refuse('must not hold a space, nor be "." or ".."')
+    if job.id.endswith(ROUTE_SUFFIXES):
+        report.at("id").refuse(f'must not end in "/{job.id.rpartition("/")[2]}", which the API would take for a route')
     if job.name != job.id:
         _check_name(job.name, report.at("name"))
     _check_name(job.namespace, report.at("namespace"))

@@ -3,7 +3,7 @@
 from scheduler_app import tasks
 from scheduler_app.control import leases, worker, worker_pool
 from scheduler_app.models import Evaluation
-from tests.jobs import service, system
+from tests.jobs import batch, service, system
 
 IN_RACK_1 = [{"LTarget": "${meta.rack}", "RTarget": "r1"}]
 
@@ -93,21 +93,22 @@ def test_an_exit_wakes_a_blocked_job_but_the_request_to_stop_does_not(cluster):
 
 
 def test_a_woken_evaluation_that_still_does_not_fit_stays_blocked_with_a_fresh_reason(cluster):
-    cluster.join("small")
-    web = cluster.run(service(memory=9_000))
+    cluster.join("a")
+    web = cluster.run(service(count=3, memory=3_000))
     waiting = blocked(web)
 
-    cluster.join("also small")
+    cluster.join("b")
 
     assert blocked(web) == waiting
-    assert blocked(web).shortfalls["g"].nodes_exhausted == 2
+    assert (blocked(web).shortfalls["g"].nodes_exhausted, blocked(web).shortfalls["g"].missing) == (2, 1)
     assert not leases.any_ready()
 
 
 def test_a_system_job_reuses_its_blocked_evaluation_on_a_futile_wake_up(cluster):
     cluster.join()
     small = cluster.run(service("small", memory=10))
-    daemon = cluster.run(system(memory=9_000))
+    cluster.run(service("large", memory=3_000))
+    daemon = cluster.run(system(memory=3_000))
     before = cluster.evaluations(daemon)
 
     cluster.stop(small)
@@ -125,6 +126,31 @@ def test_only_a_node_that_passes_the_constraints_wakes_a_job(cluster):
     cluster.join("right", meta={"rack": "r1"})
 
     assert cluster.by_node(web) == {"right": 1}
+
+
+def test_an_exit_does_not_wake_a_job_that_is_too_big_for_that_node(cluster):
+    cluster.join()
+    small = cluster.run(batch())
+    cluster.run(service(memory=9_000))
+
+    cluster.report(cluster.booked(small), "complete", schedule=False)
+
+    assert not leases.any_ready()
+
+
+def test_blocked_jobs_that_keep_being_woken_do_not_starve_a_new_one(cluster):
+    cluster.join()
+    cluster.run(service("large", memory=3_000))
+    churn = cluster.booked(cluster.run(batch(count=6)))
+    for name in "abc":
+        cluster.run(service(name, memory=3_000))
+    new = cluster.submit(service("new")).job
+
+    for allocation in churn:
+        cluster.report(allocation, "complete", schedule=False)
+        worker.run_batch(1)
+
+    assert len(cluster.booked(new)) == 1
 
 
 def test_room_that_appears_between_the_snapshot_and_the_blocking_is_not_missed(cluster):

@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from scheduler_app.control import jobs, leases, retention, snapshots, worker
+from scheduler_app.control.why import why
 from scheduler_app.models import Allocation, Evaluation, Job, Node
 from scheduler_app.models.allocation import BOOKED, LIVE
 from tests.jobs import job
@@ -28,7 +29,8 @@ class History:
 
     def submit(self):
         name, pick = self.random.choice(list(TYPES)), self.random.choice
-        ports = pick([{}, {"ReservedPorts": [{"Label": "p", "Value": 80}]}, {"DynamicPorts": [{"Label": "p"}]}])
+        static = 81 if TYPES[name] == "system" else 80  # Or it could keep the others off every node for good.
+        ports = pick([{}, {"ReservedPorts": [{"Label": "p", "Value": static}]}, {"DynamicPorts": [{"Label": "p"}]}])
         resources = pick([{"CPU": 300}, {"CPU": 1_500}, {"Cores": 1}]) | {"MemoryMB": pick([200, 1_500])}
         count = 1 if TYPES[name] == "system" else self.random.randint(0, 4)
         self.cluster.submit(
@@ -104,6 +106,6 @@ def test_once_faults_end_and_there_is_room_every_service_reaches_its_count(clust
     for each in Job.objects.filter(type="service"):
         wanted = 0 if each.stopped else each.latest.spec.task_groups[0].count
         booked = cluster.booked(each)
-        assert len({allocation.index for allocation in booked}) == len(booked) == wanted
+        assert len({allocation.index for allocation in booked}) == len(booked) == wanted, why(each)
         assert {allocation.version for allocation in booked} <= {each.latest}
     assert not Evaluation.objects.filter(status="pending").exists()

@@ -51,7 +51,7 @@ def test_the_open_routes_give_nothing_away(server):
         assert stranger.get("/v1/jobs").text == "Permission denied"
 
 
-@pytest.mark.parametrize("path", [*sockets, "/unknown"])
+@pytest.mark.parametrize("path", sockets)
 def test_no_socket_opens_for_a_stranger(server, path):
     made_up = (protocol.NODE_ID_HEADER, protocol.NODE_SECRET_HEADER, protocol.TICKET_HEADER, protocol.TOKEN_HEADER)
     headers = {name: str(uuid.uuid4()) for name in made_up}

@@ -8,6 +8,7 @@ from scheduler_app.api.http import Listing, Read, Request, blocking, listing, re
 from scheduler_app.bus import Table
 from scheduler_app.control import evaluations
 from scheduler_app.control.writing import table_index
+from scheduler_app.models import Job
 from scheduler_app.spec.wire import Json, Wire
 
 router = Router(tags=["Evaluations"])
@@ -19,8 +20,11 @@ class DeleteBody(Wire):
 
 @router.get("/evaluations", summary="List evaluations")
 def list_evaluations(request: Request, query: Query[Listing], job: str = "", status: str = "") -> HttpResponse:
-    wanted = {field: value for field, value in {"job__slug": job, "status": status}.items() if value}
-    rows = evaluations.visible(request.auth, query.namespace).filter(**wanted)
+    rows = evaluations.visible(request.auth, query.namespace)
+    if job:
+        rows = rows.filter(job__in=Job.objects.filter(slug=job))
+    if status:
+        rows = rows.filter(status=status)
     return listing(request, query, [Table.EVALUATIONS], rows, ("create_index", "id"), shapes.evaluations.each)
 
 

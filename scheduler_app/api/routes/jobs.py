@@ -2,6 +2,8 @@ from collections.abc import Callable
 from itertools import pairwise
 
 from django.http import HttpResponse
+from django.urls import register_converter
+from django.urls.converters import PathConverter
 from ninja import Query, Router
 from pydantic import Field
 
@@ -21,8 +23,20 @@ from scheduler_app.spec.canonical import load_job
 from scheduler_app.spec.diff import diff_jobs
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.jobfile import parse_job_file
+from scheduler_app.spec.validate import ROUTE_SUFFIXES
 from scheduler_app.spec.wire import Json, Wire
 
+
+class JobIdConverter(PathConverter):
+    """Leaves a route that we lack unmatched, rather than taking it for part of a job's ID."""
+
+    def to_python(self, value: str) -> str:
+        if value.endswith(ROUTE_SUFFIXES):
+            raise ValueError(value)
+        return value
+
+
+register_converter(JobIdConverter, "job")
 router = Router(tags=["Jobs"])
 
 
@@ -164,17 +178,22 @@ def deployment(request: Request, job_id: str, query: Query[Read]) -> HttpRespons
     return _about(request, job_id, query, lambda job: None, if_unknown=None)
 
 
-@router.get("/job/{path:job_id}", summary="Read a job")
+@router.get("/job/{path:job_id}/deployments", summary="List a job's deployments: there are none yet")
+def deployments(request: Request, job_id: str, query: Query[Read]) -> HttpResponse:
+    return _about(request, job_id, query, lambda job: [], if_unknown=[])
+
+
+@router.get("/job/{job:job_id}", summary="Read a job")
 def read(request: Request, job_id: str, query: Query[Read]) -> HttpResponse:
     return _about(request, job_id, query, lambda job: shapes.jobs.full(job, job.latest, summary_of(job).status))
 
 
-@router.api_operation(WRITE, "/job/{path:job_id}", summary="Submit a job under its ID")
+@router.api_operation(WRITE, "/job/{job:job_id}", summary="Submit a job under its ID")
 def update(request: Request, job_id: str, body: Registration, scope: Query[Scope]) -> HttpResponse:
     return _submit(request, body, _written(request, body, scope, job_id))
 
 
-@router.delete("/job/{path:job_id}", summary="Stop a job, or purge it")
+@router.delete("/job/{job:job_id}", summary="Stop a job, or purge it")
 def stop(
     request: Request, job_id: str, scope: Query[Scope], purge: bool = False, eval_priority: int = 0
 ) -> HttpResponse:
@@ -185,18 +204,15 @@ def stop(
         return reply({"EvalID": "", "EvalCreateIndex": 0, "JobModifyIndex": 0, **query_meta(index)}, index)
 
 
-_NOT_FOUND = object()
+_NOT_FOUND = NotFoundError("job")
 
 
 def _about(
     request: Request, job_id: str, query: Read, shape: Callable[[Job], object], if_unknown: object = _NOT_FOUND
 ) -> HttpResponse:
-    topics = [bus.job_topic(query.namespace, job_id)]
-    index_if_unknown = 0 if if_unknown is _NOT_FOUND else table_index(Table.JOBS)
+    topics, index_if_unknown = [bus.job_topic(query.namespace, job_id)], table_index(Table.JOBS)
     if job := jobs.find(request.auth, query.namespace, job_id):
         return blocking(request, query, job.modify_index, topics, lambda: shape(job))
-    if if_unknown is _NOT_FOUND:
-        raise NotFoundError("job")
     return blocking(request, query, index_if_unknown, topics, lambda: if_unknown)
 
 

@@ -1,7 +1,7 @@
-"""Helpers for code on the event loop."""
+"""Database work for code on the event loop."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import ParamSpec, TypeVar
 
@@ -26,16 +26,3 @@ class Threads:
 
 
 in_thread = Threads(4, "database")
-
-
-async def first_of(*awaitables: Awaitable[object]) -> None:
-    """Run them until one ends, then cancel the others and wait for their clean-up."""
-    tasks = [asyncio.ensure_future(awaitable) for awaitable in awaitables]
-    try:
-        finished, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
-    for task in finished:
-        task.result()
