@@ -6,7 +6,22 @@ import numpy as np
 
 from scheduler_app.scheduling.inventory import Ints, Inventory
 from scheduler_app.spec.allocation import Grant
-from scheduler_app.spec.job import Group, Port
+from scheduler_app.spec.job import Group, Network, Port
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """Bandwidth that a task's own network block asks of one device, and the ports that must be on that device."""
+
+    mbits: int
+    host_network: str
+    ports: tuple[Port, ...]
+
+    @classmethod
+    def of(cls, network: Network) -> "Link":
+        ports = (*network.reserved_ports, *network.dynamic_ports)
+        name = ports[0].host_network if ports else "default"
+        return cls(network.m_bits, name, tuple(port for port in ports if port.host_network == name))
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,16 +30,25 @@ class Ask:
     cores: int
     cores_by_task: dict[str, int]
     ports: tuple[Port, ...]  # Static ones first, so that a dynamic one never takes their number.
+    links: tuple[Link, ...]  # Largest first.
 
     @classmethod
-    def of(cls, group: Group) -> "Ask":
+    def of(cls, group: Group, oversubscription: bool = False) -> "Ask":
         cores = {task.name: task.resources.cores for task in group.tasks if task.resources.cores}
         base = Grant(
             cpu=sum(task.resources.cpu for task in group.tasks if task.name not in cores),
             memory_mb=sum(task.resources.memory_mb for task in group.tasks),
             disk_mb=group.ephemeral_disk.size_mb,
+            oversubscribed=oversubscription and any(task.resources.memory_max_mb for task in group.tasks),
         )
-        return cls(base, sum(cores.values()), cores, tuple(sorted(group.ports, key=lambda port: not port.value)))
+        ports = sorted(group.ports, key=lambda port: not port.value)
+        links = [Link.of(network) for task in group.tasks for network in task.resources.networks if network.m_bits > 0]
+        links.sort(key=lambda link: -link.mbits)
+        return cls(base, sum(cores.values()), cores, tuple(ports), tuple(links))
+
+    @property
+    def uses_network(self) -> bool:
+        return bool(self.ports or self.links)
 
     def cpu_at(self, mhz_per_core: int) -> int:
         return self.base.cpu + self.cores * mhz_per_core

@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from scheduler_app.scheduling.ask import Ask
 from scheduler_app.scheduling.distinct import Limit
 from scheduler_app.scheduling.feasibility import in_pool, rules_of, screen
 from scheduler_app.scheduling.inventory import Ints, Mask
 from scheduler_app.scheduling.ledger import Ledger
 from scheduler_app.scheduling.needs import Needs
-from scheduler_app.scheduling.room import Room
+from scheduler_app.scheduling.preemption import outlook
+from scheduler_app.scheduling.room import Congestion, Room, Wiring
 from scheduler_app.scheduling.state import AllocationInfo, NodeInfo, Usage
 from scheduler_app.spec.job import Group, Port
 from scheduler_app.spec.node import NodeStatus
@@ -43,14 +43,14 @@ class _Diagnosis:
         self._inventory = ledger.inventory
         self._nodes = ledger.inventory.nodes
         self._group = group
-        self._ask = Ask.of(group)
+        self._ask = ledger.ask(group)
         self._needed = self._ask.columns(ledger.inventory)
         self._free = ledger.free()
         self._left: Mask = np.ones(len(self._nodes), dtype=np.bool_)  # Not ruled out so far.
         self._ruled_out: list[RuledOut] = []
         self._filtered: Counter[str] = Counter()
         self._exhausted: Counter[str] = Counter()
-        self._taken_ports: dict[int, Port] = {}  # By row.
+        self._unwired: dict[int, Port | Congestion] = {}  # What the network lacks, by row.
 
     def run(self, needs: Needs) -> Shortfall:
         self._rule_out_unavailable()
@@ -60,7 +60,7 @@ class _Diagnosis:
             self._rule_out_served(needs)
         self._rule_out_by_limits()
         unfiltered = self._left.copy()
-        self._rule_out_by_ports()
+        self._rule_out_by_network()
         for cause, line in _DIMENSIONS.items():
             if count := len(self._rule_out(self._needed[line] > self._free[line], cause)):
                 self._exhausted[cause.value] = count
@@ -81,6 +81,7 @@ class _Diagnosis:
             nearest=self._nearest(exhausted, large_enough) if len(exhausted) else None,
             nodes_large_enough=len(large_enough),
             large_enough_names=self._names(large_enough),
+            preemption=outlook(self._ledger.job, self._ledger.config) if large_enough else None,
         )
 
     def _rule_out_unavailable(self) -> None:
@@ -122,14 +123,17 @@ class _Diagnosis:
             else:
                 self._rule_out(self._mask(rows), Cause.DISTINCT_PROPERTY, f"{limit.most:,} per {limit.target}")
 
-    def _rule_out_by_ports(self) -> None:
-        if not self._ask.ports:
+    def _rule_out_by_network(self) -> None:
+        if not self._ask.uses_network:
             return
         by_port: defaultdict[Port, list[int]] = defaultdict(list)
+        congested: list[int] = []
         for row in np.flatnonzero(self._left).tolist():
-            if port := self._taken_port(self._ledger.room(row)):
-                self._taken_ports[row] = port
-                by_port[port].append(row)
+            if obstacle := self._obstacle(self._ledger.room(row)):
+                self._unwired[row] = obstacle
+                (by_port[obstacle] if isinstance(obstacle, Port) else congested).append(row)
+        if self._rule_out(self._mask(congested), Cause.BANDWIDTH):
+            self._exhausted["network: bandwidth exceeded"] = len(congested)
         for port, rows in by_port.items():
             self._rule_out(self._mask(rows), Cause.PORT, PortGap(label=port.label, value=port.value).describe())
             collision = f"reserved port collision {port.label}={port.value}"
@@ -138,13 +142,13 @@ class _Diagnosis:
     def _large_enough(self, rows: Ints) -> list[int]:
         """Those on which it would fit if they were idle."""
         large: list[int] = rows[(self._needed[:, rows] <= self._inventory.usable[:, rows]).all(axis=0)].tolist()
-        return [row for row in large if row not in self._taken_ports or not self._taken_port(self._idle_room(row))]
+        return [row for row in large if row not in self._unwired or not self._obstacle(self._idle_room(row))]
 
     def _nearest(self, rows: Ints, large_enough: list[int]) -> Nearest:
-        """The node that lacks the least, as a sum of fractions of the ask. A taken port counts as a whole one."""
+        """The node that lacks the least, as a sum of fractions of the ask. The network counts as a whole one."""
         asked = self._needed[:, rows]
         distance = (np.maximum(asked - self._free[:, rows], 0) / np.maximum(asked, 1)).sum(axis=0)
-        distance += self._mask(list(self._taken_ports))[rows]
+        distance += self._mask(list(self._unwired))[rows]
         hopeless = ~self._mask(large_enough)[rows]
         row = int(rows[np.lexsort((hopeless, distance))[0]])
         gaps = [
@@ -154,6 +158,8 @@ class _Diagnosis:
         ]
         if self._ask.cores > self._free[_DIMENSIONS[Cause.CORES], row] and not self._ask.base.cpu:
             gaps = [gap for gap in gaps if gap.dimension is not Cause.CPU]  # The MHz would only repeat the cores.
+        if isinstance(jam := self._unwired.get(row), Congestion):
+            gaps.append(Gap(dimension=Cause.BANDWIDTH, needed=jam.needed, free=jam.free, usable=jam.usable))
         return Nearest(
             node_id=self._nodes[row].id,
             name=self._nodes[row].spec.name,
@@ -163,11 +169,12 @@ class _Diagnosis:
         )
 
     def _port_gap(self, row: int) -> PortGap | None:
-        if row not in self._taken_ports:
+        if row not in self._unwired:
             return None
-        withheld = self._taken_port(self._idle_room(row))
-        port = withheld or self._taken_ports[row]
-        return PortGap(label=port.label, value=port.value, withheld=withheld is not None)
+        for port, withheld in ((self._obstacle(self._idle_room(row)), True), (self._unwired[row], False)):
+            if isinstance(port, Port):
+                return PortGap(label=port.label, value=port.value, withheld=withheld)
+        return None
 
     def _rule_out(
         self, mask: Mask, cause: Cause, detail: str = "", evidence: Callable[[NodeInfo], str] | None = None
@@ -193,9 +200,9 @@ class _Diagnosis:
         counts = np.bincount(codes[mask], minlength=len(samples)).tolist()
         return {self._nodes[row].spec.datacenter: count for row, count in zip(samples, counts, strict=True) if count}
 
-    def _taken_port(self, room: Room) -> Port | None:
-        outcome = room.assign_ports(self._ask, self._ledger.rng)
-        return outcome if isinstance(outcome, Port) else None
+    def _obstacle(self, room: Room) -> Port | Congestion | None:
+        outcome = room.wire(self._ask, self._ledger.rng)
+        return None if isinstance(outcome, Wiring) else outcome
 
     def _idle_room(self, row: int) -> Room:
         return Room(self._nodes[row], self._inventory.capacities[row], Usage())

@@ -6,21 +6,25 @@ from random import Random
 
 import numpy as np
 
+from scheduler_app.scheduling.ask import Ask
 from scheduler_app.scheduling.distinct import Census
 from scheduler_app.scheduling.inventory import Ints, resource_columns
 from scheduler_app.scheduling.room import Room
 from scheduler_app.scheduling.state import JobSubject
 from scheduler_app.scheduling.view import ClusterView
 from scheduler_app.spec.allocation import Grant
+from scheduler_app.spec.job import Group
+from scheduler_app.spec.scheduler_config import SchedulerConfig
 
 _UUID_FIXED_BITS = 0xF << 76 | 0x3 << 62
 _UUID_VERSION_4 = 0x4 << 76 | 0x2 << 62
 
 
 class Ledger:
-    def __init__(self, view: ClusterView, subject: JobSubject, seed: int) -> None:
+    def __init__(self, view: ClusterView, subject: JobSubject, seed: int, config: SchedulerConfig) -> None:
         self.inventory = view.inventory
         self.job = subject.job
+        self.config = config
         self.rng = Random(seed)
         self.census = Census(subject.job)
         self.copies: defaultdict[str, dict[int, int]] = defaultdict(dict)  # Booked allocations by group and row.
@@ -39,6 +43,9 @@ class Ledger:
         """A version 4 UUID. The `uuid` module takes three times as long."""
         digits = f"{self.rng.getrandbits(128) & ~_UUID_FIXED_BITS | _UUID_VERSION_4:032x}"
         return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+
+    def ask(self, group: Group) -> Ask:
+        return Ask.of(group, self.config.memory_oversubscription_enabled)
 
     def room(self, row: int) -> Room:
         room = self._rooms.get(row)

@@ -57,7 +57,7 @@ class Needs:
     def missing(self) -> int:
         return len(self.replacements) + sum(vacancies.count for vacancies in self.vacancies)
 
-    def changes(self, placed: int, displaced: int) -> GroupChanges:
+    def changes(self, placed: int, displaced: int, evicted: int) -> GroupChanges:
         """`placed` demands have been met already, `displaced` of them by a destructive update."""
         destructive = displaced + sum(demand.displaced is not None for demand in self.replacements)
         return GroupChanges(
@@ -66,4 +66,5 @@ class Needs:
             in_place_update=len(self.updates),
             destructive_update=destructive,
             ignore=self.ignored,
+            preemptions=evicted,
         )

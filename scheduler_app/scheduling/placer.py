@@ -2,17 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from typing import TypeAlias
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
-from scheduler_app.scheduling.ask import Ask
 from scheduler_app.scheduling.distinct import Share
 from scheduler_app.scheduling.feasibility import screen
+from scheduler_app.scheduling.inventory import Floats, Ints
 from scheduler_app.scheduling.ledger import Ledger
 from scheduler_app.scheduling.needs import Demand
 from scheduler_app.scheduling.plan import Placement
-from scheduler_app.scheduling.ranking import Ranking, SpreadRanking
+from scheduler_app.scheduling.preemption import Evictor
+from scheduler_app.scheduling.ranking import Ranking, SpreadRanking, Tier, TieredRanking
+from scheduler_app.scheduling.room import Room
 from scheduler_app.scheduling.scoring import Scorer, binpack, mean
 from scheduler_app.scheduling.spread import Spreads
+from scheduler_app.scheduling.state import Tenant
 from scheduler_app.spec.allocation import Grant
 from scheduler_app.spec.job import Group
 from scheduler_app.spec.wire import Json
@@ -21,17 +25,26 @@ from scheduler_app.spec.wire import Json
 _DETAILED_PLACEMENTS = 20
 _SCORES_SHOWN = 5
 
-_Choice: TypeAlias = tuple[int, Grant, Json]  # Row, grant and metrics.
+
+class _Offer(NamedTuple):
+    row: int
+    grant: Grant
+    room: Room  # Without the victims, and before the grant is booked.
+    victims: Sequence[Tenant] = ()
+
+
+_Choice: TypeAlias = tuple[_Offer, Json]  # With its metrics.
 
 
 class Placer(ABC):
-    """While a placer is in use, nothing else may change the ledger."""
+    """While a placer is in use, nothing else may change the ledger. It evicts only if it is given an evictor."""
 
-    def __init__(self, ledger: Ledger, group: Group) -> None:
+    def __init__(self, ledger: Ledger, group: Group, evictor: Evictor | None = None) -> None:
         self._ledger = ledger
+        self._evictor = evictor
         self._nodes = ledger.inventory.nodes
         self._name = group.name
-        self._ask = Ask.of(group)
+        self._ask = ledger.ask(group)
 
     def place(self, demand: Demand) -> Placement | None:
         """Leaves the ledger as it was if there is no room."""
@@ -43,10 +56,13 @@ class Placer(ABC):
             if old:
                 self._book(self._ledger.inventory.rows[old.node_id], old.grant)
             return None
-        row, grant, metrics = choice
+        (row, grant, _, victims), metrics = choice
+        allocation_id = self._ledger.new_id()
+        if self._evictor and victims:
+            self._evictor.evict(row, victims, allocation_id)
         self._book(row, grant)
         return Placement(
-            self._ledger.new_id(),
+            allocation_id,
             self._name,
             demand.slot,
             self._nodes[row].id,
@@ -66,36 +82,43 @@ class Placer(ABC):
     def _release(self, row: int, grant: Grant) -> None:
         self._ledger.release(self._name, row, grant)
 
-    def _offer(self, row: int) -> Grant | None:
+    def _offer(self, row: int) -> _Offer | None:
         if self._ledger.census.full_share(self._name, self._nodes[row]):
             return None
-        return self._ledger.room(row).offer(self._ask, self._ledger.rng)
+        room = self._ledger.room(row)
+        if grant := room.offer(self._ask, self._ledger.rng):
+            return _Offer(row, grant, room)
+        search = self._evictor and self._evictor.search(row, self._ask)
+        if search and (grant := search.room.offer(self._ask, self._ledger.rng)):
+            return _Offer(row, grant, search.room, search.victims)
+        return None
 
-    def _score_entry(self, row: int, terms: dict[str, float], score: float) -> Json:
-        return {"NodeID": self._nodes[row].id, "Scores": terms, "NormScore": score}
+    def _score_entry(self, offer: _Offer, terms: dict[str, float], score: float) -> Json:
+        if offer.victims:
+            terms["preemption-priority"], terms["preemption-victims"] = _cost(offer.victims)
+        return {"NodeID": self._nodes[offer.row].id, "Scores": terms, "NormScore": score}
 
 
 class OwnNodePlacer(Placer):
     """For a job that runs on every node: each demand names its node."""
 
     def _choose(self, demand: Demand) -> _Choice | None:
-        row = self._ledger.inventory.rows[demand.node_id]
-        grant = self._offer(row)
-        if grant is None:
+        offer = self._offer(self._ledger.inventory.rows[demand.node_id])
+        if offer is None:
             return None
-        score = binpack(self._ledger.room(row), self._ask)
-        return row, grant, {"NodesEvaluated": 1, "ScoreMetaData": [self._score_entry(row, {"binpack": score}, score)]}
+        score = binpack(offer.room, self._ask, self._ledger.config)
+        return offer, {"NodesEvaluated": 1, "ScoreMetaData": [self._score_entry(offer, {"binpack": score}, score)]}
 
 
 class BestNodePlacer(Placer):
     """Scores every node once, and from then on only those that change.
 
-    The ranking holds the candidates whose amounts suffice. Ports and distinct constraints are tested when a node comes
-    to the top, and one that fails stays out until something that it waits for is released.
+    The ranking holds the candidates whose amounts suffice. The network and distinct constraints are tested when a node
+    comes to the top, and one that fails stays out until something that it waits for is released.
     """
 
-    def __init__(self, ledger: Ledger, group: Group, placed: int) -> None:
-        super().__init__(ledger, group)
+    def __init__(self, ledger: Ledger, group: Group, placed: int, evictor: Evictor | None = None) -> None:
+        super().__init__(ledger, group, evictor)
         self._placed = placed
         self._sticky = group.ephemeral_disk.sticky or group.ephemeral_disk.migrate
         self._screening = screen(ledger.inventory, ledger.job, group)
@@ -103,62 +126,67 @@ class BestNodePlacer(Placer):
         self._barred: defaultdict[Share, set[int]] = defaultdict(set)  # Rows, by the full share that keeps them out.
         self._barred_rows: set[int] = set()
         self._spreads = None
-        rows, own = self._scorer.score_all()
-        allowed = self._screening.candidates[rows]
-        scores = (ledger.shuffled_rows, rows[allowed], own[allowed])
         if blocks := (*ledger.job.spreads, *group.spreads):
             copies = ledger.copies_by_row(group.name)
             self._spreads = Spreads(ledger.inventory, blocks, group.count, copies, self._scorer.common_terms)
-        self._ranking = SpreadRanking(*scores, self._spreads) if self._spreads else Ranking(*scores)
+        self._ranking = self._rank_all()
+
+    def _rank_all(self) -> Ranking | TieredRanking:
+        rows, own = self._scorer.score_all()
+        allowed = self._screening.candidates[rows]
+        return self._rank(rows[allowed], own[allowed])
+
+    def _rank(self, rows: Ints, scores: Floats) -> Ranking:
+        ties = self._ledger.shuffled_rows
+        return SpreadRanking(ties, rows, scores, self._spreads) if self._spreads else Ranking(ties, rows, scores)
 
     def _choose(self, demand: Demand) -> _Choice | None:
         if demand.shunned or self._scorer.penalised:
             self._penalise(demand.shunned)
-        found = (self._sticky and self._former_node(demand)) or self._best()
-        if not found:
+        offer = (self._sticky and self._former_node(demand)) or self._best()
+        if not offer:
             return None
-        row, grant = found
-        scores = [self._scores(row)]
+        scores = [self._scores(offer)]
         if self._placed < _DETAILED_PLACEMENTS:
-            scores += self._runners_up(row)
+            scores += map(self._scores, self._runners_up(offer))
         self._placed += 1
-        return row, grant, self._metrics(scores)
+        return offer, self._metrics(scores)
 
-    def _former_node(self, demand: Demand) -> tuple[int, Grant] | None:
+    def _former_node(self, demand: Demand) -> _Offer | None:
         row = self._ledger.inventory.rows.get(demand.previous.node_id) if demand.previous else None
         if row is None or not self._screening.candidates[row]:
             return None
-        grant = self._offer(row)
-        return (row, grant) if grant else None
+        offer = self._offer(row)
+        return offer if offer and not offer.victims else None
 
-    def _best(self) -> tuple[int, Grant] | None:
+    def _best(self) -> _Offer | None:
         while (row := self._ranking.best()) is not None:
-            if grant := self._offer(row):
-                return row, grant
+            if offer := self._offer(row):
+                return offer
             self._ranking.drop(row)
             if share := self._ledger.census.full_share(self._name, self._nodes[row]):
                 self._barred[share].add(row)
                 self._barred_rows.add(row)
         return None
 
-    def _runners_up(self, winner: int) -> list[Json]:
-        rows = [winner]
-        while len(rows) < _SCORES_SHOWN:
-            self._ranking.drop(rows[-1])
-            if (found := self._best()) is None:
+    def _runners_up(self, winner: _Offer) -> list[_Offer]:
+        offers = [winner]
+        while len(offers) < _SCORES_SHOWN:
+            self._ranking.drop(offers[-1].row)
+            if (offer := self._best()) is None:
                 break
-            rows.append(found[0])
-        for row in rows:
-            self._rescore(row)
-        return [self._scores(row) for row in rows[1:]]
+            offers.append(offer)
+        for offer in offers:
+            self._rescore(offer.row)
+        return offers[1:]
 
-    def _scores(self, row: int) -> Json:
-        terms = self._scorer.terms(row, self._ledger.room(row))
+    def _scores(self, offer: _Offer) -> Json:
+        terms = self._scorer.terms(offer.row, offer.room)
         score = mean(terms)
-        if self._spreads and (bonus := self._spreads.bonus.item(self._spreads.cells.item(row))):
+        if self._spreads and (bonus := self._spreads.bonus.item(self._spreads.cells.item(offer.row))):
             terms["allocation-spread"] = bonus
             score = self._spreads.blend(score, bonus)
-        return self._score_entry(row, terms, score)
+        return self._score_entry(offer, terms, score)
 
     def _metrics(self, scores: list[Json]) -> Json:
         evaluated = self._screening.evaluated
@@ -198,3 +226,35 @@ class BestNodePlacer(Placer):
             self._ranking.put(row, mean(self._scorer.terms(row, room)))
         else:
             self._ranking.drop(row)
+
+
+class EvictingPlacer(BestNodePlacer):
+    """Ranks nodes by what it costs to make room on them, and only then by score. One that has room costs nothing."""
+
+    _evictor: Evictor
+
+    def _rank_all(self) -> TieredRanking:
+        self._by_cost = TieredRanking(self._rank)
+        for row in self._screening.candidates.nonzero()[0].tolist():
+            self._rescore(row)
+        return self._by_cost
+
+    def _best(self) -> _Offer | None:
+        # Evictions elsewhere steer the choice of victims, so a node may cost more by now than when it was ranked.
+        while (offer := super()._best()) and _cost(offer.victims) > self._by_cost.tiers[offer.row]:
+            self._put(offer.row, offer.room, offer.victims)
+        return offer
+
+    def _rescore(self, row: int) -> None:
+        self._barred_rows.discard(row)
+        if self._screening.candidates.item(row) and (search := self._evictor.search(row, self._ask)):
+            self._put(row, search.room, search.victims)
+        else:
+            self._by_cost.drop(row)
+
+    def _put(self, row: int, room: Room, victims: Sequence[Tenant]) -> None:
+        self._by_cost.put(row, mean(self._scorer.terms(row, room)), _cost(victims))
+
+
+def _cost(victims: Sequence[Tenant]) -> Tier:
+    return (max(victim.priority for victim in victims), len(victims)) if victims else ()

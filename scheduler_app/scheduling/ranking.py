@@ -4,12 +4,17 @@ A heap entry is one integer that holds the score and, to break ties, the node's 
 best. An entry that no longer equals its node's current key is stale, and is thrown away when it comes to the top.
 """
 
+from collections import defaultdict
+from collections.abc import Callable
 from heapq import heappop, heappush
+from typing import TypeAlias
 
 import numpy as np
 
 from scheduler_app.scheduling.inventory import Floats, Ints
 from scheduler_app.scheduling.spread import Spreads
+
+Tier: TypeAlias = tuple[int, ...]
 
 _PRECISION = 1e9
 _ABSENT = 2**63 - 1
@@ -93,3 +98,42 @@ class SpreadRanking(Ranking):
         else:
             negated_score, self._top_ties[cell] = divmod(self._heaps[cell][0], self._base)
             self._top_scores[cell] = -negated_score / _PRECISION
+
+
+class TieredRanking:
+    """Every node of a lower tier beats every node of a higher one. A tier gets its heaps only once it is reached."""
+
+    def __init__(self, rank: Callable[[Ints, Floats], Ranking]) -> None:
+        self.tiers: dict[int, Tier] = {}  # By row.
+        self._rank = rank
+        self._scores: defaultdict[Tier, dict[int, float]] = defaultdict(dict)  # Of the tiers that are not empty.
+        self._rankings: dict[Tier, Ranking] = {}
+
+    @property
+    def size(self) -> int:
+        return len(self.tiers)
+
+    def best(self) -> int | None:
+        if not self._scores:
+            return None
+        tier = min(self._scores)
+        if tier not in self._rankings:
+            scores = self._scores[tier]
+            self._rankings[tier] = self._rank(np.array(list(scores)), np.array(list(scores.values())))
+        return self._rankings[tier].best()
+
+    def put(self, row: int, score: float, tier: Tier = ()) -> None:
+        self.drop(row)
+        self.tiers[row] = tier
+        self._scores[tier][row] = score
+        if tier in self._rankings:
+            self._rankings[tier].put(row, score)
+
+    def drop(self, row: int) -> None:
+        if (tier := self.tiers.pop(row, None)) is None:
+            return
+        del self._scores[tier][row]
+        if not self._scores[tier]:
+            del self._scores[tier]
+        if tier in self._rankings:
+            self._rankings[tier].drop(row)

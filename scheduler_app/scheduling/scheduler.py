@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from scheduler_app.scheduling.diagnosis import diagnose
 from scheduler_app.scheduling.ledger import Ledger
 from scheduler_app.scheduling.needs import Needs
-from scheduler_app.scheduling.placer import BestNodePlacer, OwnNodePlacer, Placer
-from scheduler_app.scheduling.plan import Followup, Placement, Plan
+from scheduler_app.scheduling.placer import BestNodePlacer, EvictingPlacer, OwnNodePlacer, Placer
+from scheduler_app.scheduling.plan import Followup, GroupChanges, Placement, Plan
+from scheduler_app.scheduling.preemption import Evictor, may_evict
 from scheduler_app.scheduling.reconcile import reconcile, wanted_groups
 from scheduler_app.scheduling.state import JobSubject, Tenant
 from scheduler_app.scheduling.view import ClusterView
@@ -26,12 +27,16 @@ def schedule(
     config: SchedulerConfig = INITIAL_CONFIG,
     tenants: Sequence[Tenant] = (),
 ) -> Plan:
-    """The same arguments give the same plan. IDs come from the seed, so no seed may be used twice."""
+    """The same arguments give the same plan. IDs come from the seed, so no seed may be used twice.
+
+    Only `tenants` can be evicted, and none is until all that fits without has been placed. So they may be left out at
+    first, and loaded only if `may_preempt` says so of that plan.
+    """
     job = subject.job
     needs = reconcile(view, subject, now)
     groups = wanted_groups(job)
     stops = tuple(stop for need in needs.values() for stop in need.stops)
-    ledger = Ledger(view, subject, seed)
+    ledger = Ledger(view, subject, seed, config)
     for old in (stop.allocation for stop in stops if stop.allocation.booked):
         if (row := view.inventory.rows.get(old.node_id)) is not None:
             ledger.release(old.group, row, old.grant)
@@ -39,6 +44,8 @@ def schedule(
     placed: dict[str, list[Placement]] = {name: [] for name in needs}
     while _place_round(ledger, groups, needs, placed):
         pass
+    if tenants and may_evict(job, config) and any(need.missing for need in needs.values()):
+        placed = _place_by_evicting(ledger, Evictor(ledger, subject, tenants), needs, placed)
     if job.type.runs_on_every_node:
         for group in groups:
             _forget_barred_nodes(ledger, group, needs[group.name])
@@ -53,13 +60,28 @@ def schedule(
             for group in groups
             if needs[group.name].missing or _has_no_node(ledger, group, needs[group.name])
         },
-        changes={name: need.changes(len(placed[name]), _displaced(placed[name])) for name, need in needs.items()},
+        changes={name: _changes(need, placed[name]) for name, need in needs.items()},
         all_at_once=job.all_at_once,
     )
 
 
+def _place_by_evicting(
+    ledger: Ledger, evictor: Evictor, needs: dict[str, Needs], placed: dict[str, list[Placement]]
+) -> dict[str, list[Placement]]:
+    while _place_round(ledger, wanted_groups(ledger.job), needs, placed, evictor):
+        pass
+    settled: dict[str, list[Placement]] = {name: [] for name in placed}
+    for placement in evictor.settle([placement for placements in placed.values() for placement in placements]):
+        settled[placement.group].append(placement)
+    return settled
+
+
 def _place_round(
-    ledger: Ledger, groups: Iterable[Group], needs: dict[str, Needs], placed: dict[str, list[Placement]]
+    ledger: Ledger,
+    groups: Iterable[Group],
+    needs: dict[str, Needs],
+    placed: dict[str, list[Placement]],
+    evictor: Evictor | None = None,
 ) -> bool:
     """True if another round may place more, because a destructive update gave up room."""
     gave_up_room = False
@@ -67,7 +89,9 @@ def _place_round(
         if needs[group.name].missing:
             placer: Placer
             if ledger.job.type.runs_on_every_node:
-                placer = OwnNodePlacer(ledger, group)
+                placer = OwnNodePlacer(ledger, group, evictor)
+            elif evictor:
+                placer = EvictingPlacer(ledger, group, len(placed[group.name]), evictor)
             else:
                 placer = BestNodePlacer(ledger, group, len(placed[group.name]))
             placements = _meet(needs[group.name], placer)
@@ -90,6 +114,11 @@ def _meet(needs: Needs, placer: Placer) -> list[Placement]:
             placements.append(placement)
             vacancies.fill()
     return placements
+
+
+def _changes(needs: Needs, placements: list[Placement]) -> GroupChanges:
+    evicted = sum(len(placement.evicts) for placement in placements)
+    return needs.changes(len(placements), _displaced(placements), evicted)
 
 
 def _displaced(placements: list[Placement]) -> int:

@@ -1,5 +1,7 @@
 """How good a node is in itself: the mean of the terms that apply to it. Spreads come on top."""
 
+from typing import TypeVar
+
 import numpy as np
 
 from scheduler_app.scheduling.ask import Ask
@@ -8,15 +10,22 @@ from scheduler_app.scheduling.inventory import Floats, Ints
 from scheduler_app.scheduling.ledger import Ledger
 from scheduler_app.scheduling.room import Room
 from scheduler_app.spec.job import Group
+from scheduler_app.spec.scheduler_config import SchedulerConfig
+
+_Score = TypeVar("_Score", float, Floats)
 
 
-def binpack(room: Room, ask: Ask) -> float:
-    """From 0 for a node that the ask would leave empty to 1 for one that it would fill."""
+def binpack(room: Room, ask: Ask, config: SchedulerConfig) -> float:
+    """From 0 for a node that the ask would leave empty to 1 for one that it would fill; `spread` reverses that."""
     capacity = room.capacity
     cpu_left = (room.cpu - ask.cpu_at(capacity.mhz_per_core)) / (capacity.cpu or 1)
     memory_left = (room.memory_mb - ask.base.memory_mb) / (capacity.memory_mb or 1)
-    score: float = (20 - 10.0**cpu_left - 10.0**memory_left) / 18
-    return score
+    emptiness: float = 10.0**cpu_left + 10.0**memory_left
+    return _fit(emptiness, config)
+
+
+def _fit(emptiness: _Score, config: SchedulerConfig) -> _Score:
+    return (emptiness - 2) / 18 if config.scheduler_algorithm == "spread" else (20 - emptiness) / 18
 
 
 def mean(terms: dict[str, float]) -> float:
@@ -37,7 +46,7 @@ class Scorer:
         self.common_terms = 1 if self._affinity is None else 2  # How many apply to every node.
 
     def terms(self, row: int, room: Room) -> dict[str, float]:
-        terms = {"binpack": binpack(room, self._ask)}
+        terms = {"binpack": binpack(room, self._ask, self._ledger.config)}
         if copies := self._copies.get(row):
             terms["job-anti-affinity"] = -(copies + 1) / self._count
         if row in self.penalised:
@@ -54,7 +63,7 @@ class Scorer:
         fractions = left[:2, rows] / np.maximum(inventory.usable[:2, rows], 1)
         powers = 10.0**fractions
         copies = self._ledger.copies_by_row(self._name)[rows]
-        total = (20 - powers[0] - powers[1]) / 18 - np.where(copies > 0, (copies + 1) / self._count, 0)
+        total = _fit(powers[0] + powers[1], self._ledger.config) - np.where(copies > 0, (copies + 1) / self._count, 0)
         if self._affinity is not None:
             total += self._affinity[rows]
         return rows, total / (self.common_terms + (copies > 0))

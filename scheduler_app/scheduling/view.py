@@ -40,6 +40,8 @@ class ClusterView:
             if stop and stop.allocation.booked and stop.allocation.node_id in rows:
                 room(rows[stop.allocation.node_id]).release(stop.allocation.grant)
                 touched.add(stop.allocation.node_id)
+        for eviction in plan.evictions:
+            room(rows[eviction.tenant.node_id]).release(eviction.tenant.grant)
         for placement in plan.placements:
             room(rows[placement.node_id]).book(placement.grant)
         return self.patched((), {node_id: room(rows[node_id]).usage() for node_id in touched})

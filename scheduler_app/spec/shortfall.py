@@ -20,6 +20,7 @@ class Cause(StrEnum):
     DISTINCT_PROPERTY = "distinct_property"
     SERVED = "served"  # A job that runs on every node needs nothing more here.
     PORT = "port"
+    BANDWIDTH = "bandwidth"
     # These four are also Nomad's keys in `DimensionExhausted`.
     CORES = "cores"
     CPU = "cpu"
@@ -41,11 +42,13 @@ _CLAUSES = {
     Cause.DISTINCT_PROPERTY: ("is", "are", "ruled out by distinct_property, whose limit of {} is reached"),
     Cause.SERVED: ("has", "have", "been given it already"),
     Cause.PORT: ("cannot", "cannot", "offer {}"),
+    Cause.BANDWIDTH: ("has", "have", "too little free bandwidth"),
     Cause.CORES: ("has", "have", "too few free cores"),
     Cause.CPU: ("has", "have", "too little free CPU"),
     Cause.MEMORY: ("has", "have", "too little free memory"),
     Cause.DISK: ("has", "have", "too little free disk"),
 }
+_UNITS = {Cause.CPU: "MHz", Cause.MEMORY: "MB", Cause.DISK: "MB", Cause.BANDWIDTH: "Mbit/s"}
 
 
 class RuledOut(Wire):
@@ -71,7 +74,7 @@ class Gap(Wire):
     def amount(self, number: int) -> str:
         if self.dimension is Cause.CORES:
             return _plural(number, "core")
-        return f"{number:,} {'MHz' if self.dimension is Cause.CPU else 'MB'}"
+        return f"{number:,} {_UNITS[self.dimension]}"
 
     def named_amount(self, number: int) -> str:
         if self.dimension is Cause.CORES:
@@ -127,6 +130,20 @@ class Nearest(Wire):
         return f"It can never fit on {self.name}, even when that node is idle."
 
 
+class Preemption(Wire):
+    """Why the work that is in the way was not evicted."""
+
+    enabled: bool
+    job_type: str
+    highest_priority: int  # Of the work that this job could evict.
+
+    def explain(self) -> str:
+        work = f"work of priority {self.highest_priority} or lower"
+        if self.enabled:
+            return f"Preemption is on, but evicting all {work} would not make room."
+        return f"Preemption is off for {self.job_type} jobs; with it on, this one could evict {work}."
+
+
 class Shortfall(Wire):
     """Nomad's `AllocMetric`, and more."""
 
@@ -145,6 +162,7 @@ class Shortfall(Wire):
     nearest: Nearest | None = None
     nodes_large_enough: int = 0  # Exhausted nodes on which it would fit if they were idle.
     large_enough_names: tuple[str, ...] = ()  # A few of them.
+    preemption: Preemption | None = None
 
     @property
     def missing(self) -> int:
@@ -160,6 +178,8 @@ class Shortfall(Wire):
         sentences += [*self.nearest.explain(), self.nearest.outlook()]
         if not self.nearest.fits_when_idle:
             sentences.append(self._outlook_elsewhere())
+        if self.preemption:
+            sentences.append(self.preemption.explain())
         return sentences
 
     def _outlook_without_candidates(self) -> str:

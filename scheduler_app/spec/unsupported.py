@@ -29,7 +29,7 @@ _REFUSED_KEYS = {
 }
 
 _UPDATE = ("update", "a new version replaces all allocations at once, with no canaries or health checks")
-_MIGRATE = ("migrate", "it does not pace the moving of allocations")
+_MIGRATE = ("migrate", "it does not pace the moving of allocations, though max_parallel spreads evictions")
 _SERVICE = ("service", "nothing is registered and no check is run")
 _SHUTDOWN_DELAY = ("shutdown_delay", "tasks are signalled at once")
 _IDENTITY = ("identity", "the task gets no identity token")
@@ -62,7 +62,6 @@ _STORED_ONLY: dict[type[Wire], dict[str, tuple[str, str]]] = {
     Resources: {"devices": ("device", "the task is placed without devices")},
     RestartPolicy: {"render_templates": ("render_templates", "no file is rendered")},
     Network: {
-        "m_bits": ("mbits", "bandwidth is not reserved"),
         "dns": ("dns", "tasks use the node's resolver"),
         "hostname": ("hostname", "tasks see the node's host name"),
     },
@@ -77,6 +76,8 @@ def report_unknown_key(model: type[Wire], key: str, value: Any, report: Report) 
         report.at(name).refuse(f"{feature} is not supported")
     elif folded == "enabled" and "disabled" in model.model_fields:
         report.at("enabled").warn('is obsolete and ignored; use "disabled"')
+    elif folded == "iops" and model is Resources and value:
+        report.at("iops").warn("is obsolete and ignored; disk operations are neither reserved nor limited")
     elif not _is_empty(value) and not (issubclass(model, Job) and folded in _SERVER_KEYS):
         hint = did_you_mean(key, (field.alias or name for name, field in model.model_fields.items()))
         report.at(quoted(key)[1:-1]).warn(f"is not a field that Corral knows, and is ignored{hint}")
@@ -99,6 +100,8 @@ def _report_group(group: Group, report: Report) -> None:
     _report_stored(group.restart_policy, report.at("restart"))
     _report_settings(group.meta, report)
     _report_networks(group.networks, report.at("network"))
+    if any(network.m_bits for network in group.networks):
+        report.at("network.mbits").warn("has no effect here; bandwidth is reserved only in a task's resources.network")
     _refuse_connect(group.services, report)
     if any(member(volume, "Type") == "csi" for volume in group.volumes.values()):
         report.at("volume.type").refuse("CSI is not supported")
@@ -118,6 +121,8 @@ def _report_task(task: Task, report: Report) -> None:
     _report_stored(task.resources, report.at("resources"))
     _report_settings(task.meta, report)
     _report_networks(task.resources.networks, report.at("resources.network"))
+    for network in task.resources.networks:
+        report.require("resources.network.mbits", network.m_bits, 0)
     _refuse_connect(task.services, report)
     if task.driver not in ("", "raw_exec"):
         report.at("driver").warn(f"{quoted(task.driver)} is not supported yet; the task waits for a node that has it")

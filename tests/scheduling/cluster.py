@@ -3,13 +3,15 @@
 from collections import Counter
 from dataclasses import replace
 
-from scheduler_app.scheduling.admission import NodeRoom, admit
+from scheduler_app.scheduling.admission import NodeRoom, admit, bandwidth_of
+from scheduler_app.scheduling.preemption import may_preempt
 from scheduler_app.scheduling.scheduler import schedule
-from scheduler_app.scheduling.state import AllocationInfo, JobSubject, NodeInfo, Usage
+from scheduler_app.scheduling.state import AllocationInfo, JobSubject, NodeInfo, Tenant, Usage
 from scheduler_app.scheduling.view import ClusterView
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
 from scheduler_app.spec.canonical import load_job
 from scheduler_app.spec.node import HostNetwork, NodeSpec, NodeStatus
+from scheduler_app.spec.scheduler_config import INITIAL_CONFIG, PreemptionConfig, SchedulerConfig
 from scheduler_app.spec.units import DAY
 
 
@@ -43,6 +45,13 @@ def group(name="g", count=1, *, cpu=100, cores=0, memory=100, disk=300, ports=()
     }
 
 
+def on_a_link(group, mbits):
+    """Moves the group's ports to its task's own network block, which asks for bandwidth."""
+    [task], [network] = group["Tasks"], group["Networks"] or [{}]
+    resources = task["Resources"] | {"Networks": [network | {"MBits": mbits}]}
+    return group | {"Networks": None, "Tasks": [task | {"Resources": resources}]}
+
+
 def job(*groups, type="service", id="web", **more):
     return load_job({"ID": id, "Type": type, "TaskGroups": list(groups or [group()]), **more}).job
 
@@ -61,10 +70,13 @@ def spread(attribute, weight=50, **percents):
 
 
 DISTINCT_HOSTS = rule("", "distinct_hosts", "true")
+PREEMPTING = SchedulerConfig(preemption_config=PreemptionConfig(**dict.fromkeys(PreemptionConfig.model_fields, True)))
+TWO_DEVICES = (HostNetwork(address="10.0.0.1", device="eth0"), HostNetwork(address="10.0.1.1", device="eth1"))
 
 
 class Cluster:
-    def __init__(self, *nodes):
+    def __init__(self, *nodes, config=INITIAL_CONFIG):
+        self.config = config
         self.nodes = {node.id: node for node in nodes}
         self.allocations = {}
         self.jobs = {}
@@ -80,7 +92,19 @@ class Cluster:
 
     def plan(self, job_id="web", **options):
         self.seed += 1
-        return schedule(self.view(), self.subject(job_id, **options), self.now, self.seed)
+        subject = self.subject(job_id, **options)
+        arguments = (self.view(), subject, self.now, self.seed, self.config)
+        plan = schedule(*arguments)
+        return schedule(*arguments, self.tenants()) if may_preempt(plan, subject.job, self.config) else plan
+
+    def tenants(self):
+        """All that is booked: the scheduler itself must tell who may be evicted."""
+        keys = {job_id: key for key, job_id in enumerate(self.jobs)}
+        return [
+            Tenant(a.id, a.node_id, keys[a.job.id], a.group, a.job.priority, a.job.max_parallel(a.group), a.grant)
+            for a in self.allocations.values()
+            if a.booked
+        ]
 
     def evaluate(self, job_id="web", **options):
         plan = self.plan(job_id, **options)
@@ -112,12 +136,15 @@ class Cluster:
                     used.disk_mb + grant.disk_mb,
                     used.ports | grant.held_ports,
                     used.cores | grant.held_cores,
+                    dict(Counter(used.bandwidth) + Counter(grant.bandwidth)),
                 )
         return usage
 
     def admit(self, plan):
         rooms = {
-            n.id: NodeRoom(n.open, n.spec.usable_cpu, n.spec.usable_memory_mb, n.spec.usable_disk_mb)
+            n.id: NodeRoom(
+                n.open, n.spec.usable_cpu, n.spec.usable_memory_mb, n.spec.usable_disk_mb, bandwidth_of(n.spec)
+            )
             for n in self.nodes.values()
         }
         return admit(plan, rooms, self.usage(), {a.id for a in self.allocations.values() if a.booked})
@@ -127,6 +154,8 @@ class Cluster:
         for stop in (*plan.stops, *(p.stops for p in plan.placements if p.stops)):
             status = ClientStatus.LOST if stop.lost else stop.allocation.status
             self.change(stop.allocation, desired=DesiredStatus.STOP, status=status)
+        for eviction in plan.evictions:
+            self.change(eviction.tenant, desired=DesiredStatus.EVICT)
         for allocation in plan.updates:
             self.change(allocation, job=job, version=version)
         for followup in plan.followups:

@@ -1,7 +1,8 @@
 import pytest
 
 from scheduler_app.spec.node import HostNetwork, Reserved
-from tests.scheduling.cluster import Cluster, group, job, node, port
+from scheduler_app.spec.scheduler_config import SchedulerConfig
+from tests.scheduling.cluster import TWO_DEVICES, Cluster, group, job, node, on_a_link, port
 
 
 def port_numbers(plan):
@@ -87,3 +88,39 @@ def test_a_port_mapped_to_minus_one_keeps_its_number():
     [granted] = Cluster(node("a")).run(job(group(ports=[port("x", To=-1)]))).placements[0].grant.ports
 
     assert granted.to == granted.value
+
+
+def test_each_device_has_its_own_bandwidth_and_carries_the_ports_that_come_with_it():
+    plan = Cluster(node("a", networks=TWO_DEVICES)).run(job(on_a_link(group(count=3, ports=[port("x")]), 600)))
+
+    granted = [(p.grant.bandwidth, p.grant.ports[0].host_ip) for p in plan.placements]
+    assert granted == [({"eth0": 600}, "10.0.0.1"), ({"eth1": 600}, "10.0.1.1")]
+    assert plan.unplaced["g"].dimension_exhausted == {"network: bandwidth exceeded": 1}
+    assert plan.unplaced["g"].explain()[:2] == [
+        "1 node has too little free bandwidth: a.",
+        "It needs 600 Mbit/s of bandwidth; a, the nearest, has 400 Mbit/s free: 200 Mbit/s short.",
+    ]
+
+
+def test_the_addresses_of_one_device_share_its_bandwidth():
+    networks = (HostNetwork(address="10.9.9.1", device="eth0"), HostNetwork(address="10.9.9.2", device="eth0"))
+
+    assert len(Cluster(node("a", networks=networks)).run(job(on_a_link(group(count=3), 500))).placements) == 2
+
+
+def test_the_bandwidth_of_a_groups_own_network_block_is_not_reserved():
+    [placement] = Cluster(node("a")).run(job(group(Networks=[{"MBits": 5_000}]))).placements
+
+    assert placement.grant.bandwidth == {}
+
+
+@pytest.mark.parametrize(("enabled", "memory_max"), [(True, 9_000), (True, 0), (False, 9_000)])
+@pytest.mark.parametrize("ports", [[], [port("x")]])
+def test_memory_max_is_granted_only_while_oversubscription_is_on(enabled, memory_max, ports):
+    wanted = group(ports=ports)
+    wanted["Tasks"][0]["Resources"]["MemoryMaxMB"] = memory_max
+    cluster = Cluster(node("a"), config=SchedulerConfig(memory_oversubscription_enabled=enabled))
+
+    [placement] = cluster.run(job(wanted)).placements
+
+    assert (placement.grant.memory_mb, placement.grant.oversubscribed) == (100, enabled and memory_max > 0)

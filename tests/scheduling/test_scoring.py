@@ -1,5 +1,6 @@
 import pytest
 
+from scheduler_app.spec.scheduler_config import SchedulerConfig
 from tests.scheduling.cluster import Cluster, group, job, node, rule, spread
 
 QUARTER = {"cpu": 1_000, "memory": 1_000}
@@ -23,6 +24,17 @@ def test_the_fuller_node_wins_until_the_job_is_already_on_it():
     assert (first.node_id, second.node_id) == ("x", "y")
     assert scores(first) == pytest.approx({"x": 0.7597, "y": 0.4863}, abs=1e-4)
     assert scores(second) == pytest.approx({"y": 0.4863, "x": -0.0432}, abs=1e-4)
+
+
+def test_under_the_spread_algorithm_the_emptier_node_wins():
+    cluster = Cluster(node("x"), config=SchedulerConfig(scheduler_algorithm="spread"))
+    cluster.run(job(group(**QUARTER), id="filler"))
+    cluster.add(node("y"))
+
+    [placement] = cluster.run(job(group(**QUARTER))).placements
+
+    assert placement.node_id == "y"
+    assert scores(placement) == pytest.approx({"y": 1 - 0.4863, "x": 1 - 0.7597}, abs=1e-4)
 
 
 def test_affinities_count_by_their_share_of_all_weights():

@@ -160,6 +160,7 @@ def test_one_static_port_may_be_used_on_two_host_networks():
         ({"task": {"Resources": {"CPU": 5, "Cores": 1}}}, TASK + "resources: ask for cpu or for cores"),
         ({"task": {"Resources": {"MemoryMB": 2**31}}}, TASK + "resources.memory: is out of range"),
         ({"task": {"Resources": {"MemoryMaxMB": 20}}}, TASK + "resources.memory_max: must be at least memory"),
+        ({"task": {"Resources": {"Networks": [{"MBits": -1}]}}}, TASK + "resources.network.mbits: must be at least 0"),
         ({"task": {"Vault": {}}}, TASK + "vault: Vault is not supported"),
     ],
 )
@@ -201,6 +202,8 @@ def test_deep_nesting_is_refused_before_it_is_walked():
         ({"job": {"Region": "north"}}, "region: Corral has a single region"),
         ({"group": {"Networks": [{"Mode": "bridge"}]}}, GROUP + 'network.mode: "bridge" is not supported yet'),
         ({"group": {"EphemeralDisk": {"Sticky": True}}}, GROUP + "ephemeral_disk.sticky: not supported yet"),
+        ({"group": {"Networks": [{"MBits": 10}]}}, GROUP + "network.mbits: has no effect here"),
+        ({"task": {"Resources": {"IOPS": 5, "Networks": [{"MBits": 10}]}}}, TASK + "resources.iops: is obsolete"),
         ({"task": {"Leader": True}}, TASK + "leader: not supported yet"),
         ({"task": {"Resources": {"Devices": [{"Name": "gpu"}]}}}, TASK + "resources.device: not supported yet"),
         ({"task": {"Config": {"command": "a", "oom_score_adj": 5}}}, TASK + "config.oom_score_adj: is not supported"),
