@@ -13,10 +13,22 @@ class Occupant:
     exiting: bool
 
 
-def obstacle(grant: Grant, predecessors: Collection[str], occupants: Collection[Occupant], memory_mb: int) -> str:
+def waiting_for_victim(victim_id: str) -> str:
+    return f"Waiting for the preempted allocation {victim_id[:8]} to exit"
+
+
+def obstacle(
+    grant: Grant,
+    predecessors: Collection[str],
+    occupants: Collection[Occupant],
+    memory_mb: int,
+    victims: Collection[str] = (),
+) -> str:
     """Why an allocation cannot start yet; empty if it can. `memory_mb` is what the node has for jobs."""
     held_ports, held_cores = grant.held_ports, grant.held_cores
     for other in occupants:
+        if other.id in victims:
+            return waiting_for_victim(other.id)
         if other.id in predecessors:
             return f"Waiting for the previous allocation {other.id[:8]} to exit"
         if held_ports and (ports := held_ports & other.grant.held_ports):

@@ -42,6 +42,7 @@ class AgentConfig:
     reserved: Reserved = field(default_factory=Reserved)
 
     network_interface: str = ""  # Empty means that of the default route, else loopback.
+    network_speed: int | None = None  # Mbit/s of every device. None means detected.
     host_networks: tuple[HostNetworkConfig, ...] = ()
     min_dynamic_port: int = 20_000
     max_dynamic_port: int = 32_000

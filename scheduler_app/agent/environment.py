@@ -99,7 +99,7 @@ def _placement(node: NodeSpec, job: Job, task: Task, assignment: Assignment, pat
         "NOMAD_CPU_CORES": ",".join(map(str, cores)),
         "NOMAD_MEMORY_LIMIT": task.resources.memory_mb,
     }
-    if task.resources.memory_max_mb > 0:
+    if assignment.grant.oversubscribed and task.resources.memory_max_mb > 0:
         variables["NOMAD_MEMORY_MAX_LIMIT"] = task.resources.memory_max_mb
     return {name: str(value) for name, value in variables.items()}
 

@@ -13,13 +13,21 @@ from scheduler_app.spec.node import HostNetwork
 logger = logging.getLogger(__name__)
 
 _ROUTE_UP, _ROUTE_REJECT = 0x1, 0x200
+_UNKNOWN_SPEED = 2**32 - 1  # Older kernels print -1 unsigned.
 
 Addresses = dict[str, list[str]]  # By interface, IPv4 first.
 
 
 def detect_networks(config: AgentConfig) -> tuple[HostNetwork, ...]:
     interface = default_interface(_read("/proc/net/route"), _read("/proc/net/ipv6_route"))
-    return choose_networks(config, _addresses(), interface)
+    networks = choose_networks(config, _addresses(), interface)
+    return tuple(with_speed(each, config, _read(f"/sys/class/net/{each.device}/speed")) for each in networks)
+
+
+def with_speed(network: HostNetwork, config: AgentConfig, reported: str) -> HostNetwork:
+    """Loopback, wireless and most virtual devices report no speed, or -1. They keep the default."""
+    detected = int(reported) if reported.strip().isdecimal() and int(reported) < _UNKNOWN_SPEED else 0
+    return network.model_copy(update={"mbits": config.network_speed or detected or network.mbits})
 
 
 def choose_networks(config: AgentConfig, addresses: Addresses, routed: str) -> tuple[HostNetwork, ...]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from typing import NoReturn
@@ -161,22 +162,30 @@ class LocalNode:
     def _admit(self) -> None:
         waiting = [runner for runner in self._live.values() if runner.waiting]
         occupants = [_occupant(runner) for runner in self._live.values() if runner.record.admitted] if waiting else []
+        # One victim may have made room for several allocations of a job, though only one of them names it.
+        evicted: defaultdict[int, set[str]] = defaultdict(set)
         for runner in waiting:
-            predecessors = self._predecessors(runner.assignment)
-            if reason := obstacle(runner.assignment.grant, predecessors, occupants, self.spec.usable_memory_mb):
+            evicted[runner.assignment.job_key].update(runner.assignment.evicted_ids)
+        for runner in waiting:
+            assignment = runner.assignment
+            line = self._line_before(assignment)
+            victims = {victim for each in line for victim in each.evicted_ids} | evicted[assignment.job_key]
+            predecessors = {each.previous_id for each in line}
+            if reason := obstacle(assignment.grant, predecessors, occupants, self.spec.usable_memory_mb, victims):
                 runner.hold(reason)
             else:
                 runner.admit()
                 occupants.append(_occupant(runner))
 
-    def _predecessors(self, assignment: Assignment | None) -> set[str]:
-        """The whole line: one that was replaced while it waited has ended, although its own predecessor has not."""
-        found: set[str] = set()
-        while assignment and assignment.previous_id and assignment.previous_id not in found:
-            found.add(assignment.previous_id)
-            previous = self._record(assignment.previous_id)
-            assignment = previous.assignment if previous and not previous.admitted else None
-        return found
+    def _line_before(self, assignment: Assignment) -> list[Assignment]:
+        """It, and those that it replaced or evicted while they waited: they have ended, but what held them has not."""
+        line, seen = [assignment], {assignment.id}
+        for each in line:
+            for earlier_id in {each.previous_id, *each.evicted_ids} - seen:
+                seen.add(earlier_id)
+                if (earlier := self._record(earlier_id)) and earlier.assignment and not earlier.admitted:
+                    line.append(earlier.assignment)
+        return line
 
     def _record(self, allocation_id: str) -> Record | None:
         runner = self._live.get(allocation_id)

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import AsyncGenerator, Mapping, Sequence
 
 from scheduler_app.agent import stats
+from scheduler_app.agent.admission import waiting_for_victim
 from scheduler_app.agent.config import AgentError, SimulationConfig
 from scheduler_app.agent.dialer import Dialer, raise_open_file_limit
 from scheduler_app.agent.fingerprint import describe_invalid, node_attributes
@@ -75,14 +76,16 @@ class SimulatedNode:
         if not self.wants_work:
             return
         listed = {assignment.id for assignment in assignments}
+        wanted = {assignment.id for assignment in assignments if assignment.desired == DesiredStatus.RUN}
+        exiting = {allocation_id for allocation_id in self._reports.keys() - wanted if self._running(allocation_id)}
+        # Exits take no time here, so whatever waits for one can start right after.
+        for allocation_id in exiting:
+            self._end(allocation_id, "Killed", "Task successfully killed")
+        for allocation_id in self._reports.keys() - listed:
+            del self._reports[allocation_id]
         for assignment in assignments:
             if assignment.id not in self._reports:
-                self._receive(assignment, jobs.get(assignment.job_key))
-            elif assignment.desired != DesiredStatus.RUN:
-                self._end(assignment.id, "Killed", "Task successfully killed")
-        for allocation_id in self._reports.keys() - listed:
-            self._end(allocation_id, "Killed", "Task successfully killed")
-            del self._reports[allocation_id]
+                self._receive(assignment, jobs.get(assignment.job_key), exiting)
 
     def end_acknowledged(self, allocation_id: str) -> None:
         """It is forgotten when the server stops listing it."""
@@ -113,14 +116,16 @@ class SimulatedNode:
             while request.follow and self._running(report.id):
                 await asyncio.sleep(0.25)
 
-    def _receive(self, assignment: Assignment, job: Job | None) -> None:
+    def _receive(self, assignment: Assignment, job: Job | None, exited: set[str]) -> None:
         group = job.group(assignment.group) if job else None
         if job is None or group is None or assignment.desired != DesiredStatus.RUN:
             self._publish(assignment.id, ClientStatus.COMPLETE, "Stopped before it started", {})
             return
         now = time.time_ns()
         started = TaskEvent(type="Started", time=now, message="Task started by client")
-        state = TaskState(state="running", started_at=now, events=(started,))
+        victim = next((each for each in assignment.evicted_ids if each in exited), None)
+        waited = [TaskEvent(type="Waiting", time=now, message=waiting_for_victim(victim))] if victim else []
+        state = TaskState(state="running", started_at=now, events=(*waited, started))
         self._publish(
             assignment.id, ClientStatus.RUNNING, "Tasks are running", {task.name: state for task in group.tasks}
         )

@@ -103,7 +103,7 @@ class FakeServer:
         self._server.close()
         await self._server.wait_closed()
 
-    async def assign(self, job, id=None, desired="run", previous_id="", **grant):
+    async def assign(self, job, id=None, desired="run", previous_id="", evicted_ids=(), **grant):
         id = id or str(uuid.uuid4())
         self.assignments[id] = protocol.Assignment(
             id=id,
@@ -112,6 +112,7 @@ class FakeServer:
             index=3,
             desired=desired,
             previous_id=previous_id,
+            evicted_ids=evicted_ids,
             grant=Grant(**{"cpu": 100, "memory_mb": 10, "disk_mb": 10} | grant),
         )
         await self.sync()

@@ -4,7 +4,8 @@ import psutil
 
 from scheduler_app.agent.config import AgentConfig, HostNetworkConfig
 from scheduler_app.agent.fingerprint import fingerprint
-from scheduler_app.agent.networks import choose_networks, default_interface
+from scheduler_app.agent.networks import choose_networks, default_interface, with_speed
+from scheduler_app.spec.node import HostNetwork
 
 ROUTES = """Iface Destination Gateway Flags RefCnt Use Metric Mask MTU Window IRTT
 wlan0 00000000 0100A8C0 0003 0 0 600 00000000 0 0 0
@@ -50,6 +51,16 @@ def test_the_default_address_is_the_chosen_interfaces_else_the_routed_ones_else_
     assert choose_networks(config(network_interface="eth1"), ADDRESSES, "eth0")[0].address == "10.9.9.1"
     assert choose_networks(config(), ADDRESSES, "eth0")[0].address == "10.0.0.5"
     assert choose_networks(config(), ADDRESSES, "")[0].address == "127.0.0.1"
+
+
+def test_a_devices_speed_is_the_configured_one_else_the_kernels_else_a_gigabit(tmp_path):
+    def speed(reported, **settings):
+        return with_speed(HostNetwork(address="10.0.0.5"), config(**settings), reported).mbits
+
+    assert speed("25000\n") == 25_000
+    assert speed("25000\n", network_speed=100) == 100
+    assert [speed(unknown) for unknown in ("", "-1\n", "0\n", "4294967295\n")] == [1_000] * 4
+    assert fingerprint(config(tmp_path, network_speed=7), []).networks[0].mbits == 7
 
 
 def test_host_networks_name_addresses_by_block_or_interface():

@@ -6,7 +6,7 @@ import pytest
 from scheduler_app.agent import simulate
 from scheduler_app.agent.config import AgentError, SimulationConfig
 from scheduler_app.spec import protocol
-from tests.agent.harness import TOKEN, job, output, shell, until
+from tests.agent.harness import TOKEN, event, job, output, shell, until
 
 
 @asynccontextmanager
@@ -50,6 +50,21 @@ async def test_services_run_until_they_are_stopped_and_batch_work_completes(serv
         assert (await server.ended(service)).status == "complete"
     assert "simulated" in frame.data.decode() == output(batch)
     assert host.body["Memory"]["Total"] == 65_536 * 2**20
+
+
+async def test_a_winner_starts_after_its_victim_has_ended_whatever_their_order_in_the_sync(server):
+    async with simulation(server):
+        victim = await server.assign(job(shell(""), kind="service"))
+        await server.running(victim)
+        old = server.assignments.pop(victim)
+        server.assignments["winner"] = old.model_copy(update={"id": "winner", "evicted_ids": (victim,)})
+        server.assignments[victim] = old
+
+        await server.change(victim, desired="evict")
+
+        winner = await server.running("winner")
+        assert event(winner, "Started").time >= event(await server.ended(victim), "Killed").time
+        assert victim[:8] in event(winner, "Waiting").message
 
 
 async def test_passive_nodes_report_nothing(server):

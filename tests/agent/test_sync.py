@@ -1,4 +1,5 @@
 import signal
+import uuid
 
 import pytest
 
@@ -107,6 +108,45 @@ async def test_a_replacement_of_a_waiting_replacement_waits_for_the_original(ser
     assert original[:8] in (await server.report(third, lambda report: report.status == "pending")).description
     agent.path(original, "go").touch()
     assert (await server.ended(third)).status == "complete"
+
+
+async def test_a_winner_stays_pending_until_the_last_of_its_victims_has_exited(server, agent):
+    victims = [await server.assign(job(SLOW_TO_EXIT)) for _ in range(2)]
+    for victim in victims:
+        await agent.lines(victim, "ready")
+        await server.change(victim, desired="evict")
+
+    winner = await server.assign(job(shell("true")), evicted_ids=victims)
+
+    for victim in victims:
+        waiting = await server.report(winner, lambda report, victim=victim: victim[:8] in report.description)
+        assert waiting.status == "pending"
+        assert waiting.tasks["main"].events[-1].message == f"Waiting for the preempted allocation {victim[:8]} to exit"
+        agent.path(victim, "go").touch()
+    started = event(await server.ended(winner), "Started").time
+    assert started > event(await server.ended(victims[-1]), "Terminated").time
+
+
+@pytest.mark.parametrize("relation", ["evicts", "replaces", "shares a job with"])
+async def test_whatever_takes_the_room_of_a_waiting_winner_waits_for_its_victim_too(server, agent, relation):
+    victim = await server.assign(job(SLOW_TO_EXIT))
+    await agent.lines(victim, "ready")
+    await server.change(victim, desired="evict")
+    winner = await server.assign(job(shell("true")), evicted_ids=[victim])
+
+    if relation == "shares a job with":
+        other = str(uuid.uuid4())
+        server.assignments[other] = server.assignments[winner].model_copy(update={"id": other, "evicted_ids": ()})
+        await server.sync()
+    else:
+        await server.change(winner, desired="evict")
+        await server.ended(winner)
+        tie = {"evicted_ids": [winner]} if relation == "evicts" else {"previous_id": winner}
+        other = await server.assign(job(shell("true")), **tie)
+
+    assert victim[:8] in (await server.report(other, lambda report: report.status == "pending")).description
+    agent.path(victim, "go").touch()
+    assert (await server.ended(other)).status == "complete"
 
 
 async def test_a_sticky_disk_passes_to_the_replacement(server, agent):

@@ -36,7 +36,7 @@ async def test_a_task_sees_its_placement_and_none_of_the_agents_secrets(server, 
     )
     meta = {"shard": "s${NOMAD_ALLOC_INDEX}", "owner-team": "job"}
 
-    report = await server.run(job(task, meta=meta), ports=(GrantedPort("web-ui", 23456, "::1"),))
+    report = await server.run(job(task, meta=meta), ports=(GrantedPort("web-ui", 23456, "::1"),), oversubscribed=True)
 
     seen = dict(line.split("=", 1) for line in output(report).splitlines())
     home = idle_agent.path(report.id)
@@ -56,6 +56,12 @@ async def test_a_task_sees_its_placement_and_none_of_the_agents_secrets(server, 
     }
     assert {name: seen.get(name) for name in expected} == expected
     assert "CORRAL_TOKEN" not in seen
+
+
+async def test_memory_max_is_withheld_from_a_task_that_was_placed_without_oversubscription(server, agent):
+    task = shell("echo ${NOMAD_MEMORY_MAX_LIMIT:-none}", resources=Resources(memory_mb=64, memory_max_mb=128))
+
+    assert output(await server.run(job(task))) == "none\n"
 
 
 async def test_a_task_starts_with_no_stray_descriptors_or_ignored_signals(server, agent):
