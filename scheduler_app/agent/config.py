@@ -67,3 +67,4 @@ class SimulationConfig:
     passive: bool = False  # Only register and heartbeat.
     ca_file: Path | None = None
     prefix: str = "sim"
+    node_pool: str = "default"

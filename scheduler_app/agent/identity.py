@@ -16,11 +16,20 @@ from scheduler_app.spec.node import Frozen
 
 # An agent killed between fork and exec leaves its lock with the child for a moment.
 LOCK_WAIT = 2.0
+_LOCK_FILE = "agent.lock"
+
+
+class DirectoryInUseError(AgentError):
+    pass
 
 
 class Identity(Frozen):
     id: str
     secret: str = Field(repr=False)
+
+
+def is_agent_directory(path: Path) -> bool:
+    return (path / _LOCK_FILE).exists()
 
 
 @contextmanager
@@ -31,15 +40,15 @@ def claim(data_dir: Path) -> Iterator[None]:
         # A task of another user must be able to pass through to its own directory.
         for path, mode in ((data_dir, 0o711), (data_dir / "alloc", 0o711), (data_dir / "state", 0o700)):
             make_directory(path, mode)
-        (data_dir / "agent.lock").touch(0o600)
-        lock = (data_dir / "agent.lock").open("a")
+        (data_dir / _LOCK_FILE).touch(0o600)
+        lock = (data_dir / _LOCK_FILE).open("a")
     except OSError as error:
         raise AgentError(f"Cannot use the data directory {data_dir}: {error.strerror}.") from error
     with lock:
         deadline = time.monotonic() + LOCK_WAIT
         while not _try_lock(lock.fileno()):
             if time.monotonic() >= deadline:
-                raise AgentError(f"The data directory {data_dir} is in use by another agent.")
+                raise DirectoryInUseError(f"The data directory {data_dir} is in use by another agent.")
             time.sleep(0.02)
         yield
 

@@ -1,6 +1,7 @@
 """The agent's entry points."""
 
 import asyncio
+import logging
 import signal
 from collections.abc import Coroutine
 from dataclasses import replace
@@ -17,8 +18,11 @@ from scheduler_app.agent.link import Link
 from scheduler_app.agent.node import LocalNode
 from scheduler_app.agent.recovery import live_runs, state_directories, stop_runs
 from scheduler_app.racing import first_of
+from scheduler_app.spec.node import NodeSpec
 
 __all__ = ["AgentError", "run_agent", "run_until_signalled", "running_tasks", "serve", "stop_tasks"]
+
+logger = logging.getLogger(__name__)
 
 _DRIVERS: dict[str, Driver] = {"raw_exec": RawExec()}
 
@@ -35,12 +39,21 @@ async def serve(config: AgentConfig) -> None:
     dialer = Dialer(config.address, config.token, config.ca_file)
     with claim(config.data_dir):
         spec = fingerprint(config, ["raw_exec"] if config.raw_exec else [])
+        _warn_if_useless(spec)
         node = LocalNode(config, load_identity(config.data_dir), spec, _DRIVERS)
         try:
             await node.recover()
             await first_of(Link(dialer, node).run(), node.keep_house())
         finally:
             await node.let_go()
+
+
+def _warn_if_useless(node: NodeSpec) -> None:
+    if not node.drivers:
+        logger.warning("This node has no driver, so it will take no work. --raw-exec turns raw_exec on.")
+    for resource, usable in (("CPU", node.usable_cpu), ("memory", node.usable_memory_mb)):
+        if not usable:
+            logger.warning("The reserved share leaves this node no %s, so it will take no work.", resource)
 
 
 def stop_tasks(data_dir: Path) -> int:

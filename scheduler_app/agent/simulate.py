@@ -167,6 +167,7 @@ def _describe(config: SimulationConfig, number: int) -> NodeSpec:
     with describe_invalid():
         node = NodeSpec(
             name=name,
+            node_pool=config.node_pool,
             meta={"rack": f"r{number % config.racks}"} if config.racks else {},
             drivers=_DRIVERS,
             cpu=config.cpu,
