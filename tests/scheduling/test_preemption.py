@@ -280,6 +280,25 @@ def test_the_node_with_the_least_important_victims_wins_then_the_one_with_the_fe
     assert (placement.node_id, placement.metrics["NodesEvaluated"], placement.metrics["NodesExhausted"]) == ("v", 5, 1)
 
 
+def test_a_victim_that_would_be_spared_does_not_count_against_its_node():
+    cluster = crowded(a=(10, 400), b=(20, 2_800), stays=(75, 800))
+    cluster.add(node("y"))
+    occupy(cluster, "c", 20, group(count=8, memory=500), on="y")
+
+    assert victims(cluster, cluster.run(urgent(group(memory=1_000)))) == "b"
+
+
+def test_a_node_falls_behind_once_spreading_the_damage_would_cost_more_victims_there():
+    cluster = Cluster(node("x", memory_mb=1_000), node("y", memory_mb=2_000), config=PREEMPTING)
+    occupy(cluster, "a", 20, group(count=2, memory=1_000, Constraints=[DISTINCT_HOSTS]))
+    occupy(cluster, "b", 20, group(count=2, memory=500), type="batch")
+    cluster.add(node("z", memory_mb=1_000))
+    occupy(cluster, "c", 20, group(memory=1_000))
+    prefers = [rule("${node.unique.name}", "=", name, Weight=weight) for name, weight in (("x", 100), ("y", 50))]
+
+    assert victims(cluster, cluster.run(urgent(group(count=2, memory=1_000), Affinities=prefers))) == "ac"
+
+
 def test_room_that_one_eviction_leaves_over_is_used_before_anyone_else_goes():
     cluster = Cluster(node("x"), node("y"), config=PREEMPTING)
     occupy(cluster, "a", 20, group(count=2, memory=4_000))
