@@ -155,6 +155,7 @@ KEYS: dict[str, Readers] = {
         "memory_total_mb": _capacity,
         "disk_total_mb": _capacity,
         "network_interface": Item.text,
+        "network_speed": _capacity,
         "min_dynamic_port": _port,
         "max_dynamic_port": _port,
         "max_kill_timeout": _duration,
@@ -193,7 +194,7 @@ _IGNORED = {
         retry_interval retry_join retry_max search server_join start_join""",
     "client": """alloc_dir alloc_mounts_dir artifact bridge_network_hairpin_mode bridge_network_name
         bridge_network_subnet cgroup_parent chroot_env cni_config_dir cni_path disk_free_mb drain_on_shutdown
-        gc_max_allocs gc_parallel_destroys host_volume host_volumes_dir network_speed no_host_uuid node_max_allocs
+        gc_max_allocs gc_parallel_destroys host_volume host_volumes_dir no_host_uuid node_max_allocs
         options preferred_address_family reservable_cores server_join servers state_dir template users""",
 }
 _ADVICE = {
