@@ -29,6 +29,7 @@ client {
   memory_total_mb   = "4096"
   disk_total_mb     = 50000
   network_interface = "lo"
+  network_speed = 100
   min_dynamic_port  = 21000
   max_dynamic_port  = 22000
   max_kill_timeout  = "10s"
@@ -87,6 +88,7 @@ def test_nomads_keys_reach_the_server_and_the_node(load):
         "memory_mb": 4_096,
         "disk_mb": 50_000,
         "network_interface": "lo",
+        "network_speed": 100,
         "min_dynamic_port": 21_000,
         "max_dynamic_port": 22_000,
         "max_kill_timeout": 10 * SECOND,
