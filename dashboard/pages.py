@@ -45,7 +45,7 @@ def _signed_in(*methods: str) -> Callable[[View], View]:
 
         @never_cache
         @wraps(view)
-        def guarded(request: HttpRequest, **arguments: str) -> HttpResponse:
+        def guarded(request: HttpRequest, **arguments: object) -> HttpResponse:
             if not request.user.is_authenticated:
                 return _ask_to_sign_in(request)
             try:

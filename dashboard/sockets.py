@@ -19,7 +19,7 @@ from channels.generic.websocket import AsyncJsonWebsocketConsumer
 from pydantic import BaseModel, Field, ValidationError
 
 from dashboard.handshake import Handshake
-from dashboard.topics import visible_index
+from dashboard.topics import MAX_TOPICS, sources, visible_state
 from scheduler_app.bus import Table
 from scheduler_app.control import allocations
 from scheduler_app.control.errors import DeniedError, RefusedError
@@ -34,7 +34,6 @@ HINT_INTERVAL_S = 0.25
 RECHECK_INTERVAL_S = 5.0  # Signing out and expiry are announced on no topic.
 # A browser queues whatever it is sent, so a task that floods its log must not flood the tab.
 LOG_FRAME_INTERVAL_S = 0.05
-MAX_TOPICS = 16
 
 MALFORMED, FORBIDDEN = 4400, 4403
 
@@ -112,7 +111,7 @@ class PageConsumer(AsyncJsonWebsocketConsumer):
     async def _watch(self) -> None:
         """The first hint always goes out, to cover whatever changed between the page's render and now."""
         woken, hinted = asyncio.Event(), None
-        with hub.watching([*self._topics, Table.ACCESS], woken.set):
+        with hub.watching([*sources(self._topics), Table.ACCESS], woken.set):
             while True:
                 woken.clear()
                 if (seen := await in_thread(self._look)) != hinted:
@@ -128,7 +127,7 @@ class PageConsumer(AsyncJsonWebsocketConsumer):
         actor = self._handshake.actor()
         if self._log_namespace:
             actor.require(Right.READ_LOGS, self._log_namespace)
-        return actor.permissions, [visible_index(actor, topic) for topic in self._topics]
+        return actor.permissions, [visible_state(actor, topic) for topic in self._topics]
 
     def _allocation(self, request: LogsRequest) -> Allocation:
         return allocations.for_logs(self._handshake.actor(), request)
@@ -138,11 +137,13 @@ class PageConsumer(AsyncJsonWebsocketConsumer):
         try:
             allocation = await in_thread(self._allocation, follow.request)
             self._log_namespace = allocation.job.namespace
-            # A stream also ends when its agent is cut off. Only one begun after the task's end surely has it all.
+            # Only a stream begun after the task's end surely has it all.
             retry = _may_print_more(allocation, follow.task)
             await self._relay(allocation, follow)
         except DeniedError:
             raise
+        except streams.CutOffError as error:
+            reason, retry = str(error), True
         except RefusedError as error:
             reason = str(error)
         await self.send_json({"type": "log-end", "id": follow.id, "reason": reason, "retry": retry})

@@ -1,17 +1,33 @@
 """Who may watch which topic of the bus, and what of it they can tell."""
 
+from collections.abc import Iterable
+
 from django.db.models import Max
 
+from dashboard.holdups import holdups
 from scheduler_app.bus import Table
-from scheduler_app.control import jobs, nodes
+from scheduler_app.control import jobs, metrics, nodes, scheduler_config, worker_pool
 from scheduler_app.control.errors import DeniedError
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.writing import table_index
 from scheduler_app.models import Job
 
+MAX_TOPICS = 16  # For one page.
+HOLDUPS = "holdups"  # Not on the bus. A page that watches it also shows them.
 
-def visible_index(actor: Actor, topic: str) -> int | None:
-    """A number that changes when what the actor may see of the topic does. Raises if it may see none of it.
+_SOURCES: dict[str, tuple[str, ...]] = {
+    HOLDUPS: (Table.WORKERS, Table.SETTINGS),
+    Table.WORKERS: (Table.WORKERS, Table.EVALUATIONS),
+}
+
+
+def sources(topics: Iterable[str]) -> list[str]:
+    """The topics of the bus that fire when these may have changed."""
+    return [source for topic in topics for source in _SOURCES.get(topic, (topic,))]
+
+
+def visible_state(actor: Actor, topic: str) -> object:
+    """A value that changes when what the actor may see of the topic does. Raises if it may see none of it.
 
     The topic of a table fires for every namespace, so passing each firing on would betray when others are busy.
     """
@@ -30,8 +46,20 @@ def visible_index(actor: Actor, topic: str) -> int | None:
             namespace, _, slug = key.partition("/")
             job = jobs.find(actor, namespace, slug)
             return job.modify_index if job else None
+        case Table.SETTINGS:
+            return scheduler_config.get(actor).modify_index
+        case Table.WORKERS:
+            return _workers(actor)
+        case _ if topic == HOLDUPS:
+            return holdups()
         case _:
             raise DeniedError
+
+
+def _workers(actor: Actor) -> object:
+    """A worker's status takes no index. The time of its last claim betrays work that began and ended unseen."""
+    states = [(each.worker.last_claim_time, each.status, each.workload) for each in worker_pool.workers(actor)]
+    return table_index(Table.WORKERS), states, metrics.queue_depths(actor), metrics.totals(actor)
 
 
 def _last_change_to_jobs(actor: Actor, right: Right) -> int | None:

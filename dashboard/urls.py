@@ -2,7 +2,7 @@ from django.contrib.auth.views import LogoutView
 from django.urls import path, re_path
 from django.views.generic import RedirectView
 
-from dashboard.views import accounts, allocations, evaluations, jobs, nodes, submit
+from dashboard.views import accounts, allocations, evaluations, jobs, nodes, settings, submit, workers
 
 app_name = "dashboard"
 
@@ -26,6 +26,7 @@ urlpatterns = [
     re_path(_JOB + r"/definition\Z", jobs.definition),
     re_path(_JOB + r"/edit\Z", submit.edit),
     re_path(_JOB + r"/start\Z", jobs.start),
+    re_path(_JOB + r"/evaluate\Z", jobs.evaluate),
     re_path(_JOB + r"/stop\Z", jobs.stop),
     re_path(_JOB + r"/purge\Z", jobs.purge),
     path("ui/submit", submit.editor, name="submit"),
@@ -35,6 +36,12 @@ urlpatterns = [
     path("ui/nodes/<node_id>", nodes.detail, name="node"),
     path("ui/evaluations", evaluations.index, name="evaluations"),
     path("ui/evaluations/<evaluation_id>", evaluations.detail, name="evaluation"),
+    path("ui/workers", workers.index, name="workers"),
+    path("ui/workers/pause", workers.set_all_paused, {"paused": True}, name="pause_scheduling"),
+    path("ui/workers/resume", workers.set_all_paused, {"paused": False}, name="resume_scheduling"),
+    path("ui/workers/<worker_id>/pause", workers.set_paused, {"paused": True}, name="pause_worker"),
+    path("ui/workers/<worker_id>/resume", workers.set_paused, {"paused": False}, name="resume_worker"),
+    path("ui/settings", settings.index, name="settings"),
     # Addresses that the nomad CLI prints.
     path("ui/clients", RedirectView.as_view(pattern_name="dashboard:nodes")),
     path("ui/clients/<node_id>", RedirectView.as_view(pattern_name="dashboard:node")),

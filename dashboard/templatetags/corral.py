@@ -12,25 +12,31 @@ from django.http import HttpRequest
 from django.utils.html import format_html
 
 from dashboard import pages
+from dashboard.holdups import holdups
 from dashboard.pages import Context, actor_of
+from dashboard.topics import HOLDUPS
+from dashboard.victims import EVICTED, EVICTING
 from scheduler_app.control.rights import Right
 from scheduler_app.control.status import QUEUED
-from scheduler_app.spec.allocation import ClientStatus
+from scheduler_app.models import Allocation
+from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
 from scheduler_app.spec.units import DAY, HOUR, MINUTE, SECOND, Nanos
 
 register = template.Library()
 register.filter("job_url", pages.job_url)
 
 _TONES = {
-    **dict.fromkeys(("running", "ready"), "good"),
-    **dict.fromkeys(("pending", "blocked", QUEUED), "wait"),
-    **dict.fromkeys(("failed", "lost", "down"), "bad"),
-    "complete": "done",
+    **dict.fromkeys(("running", "ready", "Started", "on"), "good"),
+    **dict.fromkeys(("pending", "blocked", QUEUED, "Pausing", "Paused"), "wait"),
+    **dict.fromkeys(("failed", "lost", "down", "Backoff"), "bad"),
+    **dict.fromkeys(("complete", "WaitingForRaft", "Scheduling", "Submitting"), "done"),
+    **dict.fromkeys((EVICTING, EVICTED), "ousted"),
 }
 _BAR_ORDER = (
     ClientStatus.RUNNING,
     ClientStatus.PENDING,
     QUEUED,
+    EVICTED,
     ClientStatus.FAILED,
     ClientStatus.LOST,
     ClientStatus.COMPLETE,
@@ -41,6 +47,7 @@ _CHANGES = {
     "in_place_update": "to update in place",
     "stop": "to stop",
     "ignore": "unchanged",
+    "preemptions": "of other jobs to evict",
 }
 
 
@@ -56,6 +63,8 @@ _SECTIONS = (
     Section("jobs", "Jobs", ("jobs", "allocations", "submit")),
     Section("nodes", "Nodes", ("nodes",), Right.READ_NODES),
     Section("evaluations", "Evaluations", ("evaluations",)),
+    Section("workers", "Workers", ("workers",), Right.READ_AGENT),
+    Section("settings", "Settings", ("settings",), Right.READ_OPERATOR),
 )
 
 
@@ -78,6 +87,20 @@ def sections(request: HttpRequest) -> list[Context]:
 @register.filter
 def socket_path(topics: list[str]) -> str:
     return "/ui/socket?" + urlencode([("topic", topic) for topic in topics])
+
+
+@register.inclusion_tag("dashboard/parts/holdups.html", takes_context=True)
+def holdups_banner(context: Context) -> Context:
+    watched = HOLDUPS in context.get("topics", ())
+    return {"holdups": holdups(), "request": context["request"]} if watched else {}
+
+
+@register.filter
+def state(allocation: Allocation) -> str:
+    """An evicted task exits when told to, so its client status would read "complete"."""
+    if allocation.desired_status != DesiredStatus.EVICT:
+        return allocation.client_status
+    return EVICTED if allocation.ended_at else EVICTING
 
 
 @register.filter

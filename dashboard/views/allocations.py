@@ -6,10 +6,12 @@ from django.db.models import F, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
+from dashboard import victims
 from dashboard.pages import Context, page
+from dashboard.topics import MAX_TOPICS
 from scheduler_app import bus
 from scheduler_app.control import allocations, nodes
-from scheduler_app.control.rights import Actor, Right
+from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.models import Allocation
 from scheduler_app.spec.allocation import ClientStatus, TaskState
 
@@ -29,8 +31,12 @@ class Output:
 def detail(request: HttpRequest, actor: Actor, allocation_id: str) -> HttpResponse:
     allocation = allocations.get(actor, allocation_id)
     job, states, grant = allocation.job, allocation.task_states, allocation.grant
+    evicted = victims.of_winner(actor, allocation)
+    watched = dict.fromkeys([job, *(victim.job for victim, _ in evicted.listed)])
     context = {
-        "topics": [bus.job_topic(job.namespace, job.slug)],
+        "topics": [bus.job_topic(each.namespace, each.slug) for each in watched][:MAX_TOPICS],
+        "victims": evicted,
+        "evictor": allocations.visible(actor, ALL_NAMESPACES).filter(id=allocation.evicted_by_id).first(),
         "allocation": allocation,
         "job": job,
         "tasks": [

@@ -7,23 +7,27 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from django.contrib import messages
-from django.db.models import QuerySet
+from django.db.models import Count, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from dashboard.diffs import diff_lines
 from dashboard.filters import Filters
 from dashboard.pages import Context, action, job_url, page, paged
+from dashboard.topics import HOLDUPS
+from dashboard.victims import EVICTED
 from dashboard.views.allocations import live_first, output_of
 from scheduler_app import bus
 from scheduler_app.bus import Table
 from scheduler_app.control import allocations, evaluations, jobs
+from scheduler_app.control.database import snapshot
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.status import Summary, summarize, with_status
 from scheduler_app.control.why import why
 from scheduler_app.models import Allocation, Job
+from scheduler_app.models.allocation import UNREPLACED_VICTIM
 from scheduler_app.models.job import JobStatus
-from scheduler_app.spec.allocation import ClientStatus
+from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
 from scheduler_app.spec.diff import diff_jobs
 from scheduler_app.spec.job import JobType
 
@@ -52,12 +56,13 @@ def index(request: HttpRequest, actor: Actor) -> HttpResponse:
     # Not by last change: rows would jump from under the pointer.
     shown = paged(request, found.order_by("-pk"))
     context = {
-        "topics": [Table.JOBS],
+        "topics": [Table.JOBS, HOLDUPS],
         "filters": filters,
         "page": shown,
         "rows": _rows(list(shown)),
         "namespaces": namespaces,
         "may_submit": bool(actor.namespaces(Right.SUBMIT_JOB)),
+        "may_plan": bool(actor.namespaces(Right.PLAN_JOB)),
     }
     return render(request, "dashboard/jobs.html", context)
 
@@ -83,8 +88,9 @@ def allocation_list(request: HttpRequest, actor: Actor, slug: str, namespace: st
     job = jobs.get(actor, namespace, slug)
     found = _allocations(actor, job)
     filters = Filters(request, "Search by allocation ID")
-    if status := filters.choose("status", ClientStatus):
-        found = found.filter(client_status=status)
+    evicted = Q(desired_status=DesiredStatus.EVICT)
+    if status := filters.choose("status", (*ClientStatus, EVICTED)):
+        found = found.filter(evicted if status == EVICTED else Q(client_status=status) & ~evicted)
     if group := filters.choose("group", (group.name for group in job.latest.spec.task_groups)):
         found = found.filter(group=group)
     if filters.search:
@@ -133,6 +139,11 @@ def start(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> Http
 
 
 @action
+def evaluate(_request: HttpRequest, actor: Actor, slug: str, namespace: str) -> HttpResponse:
+    return redirect(f"{job_url(jobs.evaluate(actor, namespace, slug).job)}/evaluations")
+
+
+@action
 def stop(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> HttpResponse:
     return redirect(job_url(jobs.stop(actor, namespace, slug).job))
 
@@ -146,7 +157,7 @@ def purge(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> Http
 
 def _frame(job: Job, tab: str) -> Context:
     return {
-        "topics": [bus.job_topic(job.namespace, job.slug)],
+        "topics": [bus.job_topic(job.namespace, job.slug), HOLDUPS],
         "job": job,
         "spec": job.latest.spec,
         "row": _rows([job])[0],
@@ -158,9 +169,19 @@ def _allocations(actor: Actor, job: Job) -> QuerySet[Allocation]:
     return live_first(allocations.visible(actor, job.namespace).filter(job=job))
 
 
+def _summaries(shown: Sequence[Job]) -> dict[int, Summary]:
+    """Until it is replaced, an evicted allocation must not pass for completed work."""
+    victims = Allocation.objects.filter(UNREPLACED_VICTIM, job__in=shown).values_list("job", "group", "client_status")
+    with snapshot():
+        summaries = summarize(shown)
+        for key, group, status, count in victims.annotate(Count("pk")):
+            summaries[key].groups[group] += Counter({status: -count, EVICTED: count})
+    return summaries
+
+
 def _rows(shown: Sequence[Job]) -> list[JobRow]:
     """Nomad calls a job "dead" however it ended. A person wants to know which way."""
-    summaries = summarize(shown)
+    summaries = _summaries(shown)
     unreplaced = Allocation.objects.filter(
         job__in=shown,
         version__in=[job.latest for job in shown],

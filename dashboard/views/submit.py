@@ -8,6 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django_htmx.http import HttpResponseClientRedirect
 
+from dashboard import victims
 from dashboard.diffs import diff_lines
 from dashboard.drafts import Draft, Problem, problems_of
 from dashboard.pages import Context, form_page, is_htmx, job_url, page
@@ -39,12 +40,12 @@ class DraftForm(forms.Form):
 
 @form_page
 def editor(request: HttpRequest, actor: Actor) -> HttpResponse:
-    namespaces = actor.namespaces(Right.SUBMIT_JOB)
-    if not namespaces:
+    rights = _rights(actor)
+    if not (namespaces := rights["namespaces"]):
         raise DeniedError
     if request.method != "POST":
         draft = Draft.example("default" if "default" in namespaces else namespaces[0])
-        return render(request, "dashboard/submit.html", {"draft": draft, "namespaces": namespaces})
+        return render(request, "dashboard/submit.html", rights | {"draft": draft})
     form = DraftForm(request.POST)
     try:
         if request.POST.get("action") == "run":
@@ -57,21 +58,27 @@ def editor(request: HttpRequest, actor: Actor) -> HttpResponse:
     context = {name: request.POST.get(name, "") for name in ("basis_job", "basis_index")} | outcome
     if is_htmx(request):
         return render(request, "dashboard/parts/outcome.html", context)
-    return render(request, "dashboard/submit.html", context | {"draft": request.POST, "namespaces": namespaces})
+    return render(request, "dashboard/submit.html", context | rights | {"draft": request.POST})
 
 
 @page
 def edit(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> HttpResponse:
-    actor.require(Right.SUBMIT_JOB, namespace)
+    rights = _rights(actor)
+    if namespace not in rights["namespaces"]:
+        raise DeniedError
     job = jobs.get(actor, namespace, slug)
-    context = {
+    context = rights | {
         "job": job,
         "draft": Draft.of(job.latest),
-        "namespaces": actor.namespaces(Right.SUBMIT_JOB),
         "basis_job": str(job),
         "basis_index": job.latest.create_index,
     }
     return render(request, "dashboard/submit.html", context)
+
+
+def _rights(actor: Actor) -> Context:
+    plans, runs = actor.namespaces(Right.PLAN_JOB), actor.namespaces(Right.SUBMIT_JOB)
+    return {"namespaces": sorted({*plans, *runs}), "may_plan": bool(plans), "may_run": bool(runs)}
 
 
 def _plan(actor: Actor, draft: Draft) -> Context:
@@ -79,6 +86,7 @@ def _plan(actor: Actor, draft: Draft) -> Context:
     result = jobs.dry_run(actor, written)
     return {
         "planned": result,
+        "victims": victims.of_plan(actor, result),
         "lines": diff_lines(result.diff),
         "changes": [(group, asdict(counts)) for group, counts in result.plan.changes.items()],
         "shortfalls": list(result.plan.unplaced.items()),

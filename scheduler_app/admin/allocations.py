@@ -11,6 +11,7 @@ from scheduler_app.admin.columns import (
     preformatted,
     pretty,
     reference,
+    references,
     related,
     when,
 )
@@ -40,6 +41,8 @@ class AllocationAdmin(StateAdmin):
         reference("previous_id", "previous allocation", Allocation),
         reference("next_id", "next allocation", Allocation),
         reference("followup_eval_id", "follow-up evaluation", Evaluation),
+        (reference("evicted_by_id", "evicted by", Allocation), column("evicted_for", "for lack of", str)),
+        references("evicted_ids", "evicted for it", Allocation),
         (when("ended_at", "ended"), "report_sequence"),
         *STAMPS,
     )

@@ -202,3 +202,16 @@ class EditableAdmin(RemovableAdmin):
         pass
 
     save_related = log_addition = log_change = save_model
+
+
+class SingleRowAdmin(EditableAdmin):
+    """For a table whose one row can be neither added nor deleted."""
+
+    actions = None
+    delete_view = StateAdmin.delete_view
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False

@@ -18,7 +18,7 @@ class ClusterAdmin(StateAdmin):
     list_display = ("__str__", _LISTENING)
     fields = (
         *("index", "capacity_index", "rebuild_index", "bootstrap_index"),
-        *(_LISTENING, pretty("table_indexes", "last commit by table")),
+        *(_LISTENING, pretty("table_indexes", "last commit by table"), pretty("counters", "counters")),
     )
 
 

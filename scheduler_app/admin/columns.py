@@ -98,6 +98,11 @@ def reference(field: str, label: str, model: type[Model]) -> Column:
     return column(field, label, lambda key: anchor(model, key, key))
 
 
+def references(field: str, label: str, model: type[Model]) -> Column:
+    """For a JSON list of such keys."""
+    return column(field, label, lambda keys: format_html_join(", ", "{}", ((anchor(model, key, key),) for key in keys)))
+
+
 def related(*lists: tuple[type[Model], str]) -> Column:
     """Links to the lists of rows whose given field holds this row's key. Inlines would load them all."""
 

@@ -29,7 +29,7 @@ from scheduler_app.admin.filters import AgeFilter, JobStatusFilter, by_name
 from scheduler_app.control import jobs, status
 from scheduler_app.control.errors import RefusedError
 from scheduler_app.control.rights import Actor
-from scheduler_app.models import Allocation, Evaluation, Job, JobVersion, Namespace, Node, NodePool
+from scheduler_app.models import Allocation, Evaluation, Job, JobVersion, Namespace, Node, NodePool, Worker
 
 _JOB = link("job", "job")
 _NAMESPACE = reference("namespace", "namespace", Namespace)
@@ -148,6 +148,7 @@ class EvaluationAdmin(StateAdmin):
         reference("blocked_id", "blocked evaluation", Evaluation),
         (when("wait_until", "waits until"), when("ready_at", "ready at")),
         (when("leased_until", "leased until"), "deliveries"),
+        reference("worker_id", "worker", Worker),
         "snapshot_index",
         *STAMPS,
     )

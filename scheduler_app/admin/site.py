@@ -13,7 +13,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect
 
 from scheduler_app import models
-from scheduler_app.admin import access, allocations, cluster, jobs, nodes, users
+from scheduler_app.admin import access, allocations, cluster, jobs, nodes, scheduler, users
 from scheduler_app.control.credentials import user_actor
 from scheduler_app.control.rights import Right
 
@@ -66,6 +66,10 @@ for model, pages in (
     (models.LogTail, allocations.LogTailAdmin),
     (models.Node, nodes.NodeAdmin),
     (models.NodeEvent, nodes.NodeEventAdmin),
+    (models.Worker, scheduler.WorkerAdmin),
+    (models.WorkerPool, scheduler.WorkerPoolAdmin),
+    (models.SchedulerSettings, scheduler.SchedulerSettingsAdmin),
+    (models.Sample, scheduler.SampleAdmin),
     (models.Cluster, cluster.ClusterAdmin),
     (models.Namespace, cluster.NamespaceAdmin),
     (models.NodePool, cluster.NodePoolAdmin),

@@ -13,7 +13,7 @@ class JobEditor extends HTMLElement {
     });
     form.addEventListener("click", ({ target }) => target.dataset.line && this.#goTo(Number(target.dataset.line)));
     form.addEventListener("keydown", (event) => {
-      if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.querySelector("[value=plan]").click();
+      if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.querySelector("[value=plan]")?.click();
     });
     this.#number();
   }

@@ -9,7 +9,7 @@ const FETCH_TIMEOUT_MS = 20_000;
 const CLOCK_MS = 30_000; // Keeps "3 min ago" true, and finds a connection that died in silence.
 const DISCONNECTED = "Disconnected from the server, so this page may be out of date. Reconnecting…";
 
-// Fires "open", "close", and each message under its type.
+// Fires "open", "close", "fetched" with each fresh copy of the page, and each message under its type.
 export const server = new EventTarget();
 
 let socket = null;
@@ -98,6 +98,7 @@ function patch(fresh) {
   const focused = document.activeElement;
   for (const region of document.querySelectorAll("[data-live]")) morph(region, fresh.getElementById(region.id));
   if (focused !== document.activeElement) focused.focus({ preventScroll: true }); // Its row has moved.
+  server.dispatchEvent(new CustomEvent("fetched", { detail: fresh }));
 }
 
 function showConnection(state) {

@@ -9,7 +9,7 @@ from django.test.utils import CaptureQueriesContext
 
 from scheduler_app.admin.base import CappedPaginator
 from scheduler_app.admin.site import site
-from scheduler_app.control import access, namespaces, pools, users
+from scheduler_app.control import access, metrics, namespaces, pools, users
 from scheduler_app.models import (
     Allocation,
     AuditRecord,
@@ -24,8 +24,12 @@ from scheduler_app.models import (
     NodeEvent,
     NodePool,
     Policy,
+    Sample,
+    SchedulerSettings,
     TaskRecord,
     Token,
+    Worker,
+    WorkerPool,
 )
 from scheduler_app.models.access import TokenType
 from scheduler_app.spec.protocol import LogTail as ReportedTail
@@ -33,7 +37,11 @@ from tests.admin.pages import url
 from tests.jobs import batch, service
 
 MODELS = [*apps.get_app_config("scheduler_app").get_models(), User, Group]
-STATE = [Job, JobVersion, Allocation, Evaluation, Node, NodeEvent, TaskRecord, LogTail, Cluster, AuditRecord]
+NAMELESS = {Cluster, Sample, SchedulerSettings, Worker, WorkerPool}
+STATE = [
+    *(Job, JobVersion, Allocation, Evaluation, Node, NodeEvent, TaskRecord, LogTail),
+    *(Cluster, AuditRecord, Worker, Sample),
+]
 MARKUP = "<script>alert(1)</script>"
 
 
@@ -52,6 +60,8 @@ def populate(cluster, name):
     access.create_token(cluster.admin, name, TokenType.CLIENT, [name], lifetime=10**12)
     group = users.save_group(cluster.admin, Group(name=name), [policy])
     users.create_login_link(cluster.admin, users.save_user(cluster.admin, User(username=name), [group]))
+    cluster.configure()
+    metrics.take_sample()
     return job
 
 
@@ -64,9 +74,10 @@ def test_every_list_can_be_searched_and_sorted(cluster, pages):
     populate(cluster, "alpha")
     populate(cluster, "beta")
 
-    for model in set(MODELS) - {Cluster}:
+    for model in MODELS:
         everything = pages.rows(model)
-        assert 0 < len(pages.rows(model, q="alpha")) < len(everything) == model.objects.count(), model
+        assert 0 < len(everything) == model.objects.count(), model
+        assert model in NAMELESS or 0 < len(pages.rows(model, q="alpha")) < len(everything), model
         every_column = ".".join(map(str, range(len(site.get_model_admin(model).list_display) + 1)))
         assert set(pages.rows(model, o=every_column)) == set(everything)
 

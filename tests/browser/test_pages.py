@@ -2,21 +2,11 @@ from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from tests.browser.using import press, visit
 from tests.harness import eventually
 from tests.jobs import batch, service
 
 MARKUP = "<img src=x onerror=alert(1)>"
-
-
-def visit(page, path):
-    """Marks the document, so that a test can tell that it was never loaded again."""
-    page.goto(path)
-    expect(page.locator("#connection")).to_have_text("Live")
-    page.evaluate("window.neverReloaded = true")
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
 
 
 def wait_for_file(path):
@@ -170,7 +160,7 @@ def test_no_page_is_wider_than_a_phone(page, server):
     server.submit(batch(name))
     [allocation] = eventually(lambda: server.allocations(name))
     page.set_viewport_size({"width": 360, "height": 700})
-    paths = ["jobs", "nodes", "evaluations", f"jobs/{name}@default", f"jobs/{name}@default/edit"]
+    paths = ["jobs", "nodes", "evaluations", "workers", "settings", f"jobs/{name}@default", f"jobs/{name}@default/edit"]
 
     for path in (*paths, f"allocations/{allocation['ID']}", f"nodes/{allocation['NodeID']}"):
         assert page.goto(f"/ui/{path}").ok

@@ -28,12 +28,21 @@ def viewer(cluster):
 
 
 @pytest.fixture
-def tenant(cluster):
+def user_with(cluster):
+    """Signs in a user whose one policy has these rules."""
+
+    def sign_in(rules, name="someone"):
+        group = Group.objects.create(name=name)
+        access.save_policy(cluster.admin, name, "", rules, [group])
+        user = User.objects.create_user(name)
+        user.groups.add(group)
+        return _client_of(user)
+
+    return sign_in
+
+
+@pytest.fixture
+def tenant(cluster, user_with):
     """May read and submit in the namespace "team", but not read its logs, nor anything else."""
     namespaces.save(cluster.admin, "team", enabled_drivers=["raw_exec"])
-    group = Group.objects.create(name="team")
-    rules = 'namespace "team" {\n  policy = "read"\n  capabilities = ["submit-job"]\n}'
-    access.save_policy(cluster.admin, "team", "", rules, [group])
-    user = User.objects.create_user("tenant")
-    user.groups.add(group)
-    return _client_of(user)
+    return user_with('namespace "team" {\n  policy = "read"\n  capabilities = ["submit-job"]\n}', "tenant")

@@ -18,5 +18,5 @@ def pages_about(allocation):
 
 
 def all_pages(allocation):
-    lists = ["/ui/jobs", "/ui/nodes", "/ui/evaluations"]
+    lists = ["/ui/jobs", "/ui/nodes", "/ui/evaluations", "/ui/workers", "/ui/settings"]
     return [*lists, f"/ui/nodes/{allocation.node_id}", *pages_about(allocation)]

@@ -71,6 +71,15 @@ def test_stop_start_and_purge(cluster, operator):
     assert "Job not found" in text_of(operator.get("/ui/jobs/web@default"), status=404)
 
 
+def test_evaluating_a_job_queues_an_evaluation(cluster, operator):
+    job = cluster.run(service("web", count=0))
+
+    response = operator.post("/ui/jobs/web@default/evaluate")
+
+    assert response.url == "/ui/jobs/web@default/evaluations"
+    assert [each.status for each in cluster.evaluations(job)] == ["complete", "pending"]
+
+
 def test_a_refresh_leaves_messages_for_the_next_page(cluster, operator):
     cluster.run(service("web"))
     operator.post("/ui/jobs/web@default/purge")

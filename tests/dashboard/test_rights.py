@@ -1,14 +1,23 @@
 import pytest
 from django.test import Client
 
-from dashboard.topics import visible_index
+from dashboard.topics import visible_state
 from scheduler_app.control.credentials import user_actor
 from scheduler_app.control.errors import DeniedError
 from scheduler_app.models import Job, Token
 from tests.dashboard.reading import all_pages, pages_about, text_of
 from tests.jobs import service
 
-ACTIONS = ["/ui/jobs/web@default/stop", "/ui/jobs/web@default/start", "/ui/jobs/web@default/purge", "/ui/nodes/join"]
+WEB = "/ui/jobs/web@default"
+ACTIONS = [
+    *(f"{WEB}/{action}" for action in ("stop", "start", "evaluate", "purge")),
+    *("/ui/nodes/join", "/ui/settings", "/ui/workers", "/ui/workers/pause", "/ui/workers/resume"),
+    *("/ui/workers/any/pause", "/ui/workers/any/resume"),
+]
+CONTROLS = [
+    *("Submit a job", "Purge", "Edit", "Evaluate now", "Add a node", "Administration"),
+    *("Pause scheduling", "Save pool", "Save settings"),
+]
 
 
 @pytest.fixture
@@ -27,9 +36,7 @@ def test_a_stranger_is_sent_to_sign_in(client, allocation):
 def test_a_viewer_reads_everything_and_is_neither_offered_nor_allowed_a_change(viewer, allocation):
     everything = " ".join(text_of(viewer.get(path)) for path in all_pages(allocation))
 
-    assert [
-        word for word in ("Submit a job", "Purge", "Edit", "Add a node", "Administration") if word in everything
-    ] == []
+    assert [word for word in CONTROLS if word in everything] == []
     for path in (*ACTIONS, "/ui/submit"):
         assert "You may not do that" in text_of(viewer.post(path), status=403)
     assert viewer.get("/ui/jobs/web@default/edit").status_code == 403
@@ -39,7 +46,27 @@ def test_a_viewer_reads_everything_and_is_neither_offered_nor_allowed_a_change(v
 def test_an_admin_is_offered_every_control(admin, allocation):
     everything = " ".join(text_of(admin.get(path)) for path in all_pages(allocation))
 
-    assert all(word in everything for word in ("Submit a job", "Purge", "Edit", "Add a node", "Administration"))
+    assert [word for word in CONTROLS if word not in everything] == []
+
+
+@pytest.mark.parametrize(
+    ("capability", "offered", "allowed"),
+    [
+        ("plan-job", {"Edit"}, set()),
+        ("evaluate-job", {"Evaluate now"}, {"evaluate"}),
+        ("deregister-job", {"Stop job"}, {"stop"}),
+        ("purge-job", {"Stop job", "Purge job"}, {"stop", "purge"}),
+        ("register-job", {"Edit"}, {"start"}),
+    ],
+)
+def test_each_control_of_a_job_has_its_own_right(user_with, allocation, capability, offered, allowed):
+    client = user_with(f'namespace "default" {{ capabilities = ["read-job", "{capability}"] }}')
+
+    shown = text_of(client.get(f"{WEB}/evaluations"))
+    answers = {action: client.post(f"{WEB}/{action}").status_code for action in ("evaluate", "stop", "start", "purge")}
+
+    assert {word for word in ("Edit", "Evaluate now", "Stop job", "Purge job") if word in shown} == offered
+    assert answers == {action: 302 if action in allowed else 403 for action in answers}
 
 
 def test_an_operator_cannot_make_a_join_token(operator):
@@ -65,22 +92,25 @@ def test_a_tenant_sees_its_own_namespace_and_nothing_else(cluster, tenant, alloc
         assert [word for word in ("web", "/ui/nodes", "<task-output") if word in response.text] == []
     for path in (*pages_about(allocation), "/ui/jobs?namespace=default", "/ui/nodes", f"/ui/nodes/{own.node_id}"):
         assert tenant.get(path).status_code == 403
+    assert tenant.get("/ui/workers").status_code == tenant.get("/ui/settings").status_code == 403
 
 
 @pytest.mark.parametrize("topic", ["jobs", "evaluations", "job:team/ours"])
 def test_a_topic_moves_only_with_what_the_watcher_may_see(cluster, tenant, topic):
     actor = user_actor(tenant.user)
     ours = cluster.run(service("ours", Namespace="team"))
-    before = visible_index(actor, topic)
+    before = visible_state(actor, topic)
 
     cluster.run(service("theirs"))
-    assert visible_index(actor, topic) == before
+    assert visible_state(actor, topic) == before
 
     cluster.stop(ours, purge=True)
-    assert visible_index(actor, topic) != before
+    assert visible_state(actor, topic) != before
 
 
-@pytest.mark.parametrize("topic", ["job:default/web", "nodes", "allocations", "node:any", "work:any", "access", ""])
+@pytest.mark.parametrize(
+    "topic", ["job:default/web", "nodes", "allocations", "node:any", "work:any", "access", "workers", "settings", ""]
+)
 def test_a_topic_without_the_right_is_refused(tenant, topic):
     with pytest.raises(DeniedError):
-        visible_index(user_actor(tenant.user), topic)
+        visible_state(user_actor(tenant.user), topic)

@@ -9,9 +9,9 @@ from asgiref.testing import ApplicationCommunicator
 from django.db import connections
 
 from dashboard import sockets
-from scheduler_app.control import access
+from scheduler_app.control import access, scheduler_config
 from scheduler_app.live import streams
-from scheduler_app.spec.protocol import LogTail
+from scheduler_app.spec.protocol import LogFrame, LogTail
 from tests.jobs import batch, service
 
 CHANGED = {"type": "changed"}
@@ -101,6 +101,12 @@ async def test_work_in_another_namespace_sends_no_hint(cluster, tenant):
         assert await tab.next() == CHANGED
 
 
+async def test_a_pause_of_all_scheduling_is_hinted_even_without_the_right_to_the_settings(cluster, tenant):
+    async with watching(tenant, "holdups") as tab:
+        scheduler_config.pause_broker(cluster.admin, True)
+        assert await tab.next() == CHANGED
+
+
 async def test_signing_out_closes_the_socket(viewer):
     async with watching(viewer) as tab:
         viewer.post("/ui/logout")
@@ -161,3 +167,25 @@ async def test_the_page_asks_again_if_the_task_ends_while_its_node_is_silent(clu
     async with watching(viewer, "nodes") as tab:
         await tab.follow(allocation)
         assert await tab.next() == {"type": "log-end", "id": 7, "reason": "node node did not answer", "retry": True}
+
+
+async def test_the_page_asks_again_if_the_output_of_an_ended_task_is_cut_off(cluster, viewer, monkeypatch):
+    cluster.join()
+    [allocation] = cluster.booked(cluster.run(batch()))
+    cluster.report(allocation, "complete")
+    agent = []
+
+    async def answer_and_die(tunnel):
+        await tunnel.messages.put(LogFrame(file="alloc/logs/main.stdout.0", offset=4, data=b"half"))
+        await tunnel.messages.put(None)
+
+    async def dial_back(message):
+        agent.append(asyncio.create_task(answer_and_die(streams.redeem(json.loads(message["text"])["ticket"]))))
+
+    monkeypatch.setattr(streams, "broadcast", dial_back)
+
+    async with watching(viewer, "nodes") as tab:
+        await tab.follow(allocation)
+        assert await tab.next() == {"type": "log", "id": 7, "text": "half"}
+        reason = "the connection to node node was lost"
+        assert await tab.next() == {"type": "log-end", "id": 7, "reason": reason, "retry": True}

@@ -104,3 +104,14 @@ def test_a_tenant_submits_only_to_its_own_namespace(tenant):
     press(tenant, "run", tenant.get("/ui/submit").context["draft"])
 
     assert str(Job.objects.get()) == "countdown@team"
+
+
+def test_the_right_to_plan_is_not_the_right_to_run(user_with):
+    planner = user_with('namespace "default" { capabilities = ["list-jobs", "plan-job"] }')
+
+    editor = planner.get("/ui/submit").text
+
+    assert "Plan a job" in text_of(planner.get("/ui/jobs"))
+    assert ('value="plan"' in editor, 'value="run"' in editor) == (True, False)
+    assert "The cluster has no nodes" in text_of(press(planner, "plan"))
+    assert press(planner, "run").status_code == 403

@@ -1,0 +1,160 @@
+"""The scheduler's workers, their pool, its configuration and its samples."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.db.models import Exists, OuterRef, QuerySet
+from django.http import HttpRequest
+
+from scheduler_app.admin.base import SingleRowAdmin, StateAdmin
+from scheduler_app.admin.columns import CREATED, MODIFIED, SHORT_ID, STAMPS, pretty, reference, when, words
+from scheduler_app.admin.forms import ControlForm, NamesField
+from scheduler_app.control import scheduler_config, worker_pool
+from scheduler_app.control.errors import ConflictError, RefusedError
+from scheduler_app.control.rights import Actor
+from scheduler_app.models import Evaluation, SchedulerSettings, Worker, WorkerPool
+from scheduler_app.models.worker import Wanted, leased_evaluations
+from scheduler_app.spec.config import MAX_WORKERS, SCHEDULER_TYPES
+from scheduler_app.spec.scheduler_config import PreemptionConfig, SchedulerConfig
+
+_TYPES = words("types", "enabled schedulers")
+_LATEST = reference("last_evaluation_id", "latest evaluation", Evaluation)
+_TIME = when("time", "time")
+_EVICTS = "Lets such jobs evict allocations whose priority is at least 10 below their own."
+
+
+class WorkerAdmin(StateAdmin):
+    list_display = (SHORT_ID, "status", "workload_status", _TYPES, _LATEST, CREATED)
+    list_filter = ("wanted",)
+    ordering = ("-create_index", "id")
+    search_fields = ("^id",)
+    fields = (
+        *("id", ("status", "workload_status"), "wanted", _TYPES),
+        (_LATEST, when("last_claim_time", "claimed")),
+        ("errors", when("backoff_until", "backs off until")),
+        *STAMPS,
+    )
+    actions = ("pause", "resume")
+    audited = True
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Worker]:
+        held = leased_evaluations().filter(worker_id=OuterRef("pk"))
+        workers: QuerySet[Worker] = super().get_queryset(request).annotate(busy=Exists(held))
+        return workers
+
+    def view_on_site(self, worker: Worker) -> str:
+        return "/ui/workers"
+
+    def audit_filter(self, row: Worker) -> dict[str, str]:
+        return {"target": row.id}
+
+    def status(self, worker: Any) -> str:
+        return str(worker.statuses(busy=worker.busy)[0])
+
+    def workload_status(self, worker: Any) -> str:
+        return str(worker.statuses(busy=worker.busy)[1])
+
+    @admin.action(description="Pause")
+    def pause(self, request: HttpRequest, queryset: QuerySet[Worker]) -> None:
+        self.apply(request, self.selected(request, queryset), "Paused", _on_worker(worker_pool.pause))
+
+    @admin.action(description="Resume")
+    def resume(self, request: HttpRequest, queryset: QuerySet[Worker]) -> None:
+        self.apply(request, self.selected(request, queryset), "Resumed", _on_worker(worker_pool.resume))
+
+
+def _on_worker(command: Callable[[Actor, str], worker_pool.WorkerState]) -> Callable[[Actor, Worker], None]:
+    def run(actor: Actor, worker: Worker) -> None:
+        if command(actor, worker.id).worker.wanted == Wanted.STOP:
+            raise RefusedError("this worker has left the pool")
+
+    return run
+
+
+class CheckedForm(ControlForm):
+    """It has none of the model's fields, so `instance` stays as stored, for the page to show after a conflict."""
+
+    check_index = forms.IntegerField(widget=forms.HiddenInput)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.initial = {**self.stored_values(), "check_index": self.instance.modify_index}
+
+    def stored_values(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def replace(self, actor: Actor, check_index: int, **values: Any) -> None:
+        raise NotImplementedError
+
+    def store(self, actor: Actor, data: dict[str, Any]) -> Any:
+        try:
+            self.replace(actor, **data)
+        except ConflictError as error:
+            raise ConflictError(f"{error} What is stored now is shown below. Open the page again to edit it.") from None
+        return self.instance
+
+
+class WorkerPoolForm(CheckedForm):
+    num_schedulers = forms.IntegerField(label="Number of workers", help_text=f"From 0 to {MAX_WORKERS}.")
+    enabled_schedulers = NamesField(
+        help_text=f"Separated by commas, out of {', '.join(SCHEDULER_TYPES)}. A change replaces every worker."
+    )
+
+    def stored_values(self) -> dict[str, Any]:
+        return {"num_schedulers": self.instance.size, "enabled_schedulers": self.instance.types}
+
+    def replace(self, actor: Actor, check_index: int, **values: Any) -> None:
+        worker_pool.configure(actor, values["num_schedulers"], values["enabled_schedulers"], check_index=check_index)
+
+
+class WorkerPoolAdmin(SingleRowAdmin):
+    form = WorkerPoolForm
+    list_display = ("__str__", "size", _TYPES, MODIFIED)
+    fields = tuple(WorkerPoolForm.declared_fields)
+    details = ("stored_now", pretty("from_file", "last applied from the config file"), *STAMPS)
+
+    def view_on_site(self, pool: WorkerPool) -> str:
+        return "/ui/workers"
+
+    def stored_now(self, pool: WorkerPool) -> str:
+        return f"{pool.size} for {', '.join(pool.types)}"
+
+
+def _switch(label: str, help_text: str) -> forms.BooleanField:
+    return forms.BooleanField(label=label, help_text=help_text, required=False)
+
+
+class SchedulerSettingsForm(CheckedForm):
+    scheduler_algorithm = forms.ChoiceField(label="Algorithm", choices=[("binpack", "binpack"), ("spread", "spread")])
+    system_scheduler_enabled = _switch("System preemption", _EVICTS)
+    sys_batch_scheduler_enabled = _switch("System batch preemption", _EVICTS)
+    service_scheduler_enabled = _switch("Service preemption", _EVICTS)
+    batch_scheduler_enabled = _switch("Batch preemption", _EVICTS)
+    memory_oversubscription_enabled = _switch("Memory oversubscription", "Lets a task use up to its memory_max.")
+    reject_job_registration = _switch("Reject job registration", "Except from administrators.")
+    pause_eval_broker = _switch("Pause all scheduling", "Evaluations wait in the queue.")
+
+    def stored_values(self) -> dict[str, Any]:
+        return dict(self.instance.config) | dict(self.instance.config.preemption_config)
+
+    def replace(self, actor: Actor, check_index: int, **values: Any) -> None:
+        preemption = PreemptionConfig(**{name: values.pop(name) for name in PreemptionConfig.model_fields})
+        config = SchedulerConfig(preemption_config=preemption, **values)
+        scheduler_config.replace(actor, config, check_index=check_index)
+
+
+class SchedulerSettingsAdmin(SingleRowAdmin):
+    form = SchedulerSettingsForm
+    list_display = ("__str__", MODIFIED)
+    fields = tuple(SchedulerSettingsForm.declared_fields)
+    details = (pretty("document", "stored now"), *STAMPS)
+
+    def view_on_site(self, settings: SchedulerSettings) -> str:
+        return "/ui/settings"
+
+
+class SampleAdmin(StateAdmin):
+    list_display = ("__str__", _TIME)
+    fields = (_TIME, pretty("counters", "counters"))

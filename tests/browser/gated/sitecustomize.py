@@ -1,0 +1,20 @@
+"""On a server's PYTHONPATH, this keeps its workers from planning for as long as the file in HOLD_PLANNING exists."""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+if {"scheduler_app.server.child", "scheduler"} <= set(sys.orig_argv):
+    import django
+
+    django.setup()
+
+    from scheduler_app.control import worker
+
+    def plan_when_let(batch, plan=worker.plan):
+        while Path(os.environ["HOLD_PLANNING"]).exists():
+            time.sleep(0.02)
+        plan(batch)
+
+    worker.plan = plan_when_let

@@ -1,0 +1,74 @@
+import pytest
+
+from dashboard.forms import SettingsForm
+from scheduler_app.control import scheduler_config
+from scheduler_app.models import AuditRecord
+from scheduler_app.spec.scheduler_config import INITIAL_CONFIG, PreemptionConfig, SchedulerConfig
+from tests.dashboard.reading import text_of
+
+SWITCHES = sorted(
+    {*SchedulerConfig.model_fields, *PreemptionConfig.model_fields} - {"preemption_config", "scheduler_algorithm"}
+)
+
+
+@pytest.fixture(autouse=True)
+def seeded(cluster):
+    scheduler_config.seed(INITIAL_CONFIG)
+
+
+def form_of(client):
+    initial = client.get("/ui/settings").context["form"].initial
+    return {name: initial[name] for name in SettingsForm.base_fields}
+
+
+def save(client, form):
+    return text_of(client.post("/ui/settings", form, follow=True))
+
+
+def stored(cluster):
+    config = scheduler_config.get(cluster.admin).config
+    return dict(config) | dict(config.preemption_config)
+
+
+def test_each_switch_changes_itself_and_nothing_else(cluster, operator):
+    for name in SWITCHES:
+        before = stored(cluster)
+
+        assert "Saved." in save(operator, form_of(operator) | {name: not before[name]})
+
+        assert [switch for switch in SWITCHES if stored(cluster)[switch] != before[switch]] == [name]
+
+
+def test_the_audit_log_says_who_changed_what(operator):
+    save(operator, form_of(operator) | {"scheduler_algorithm": "spread"})
+
+    record = AuditRecord.objects.latest("pk")
+    assert (record.actor, record.detail) == ("user operator", "SchedulerAlgorithm: spread")
+
+
+def test_the_second_of_two_editors_gets_a_conflict(cluster, operator, admin):
+    stale = form_of(operator)
+    save(admin, form_of(admin) | {"batch_scheduler_enabled": True})
+    theirs = stored(cluster)
+
+    page = save(operator, stale | {"scheduler_algorithm": "spread"})
+
+    assert "Nothing was saved" in page
+    assert "Batch preemption: on, where you had off. Algorithm: binpack, where you had spread." in page
+    assert stored(cluster) == theirs
+
+
+@pytest.mark.parametrize(
+    ("fields", "problem"),
+    [({"scheduler_algorithm": "random"}, "random is not one of"), ({"check_index": ""}, "The form was incomplete")],
+)
+def test_a_bad_form_stores_nothing(cluster, operator, fields, problem):
+    assert problem in save(operator, form_of(operator) | {"pause_eval_broker": True} | fields)
+    assert scheduler_config.get(cluster.admin).config == INITIAL_CONFIG
+
+
+def test_a_viewer_reads_the_values(viewer):
+    response = viewer.get("/ui/settings")
+
+    assert "no room for it. on System batch preemption" in text_of(response)
+    assert 'type="checkbox"' not in response.text
