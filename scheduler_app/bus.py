@@ -64,6 +64,8 @@ def pulse(index: int) -> None:
 
 
 def ring(task: str) -> None:
+    if _deliver is None:
+        return  # No broker yet, and Celery would dial its default one. The next sweep finds the work.
     try:
         current_app.send_task(task, ignore_result=True, retry=False)
     except Exception:
