@@ -13,9 +13,10 @@ from scheduler_app.agent.config import AgentError, SimulationConfig
 from scheduler_app.agent.dialer import Dialer, raise_open_file_limit
 from scheduler_app.agent.fingerprint import describe_invalid, node_attributes
 from scheduler_app.agent.identity import Identity
-from scheduler_app.agent.link import Link, first_of
+from scheduler_app.agent.link import Link
 from scheduler_app.agent.main import run_until_signalled
 from scheduler_app.agent.outbox import Outbox, next_sequence
+from scheduler_app.racing import first_of
 from scheduler_app.spec import protocol
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, TaskEvent, TaskState
 from scheduler_app.spec.job import Job

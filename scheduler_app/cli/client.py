@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import httpx
 
+from scheduler_app.cli import denials
 from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.target import Target, find_target
 from scheduler_app.cli.terminal import warn
@@ -20,6 +21,10 @@ _OUTAGE_SECONDS = 300
 
 
 class NotFoundError(CliError):
+    pass
+
+
+class DeniedError(CliError):
     pass
 
 
@@ -54,8 +59,8 @@ class Client:
     def get(self, path: str, **params: Any) -> Any:
         return self._send("GET", path, params).json()
 
-    def put(self, path: str, body: object) -> Any:
-        return self._send("PUT", path, {}, body).json()
+    def put(self, path: str, body: object, **params: Any) -> Any:
+        return self._send("PUT", path, params, body).json()
 
     def delete(self, path: str, **params: Any) -> Any:
         return self._send("DELETE", path, params).json()
@@ -67,31 +72,41 @@ class Client:
 
     def stream(self, path: str, **params: Any) -> Iterator[bytes]:
         with self._translated(), self._http.stream("GET", path, timeout=_ENDLESS, **self._scope(params)) as response:
-            self._check(response)
+            self._check(response, path)
             yield from response.iter_bytes()
 
     def _send(self, method: str, path: str, params: dict[str, Any], body: object = None) -> httpx.Response:
         with self._translated():
             response = self._http.request(method, path, json=body, **self._scope(params))
-        self._check(response)
+        self._check(response, path)
         return response
 
     def _scope(self, params: dict[str, Any]) -> dict[str, Any]:
         headers = {"X-Nomad-Token": self.target.token} if self.target.token else {}
         return {"params": {"namespace": self.namespace} | params, "headers": headers}
 
-    def _check(self, response: httpx.Response) -> None:
+    def _check(self, response: httpx.Response, path: str) -> None:
         if response.is_success:
             return
         text = response.read().decode(errors="replace").strip()[:20_000] or response.reason_phrase
-        if response.status_code == httpx.codes.FORBIDDEN:
-            raise CliError(f"{text.rstrip('.')}. {self._token_advice}")
+        if response.status_code == httpx.codes.FORBIDDEN and text == "Permission denied":
+            request = f"{response.request.method} {path}"
+            raise DeniedError(f"{text}. {denials.explain(self.target, self._own_token(), request, self.namespace)}")
         if response.status_code == httpx.codes.NOT_FOUND:
             raise NotFoundError(text)
         if response.is_client_error:
             raise CliError(text)
         kind = UnavailableError if response.is_server_error else CliError
         raise kind(f"The server at {self._place} answered {response.status_code}: {text[:500]}")
+
+    def _own_token(self) -> dict[str, Any] | None:
+        """None if the server does not know it."""
+        with self._translated():
+            response = self._http.get("acl/token/self", **self._scope({}))
+        if response.status_code == httpx.codes.FORBIDDEN:
+            return None
+        self._check(response, "acl/token/self")
+        return dict(response.json())
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -111,15 +126,6 @@ class Client:
     @property
     def _place(self) -> str:
         return self.target.address + (f" (from {self.target.address_from})" if self.target.address_from else "")
-
-    @property
-    def _token_advice(self) -> str:
-        if not self.target.token:
-            return f"No token was sent: set CORRAL_TOKEN to one for {self.target.address}."
-        return (
-            f"The token in {self.target.token_from} is unknown to {self.target.address}, or may not do this "
-            f'(namespace "{self.namespace}"). Set CORRAL_TOKEN to one that may.'
-        )
 
 
 def connect(namespace: str = "default") -> Client:

@@ -1,5 +1,6 @@
 """Finding a job and its allocations, and the words for them that several commands share."""
 
+import re
 import shlex
 import time
 from collections.abc import Iterable, Iterator
@@ -9,7 +10,7 @@ from urllib.parse import quote
 
 from scheduler_app.cli.client import Client, NotFoundError, patiently
 from scheduler_app.cli.errors import CliError
-from scheduler_app.cli.terminal import Writer
+from scheduler_app.cli.terminal import Writer, err
 
 Json: TypeAlias = dict[str, Any]
 Slot: TypeAlias = tuple[str, str]
@@ -35,12 +36,27 @@ def find_job(client: Client, job_id: str, *, exact: bool = False) -> Json:
     if len(matches) == 1:
         client.namespace = matches[0]["Namespace"]
         return dict(client.get(job_path(matches[0]["ID"])))
+    if whole:
+        namespaces = ", ".join(stub["Namespace"] for stub in whole)
+        raise CliError(
+            f'There is a job "{job_id}" in each of the namespaces {namespaces}. Choose one with --namespace.'
+        )
+    if not stubs:
+        check_namespace(client)
     named = [stub["ID"] + (f" (in {stub['Namespace']})" if client.namespace == "*" else "") for stub in stubs]
     listed = ", ".join(named[:_MOST_NAMED]) + (" ..." if len(named) > _MOST_NAMED else "")
     if matches:
         raise CliError(f'"{job_id}" fits {len(stubs)} jobs: {listed}. Name one of them.')
     advice = f"This command needs the whole ID, such as: {listed}" if stubs else "`corral status` lists the jobs."
     raise CliError(f'There is no job "{job_id}" in the namespace "{client.namespace}". {advice}')
+
+
+def check_namespace(client: Client) -> None:
+    """The API answers for a namespace that does not exist as it does for an empty one."""
+    names = [each["Name"] for each in client.get("namespaces")]
+    if client.namespace not in ("*", *names):
+        others = f" These do: {', '.join(names[:_MOST_NAMED])}{' ...' if names[_MOST_NAMED:] else '.'}" if names else ""
+        raise CliError(f'The namespace "{client.namespace}" does not exist.{others}')
 
 
 def watch_job(client: Client, job_id: str) -> Iterator[tuple[Json, list[Json]]]:
@@ -62,6 +78,10 @@ def watch_job(client: Client, job_id: str) -> Iterator[tuple[Json, list[Json]]]:
 
 def is_dead(job: Json) -> bool:
     return bool(job["Status"] == "dead")
+
+
+def is_live(allocation: Json) -> bool:
+    return allocation["ClientStatus"] in ("pending", "running")
 
 
 def runs_to_completion(job: Json) -> bool:
@@ -120,6 +140,22 @@ def print_reasons(why: Json, writer: Writer) -> None:
         writer.line(reason["Summary"])
         for detail in reason["Details"] or ():
             writer.line(f"  - {detail}")
+
+
+class Explainer:
+    """Tells whoever watches a job why it waits, each reason once."""
+
+    def __init__(self, client: Client, job_id: str) -> None:
+        self._client = client
+        self._path = job_path(job_id, "why")
+        self._told: set[str] = set()
+
+    def tell(self) -> None:
+        why = patiently(self._client, lambda: self._client.get(self._path))
+        gist = re.sub(r"[0-9][0-9.,hms]*", "", str(why["Reasons"]))  # Or a countdown would be news every time.
+        if why["Waiting"] and gist not in self._told:
+            self._told.add(gist)
+            print_reasons(why, err)
 
 
 def command(name: str, job: Json, *flags: str) -> str:

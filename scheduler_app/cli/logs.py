@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from scheduler_app.cli import jobs, output
-from scheduler_app.cli.client import Client
+from scheduler_app.cli import evictions, jobs, output
+from scheduler_app.cli.client import Client, DeniedError
 from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.jobs import Json
 from scheduler_app.cli.terminal import err, warn
@@ -53,28 +53,31 @@ def show(client: Client, job_id: str, selection: Selection) -> int:
     started = [entry for entry in tasks if entry[0]["TaskStates"]]
     if not started:
         raise CliError(f"Nothing has started, so there is no output. {jobs.command('why', job)} says why.")
-    code = 0
+    unread = []
     for allocation, task, prefix in started:
         try:
             for stream, descriptor in selection.streams.items():
                 log = output.Log(client, allocation, task, stream)
                 log.copy(output.Sink(descriptor, prefix), follow=False, tail=selection.tail)
         except CliError as error:
-            if len(started) == 1:
+            if len(started) == 1 or isinstance(error, DeniedError):
                 raise
             warn(f"Cannot show the output of {task} in {jobs.label(allocation)}: {error}")
-            code = 1
-    return code
+            unread.append(allocation)
+    return _exit_code({allocation["ID"] for allocation, _, _ in started}, unread)
 
 
 def follow(client: Client, job_id: str, selection: Selection) -> int:
     """Until the job has ended, or the allocation if one was named."""
     found = jobs.find_job(client, job_id)
     follower = output.Follower(client, selection.streams, selection.tail)
+    news, followed = evictions.News(client), set[str]()
     for turn, (job, allocations) in enumerate(jobs.watch_job(client, found["ID"])):
         tasks = selection.tasks(job, allocations)
         for entry in tasks:
             follower.add(*entry)
+            followed.add(entry[0]["ID"])
+        news.tell([each for each in allocations if each["ID"] in followed])
         follower.check()
         if not tasks and jobs.is_dead(job):
             raise CliError(f"Nothing has started, so there is no output. {jobs.command('why', job)} says why.")
@@ -83,4 +86,10 @@ def follow(client: Client, job_id: str, selection: Selection) -> int:
         if selection.allocation or jobs.is_dead(job):
             break
     follower.finish()
-    return 1 if follower.incomplete else 0
+    return _exit_code(followed, follower.unread)
+
+
+def _exit_code(asked: set[str], unread: list[Json]) -> int:
+    """Output that went down with a node is no failure, unless there was no other."""
+    lost = {each["ID"] for each in unread if each["ClientStatus"] == "lost"}
+    return 1 if lost == asked or any(each["ID"] not in lost for each in unread) else 0

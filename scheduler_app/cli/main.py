@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from scheduler_app import __version__
+from scheduler_app.cli import spelling
 from scheduler_app.cli.errors import CliError
 
 app = typer.Typer(
@@ -21,6 +22,9 @@ app = typer.Typer(
 _JOBS, _CLUSTER = "Jobs", "Cluster"
 _LARGEST = 2**31 - 1
 
+workers_app = typer.Typer()
+app.add_typer(workers_app, name="workers", rich_help_panel=_CLUSTER)
+
 JobFile = Annotated[Path, Argument(help="A job file in HCL or JSON, or - for standard input.", allow_dash=True)]
 JobPrefix = Annotated[str, Argument(help="The job's ID, or the start of it.")]
 Namespace = Annotated[str, Option(envvar=["CORRAL_NAMESPACE", "NOMAD_NAMESPACE"], help="Default: default.")]
@@ -30,6 +34,8 @@ ServerDirectory = Annotated[
     Path | None, Option(help="The server's data. Default: $CORRAL_DATA_DIR, else ~/.local/share/corral.")
 ]
 ConfigFile = Annotated[Path | None, Option(help="An HCL file of settings. Flags win over it.")]
+WorkerPrefix = Annotated[str | None, Argument(metavar="[ID]", help="A worker's ID, or the start of it.")]
+AllScheduling = Annotated[bool, Option("--all", help="All scheduling, which is also what no ID means.")]
 
 
 class _Finished(BaseException):
@@ -171,8 +177,12 @@ def up(
 
 
 @app.command(rich_help_panel=_CLUSTER)
-def down(data_dir: ServerDirectory = None) -> None:
-    """Stop the server and the tasks on this machine."""
+def down(
+    data_dir: Annotated[
+        Path | None, Option(help="The data of a server, or of a stopped agent. Default: as for 'up'.")
+    ] = None,
+) -> None:
+    """Stop the server and its tasks on this machine, or the tasks that an agent left running."""
     from scheduler_app.server import commands
     from scheduler_app.server.home import Home
 
@@ -222,11 +232,48 @@ def simulate(
     memory: Annotated[int, Option(min=1, max=_LARGEST, metavar="MB", help="Of each node.")] = 65_536,
     racks: Annotated[int, Option(min=0, help="Set meta.rack to r0, r1 ... in turn.")] = 0,
     passive: Annotated[bool, Option("--passive", help="Only register and heartbeat.")] = False,
+    pool: Annotated[str, Option(help="Their node pool. One of their own keeps them from real jobs.")] = "default",
 ) -> None:
-    """Join pretend nodes, which take work and run nothing."""
+    """Join pretend nodes, which take any job of their pool and report success without running it."""
     from scheduler_app.cli import serve
 
-    serve.simulate(nodes=nodes, cpu=cpu, memory_mb=memory, racks=racks, passive=passive)
+    serve.simulate(pool, nodes=nodes, cpu=cpu, memory_mb=memory, racks=racks, passive=passive)
+
+
+@workers_app.callback(invoke_without_command=True)
+def show_workers(context: typer.Context) -> None:
+    """Show the scheduler's workers, or change them."""
+    from scheduler_app.cli import client, workers
+
+    if context.invoked_subcommand is None:
+        workers.show(client.connect())
+
+
+@workers_app.command("set")
+def set_workers(
+    count: Annotated[int | None, Option(metavar="N", help="How many workers.")] = None,
+    types: Annotated[str | None, Option(metavar="A,B", help="Any of service, batch, system and sysbatch.")] = None,
+) -> None:
+    """Resize the pool, or choose the job types that it schedules. What is left out stays."""
+    from scheduler_app.cli import client, workers
+
+    workers.reshape(client.connect(), count, types)
+
+
+@workers_app.command()
+def pause(worker: WorkerPrefix = None, everything: AllScheduling = False) -> None:
+    """Pause one worker, or all scheduling."""
+    from scheduler_app.cli import client, workers
+
+    workers.set_paused(client.connect(), worker, everything=everything, paused=True)
+
+
+@workers_app.command()
+def resume(worker: WorkerPrefix = None, everything: AllScheduling = False) -> None:
+    """Resume one worker, or all scheduling."""
+    from scheduler_app.cli import client, workers
+
+    workers.set_paused(client.connect(), worker, everything=everything, paused=False)
 
 
 def main() -> None:
@@ -236,6 +283,9 @@ def main() -> None:
     except _Finished as finished:
         sys.exit(finished.code)
     except SystemExit as stopped:
+        if stopped.code == 2:
+            for hint in spelling.hints(sys.argv[1:], typer.main.get_command(app)):
+                print(hint, file=sys.stderr)
         sys.exit(failure if stopped.code in (1, 2) else stopped.code)
     except KeyboardInterrupt:
         sys.exit(130)

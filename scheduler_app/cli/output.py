@@ -102,7 +102,7 @@ class Log:
     @property
     def _is_over(self) -> bool:
         state = (self.allocation["TaskStates"] or {}).get(self.task, {}).get("State")
-        return state == "dead" or self.allocation["ClientStatus"] not in ("pending", "running")
+        return state == "dead" or not jobs.is_live(self.allocation)
 
     def _last_lines(self, count: int) -> bytes:
         size = 256 * count
@@ -132,7 +132,7 @@ class Follower:
         self._threads: dict[tuple[jobs.Slot, str], dict[str, threading.Thread]] = {}  # The latest, by stream.
         self._capped = False
         self._write_error: OSError | None = None
-        self.incomplete = False
+        self.unread: list[Json] = []  # Allocations of which some output could not be had.
 
     def add(self, allocation: Json, task: str, prefix: str) -> None:
         """Does nothing the second time. A replacement's output comes after that of the allocation before it."""
@@ -168,7 +168,7 @@ class Follower:
         try:
             log.copy(sink, follow=True, tail=self._tail)
         except CliError as error:
-            self.incomplete = True
+            self.unread.append(log.allocation)
             warn(f"Cannot show the {log.stream} of {log.task} in {jobs.label(log.allocation)}: {error}")
         except OSError as error:
             self._write_error = error

@@ -1,6 +1,6 @@
 """`corral plan`."""
 
-from scheduler_app.cli import jobs
+from scheduler_app.cli import evictions, jobs
 from scheduler_app.cli.client import Client
 from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.jobs import Json
@@ -33,6 +33,7 @@ def plan(client: Client, source: JobSource) -> int:
     for group, counts in updates.items():
         changes = ", ".join(f"{counts[key]:,} {words}" for key, words in _UPDATES.items() if counts.get(key))
         out.line(f'Group "{group}": {changes or "nothing to do"}.')
+    evictions.print_planned(reply["Annotations"])
     changed = any(counts.get(key) for counts in updates.values() for key in _DISRUPTIVE)
     if failures := reply["FailedTGAllocs"]:
         print_shortfalls(failures)

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import partial
 
-from scheduler_app.cli import jobs
+from scheduler_app.cli import evictions, jobs
 from scheduler_app.cli.client import Client, NotFoundError, patiently
 from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.jobs import Json
@@ -14,6 +14,11 @@ from scheduler_app.spec.shortfall import Shortfall
 
 _NOT_PLACED = 2
 _MOST_PLACEMENTS_SHOWN = 10
+_OTHER_CHANGES = {
+    "InPlaceUpdate": 'Updated {} of group "{}" in place.',
+    "DestructiveUpdate": 'The change replaces {} of group "{}".',
+    "Stop": 'Stopping {} of group "{}".',
+}
 
 
 def run(client: Client, source: JobSource, *, wait: bool) -> int:
@@ -24,15 +29,17 @@ def run(client: Client, source: JobSource, *, wait: bool) -> int:
         if wait:
             raise CliError("There is nothing to wait for.")
         return 0
+    explainer = jobs.Explainer(client, job["ID"])
     try:
-        evaluation = _decided(client, job, evaluation_id)
+        evaluation = _decided(client, job, evaluation_id, explainer)
+        _tell_changes(evaluation, writer)
         placed = _tell_placements(client, evaluation, writer)
         if ran_before and not placed and not evaluation.get("FailedTGAllocs"):
             again = f"To run it again, change it or use {jobs.command('stop', job, '--purge')} first."
             writer.line(f"This version has already run, so nothing runs now. {again}", "yellow")
             writer.line("That run's output:" if wait else f"{jobs.command('logs', job)} shows that run's output.")
         if wait:
-            return Wait(client, job, evaluation).until_done()
+            return Wait(client, job, evaluation, explainer).until_done()
     except KeyboardInterrupt:
         err.line()
         err.line(f"No longer watching. The job goes on; {jobs.command('stop', job)} ends it.")
@@ -62,12 +69,12 @@ def _submit(client: Client, source: JobSource, writer: Writer) -> tuple[Json, st
     return job, reply["EvalID"], unchanged and jobs.runs_to_completion(job) and jobs.is_dead(before)
 
 
-def _decided(client: Client, job: Json, evaluation_id: str) -> Json:
+def _decided(client: Client, job: Json, evaluation_id: str, explainer: jobs.Explainer) -> Json:
     """The evaluation once the scheduler is done with it, or the one that took its place."""
     index, told = 0, False
     while True:
         try:
-            look = partial(client.get_after, f"evaluation/{evaluation_id}", index, "5s")
+            look = partial(client.get_after, f"evaluation/{evaluation_id}", index, "2s")
             evaluation, new_index = patiently(client, look)
         except NotFoundError:
             raise CliError(f'Job "{job["ID"]}" was purged.') from None
@@ -77,9 +84,12 @@ def _decided(client: Client, job: Json, evaluation_id: str) -> Json:
             evaluation_id, new_index = successor, 0
         elif evaluation["Status"] != "pending":
             return dict(evaluation)
-        elif new_index == index and not told:
-            err.line("Waiting for a scheduler to take it up. The job stays submitted if you press Ctrl-C.", "dim")
+        elif new_index == index:
+            if not told:
+                err.line("Waiting for a scheduler to take it up. The job stays submitted if you press Ctrl-C.", "dim")
             told = True
+            with suppress(NotFoundError):  # The next look tells of a purge.
+                explainer.tell()
         index = new_index
 
 
@@ -91,13 +101,20 @@ def _successor(client: Client, job: Json, canceled: Json) -> str:
     return str(min(later, key=lambda each: each["CreateIndex"])["ID"]) if later else ""
 
 
+def _tell_changes(evaluation: Json, writer: Writer) -> None:
+    for group, counts in (evaluation["PlanAnnotations"] or {}).get("DesiredTGUpdates", {}).items():
+        for key, sentence in _OTHER_CHANGES.items():
+            if counts[key]:
+                writer.line(sentence.format(counted(counts[key], "allocation"), group))
+
+
 def _tell_placements(client: Client, evaluation: Json, writer: Writer) -> int:
     allocations = jobs.oldest_first(client.get(f"evaluation/{evaluation['ID']}/allocations"))
     for each in allocations[:_MOST_PLACEMENTS_SHOWN]:
-        verb = "Placed" if each["CreateIndex"] > evaluation["CreateIndex"] else "Updated"
-        writer.line(f"{verb} {jobs.label(each)} on {each['NodeName']} ({jobs.short_id(each)}).")
+        writer.line(f"Placed {jobs.label(each)} on {each['NodeName']} ({jobs.short_id(each)}).")
     if rest := allocations[_MOST_PLACEMENTS_SHOWN:]:
         writer.line(f"And {len(rest):,} more, on {counted(len({each['NodeID'] for each in rest}), 'node')}.")
+    evictions.tell_victims(client, allocations, writer)
     return len(allocations)
 
 

@@ -2,19 +2,23 @@
 
 import logging
 import re
+import shlex
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from scheduler_app.agent.config import AgentConfig, SimulationConfig
+from scheduler_app.agent.config import AgentConfig, AgentError, SimulationConfig
+from scheduler_app.cli import simulated
 from scheduler_app.cli.client import Client, UnavailableError, connect
 from scheduler_app.cli.config import Config, load_config
 from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.inputs import pairs
 from scheduler_app.cli.target import Target, find_target
-from scheduler_app.cli.terminal import warn
+from scheduler_app.cli.terminal import out, warn
 from scheduler_app.server.options import UpOptions
 from scheduler_app.spec.config import ServerConfig
 from scheduler_app.spec.errors import SpecError
@@ -48,27 +52,58 @@ def agent(data_dir: Path, config_file: Path | None, flags: dict[str, Any], meta:
         warn(f"{config_file}: the server block is ignored: only `corral up` reads it")
     settings = config.node | {key: value for key, value in flags.items() if value is not None}
     settings["meta"] = settings.get("meta", {}) | pairs(meta, "--meta")
-    if flags["node_pool"] is not None and not re.fullmatch(POOL_NAME, flags["node_pool"]):
-        raise CliError('--pool must be 1 to 128 letters, digits, "-" and "_".')
+    if flags["node_pool"] is not None:
+        _check_pool(flags["node_pool"])
     for flag in ("name", "datacenter"):
         if flags[flag] is not None and not 1 <= len(flags[flag]) <= 255:
             raise CliError(f"--{flag} must be 1 to 255 characters long.")
     target = _checked_target()
 
-    from scheduler_app.agent.main import run_agent
+    from scheduler_app.agent.main import run_agent, running_tasks
 
     _log_to_stderr()
     settings |= {"address": target.address, "token": target.token, "ca_file": target.ca_file}
-    run_agent(AgentConfig(data_dir=data_dir.expanduser(), **settings))
+    data_dir = data_dir.expanduser().resolve()
+    with _pool_hint():
+        run_agent(AgentConfig(data_dir=data_dir, **settings))
+    out.line(_farewell(data_dir, running_tasks(data_dir)))
 
 
-def simulate(**settings: Any) -> None:
-    target = connect().target
+def simulate(pool: str, **settings: Any) -> None:
+    _check_pool(pool)
+    client = connect()
+    simulated.warn_of_shared_pool(client, pool)
 
     from scheduler_app.agent.simulate import run_simulation
 
     _log_to_stderr()
-    run_simulation(SimulationConfig(address=target.address, token=target.token, ca_file=target.ca_file, **settings))
+    settings |= {"address": client.target.address, "token": client.target.token, "ca_file": client.target.ca_file}
+    if pool != "default":
+        settings["prefix"] = f"sim-{pool}"  # A node's ID follows from its name, and two pools must not share one.
+    with _pool_hint():
+        run_simulation(SimulationConfig(node_pool=pool, **settings))
+
+
+def _check_pool(name: str) -> None:
+    if not re.fullmatch(POOL_NAME, name):
+        raise CliError('--pool must be 1 to 128 letters, digits, "-" and "_".')
+
+
+@contextmanager
+def _pool_hint() -> Iterator[None]:
+    try:
+        yield
+    except AgentError as error:
+        if bound := re.search(r'may join only the pool "([^"]+)"', str(error)):
+            raise CliError(f"{error} Its join token is bound to that pool: add --pool {bound[1]}.") from None
+        raise
+
+
+def _farewell(data_dir: Path, tasks: int) -> str:
+    down = f"`corral down --data-dir {shlex.quote(str(data_dir))}`"
+    if tasks == 1:
+        return f"Stopped. 1 task is still running; {down} stops it."
+    return f"Stopped. {tasks} tasks are still running; {down} stops them." if tasks else "Stopped."
 
 
 def _config(path: Path | None, role: str, advice: str) -> Config:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from scheduler_app.cli import jobs
+from scheduler_app.cli import evictions, jobs
 from scheduler_app.cli.client import Client
 from scheduler_app.cli.jobs import Json
 from scheduler_app.cli.terminal import ago, out
@@ -14,6 +14,7 @@ _MOST_ALLOCATIONS_SHOWN = 50
 def list_jobs(client: Client) -> None:
     stubs = client.get("jobs")
     if not stubs:
+        jobs.check_namespace(client)
         out.line(f'No jobs in the namespace "{client.namespace}". `corral run FILE` submits one.')
         return
     out.table(
@@ -43,7 +44,7 @@ def show_job(client: Client, job_id: str) -> None:
     out.line()
     summary = client.get(jobs.job_path(job["ID"], "summary"))["Summary"]
     out.table(("Group", *_COUNTS), ((group, *(counts[key] for key in _COUNTS)) for group, counts in summary.items()))
-    _print_allocations(client.get(jobs.job_path(job["ID"], "allocations")))
+    _print_allocations(client, client.get(jobs.job_path(job["ID"], "allocations")))
     why = client.get(jobs.job_path(job["ID"], "why"))
     if why["Waiting"]:
         out.line()
@@ -76,27 +77,29 @@ def _node_row(node: Json) -> list[str]:
     return [jobs.short_id(node), node["Name"], node["Datacenter"], node["NodePool"], status, *booked, drivers]
 
 
-def _print_allocations(allocations: list[Json]) -> None:
+def _print_allocations(client: Client, allocations: list[Json]) -> None:
     if not allocations:
         return
     newest = sorted(jobs.oldest_first(allocations), key=lambda each: -each["CreateIndex"])
     out.line()
     header = ("Allocation", "Name", "Node", "Version", "Status", "Restarts", "Created", "Note")
-    out.table(header, map(_allocation_row, newest[:_MOST_ALLOCATIONS_SHOWN]))
+    out.table(header, (_allocation_row(client, each) for each in newest[:_MOST_ALLOCATIONS_SHOWN]))
     if len(newest) > _MOST_ALLOCATIONS_SHOWN:
         out.line(f"And {len(newest) - _MOST_ALLOCATIONS_SHOWN:,} more, which the dashboard lists.")
 
 
-def _allocation_row(allocation: Json) -> list[object]:
+def _allocation_row(client: Client, allocation: Json) -> list[object]:
+    evicted = evictions.is_evicted(allocation)
     return [
         jobs.short_id(allocation),
         jobs.label(allocation),
         allocation["NodeName"],
         allocation["JobVersion"],
-        allocation["ClientStatus"],
+        # Its tasks end as "complete", which would read as a success.
+        "evicted" if evicted and not jobs.is_live(allocation) else allocation["ClientStatus"],
         sum(state["Restarts"] for state in (allocation["TaskStates"] or {}).values()),
         ago(allocation["CreateTime"]),
-        jobs.trouble(allocation),
+        f"Evicted {evictions.cause(client, allocation)}" if evicted else jobs.trouble(allocation),
     ]
 
 

@@ -1,12 +1,18 @@
 """`corral stop`."""
 
-from scheduler_app.cli import jobs
+from scheduler_app.cli import jobs, workers
 from scheduler_app.cli.client import Client
 from scheduler_app.cli.terminal import out
 
 
 def stop(client: Client, job_id: str, *, purge: bool) -> None:
     job = jobs.find_job(client, job_id, exact=True)
+    has_tasks = any(map(jobs.is_live, client.get(jobs.job_path(job["ID"], "allocations"))))
     client.delete(jobs.job_path(job["ID"]), purge=purge)
-    tasks = "" if jobs.is_dead(job) else " Its tasks are being shut down."
-    out.line(f'Job "{job["ID"]}" is {"purged" if purge else "stopped"}.{tasks}')
+    news = f'Job "{job["ID"]}" is {"purged" if purge else "stopped"}.'
+    if not has_tasks:
+        out.line(news)
+    elif workers.is_paused(client):
+        out.line(f"{news} Scheduling is paused, so its tasks run on until `corral workers resume`.", "yellow")
+    else:
+        out.line(f"{news} Its tasks are being shut down.")

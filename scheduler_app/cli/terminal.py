@@ -13,8 +13,8 @@ from scheduler_app.spec.units import DAY, HOUR, MINUTE, SECOND, Nanos
 # Control characters, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _STATUS_STYLES = {
-    **dict.fromkeys(("running", "ready", "complete"), "green"),
-    **dict.fromkeys(("pending", "ineligible", "draining"), "yellow"),
+    **dict.fromkeys(("running", "ready", "complete", "Started"), "green"),
+    **dict.fromkeys(("pending", "ineligible", "draining", "evicted", "Pausing", "Paused", "Stopping"), "yellow"),
     **dict.fromkeys(("failed", "lost", "down"), "red"),
 }
 

@@ -1,11 +1,10 @@
 """`corral run --wait`: watch one version of a job until it has succeeded or failed."""
 
-import re
 import time
 from collections import Counter
 from typing import Any
 
-from scheduler_app.cli import jobs, output
+from scheduler_app.cli import evictions, jobs, output, simulated
 from scheduler_app.cli.client import Client, patiently
 from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.jobs import Json
@@ -17,10 +16,12 @@ _MOST_FAILURES_SHOWN = 10
 
 
 class Wait:
-    def __init__(self, client: Client, job: Json, evaluation: Json) -> None:
+    def __init__(self, client: Client, job: Json, evaluation: Json, explainer: jobs.Explainer) -> None:
         self._client = client
         self._job = job
         self._evaluation = evaluation
+        self._explainer = explainer
+        self._evictions = evictions.News(client)
         self._follower = output.Follower(client, output.BOTH_STREAMS)
         self._told: set[object] = set()
         self._next_why = 0.0 if evaluation.get("FailedTGAllocs") else time.monotonic() + _ASK_WHY_SECONDS
@@ -51,7 +52,10 @@ class Wait:
         self._follower.check()
         current = jobs.current(allocations)
         if not jobs.is_dead(job):
-            self._is_held_up(current)
+            if job["Status"] == "pending":  # Nothing runs, so it is for the scheduler to move.
+                self._tell_why()
+            else:
+                self._is_held_up(current)
             return None
         self._follower.finish()
         # A task that is told to stop also ends as "complete".
@@ -59,12 +63,13 @@ class Wait:
         if undone or not self._covers(current):
             return self._fail(undone)
         err.line(f'Job "{job["ID"]}" is complete.', "green")
-        return 0
+        return self._succeed(current)
 
     def _service_result(self, job: Json, allocations: list[Json]) -> int | None:
         current = jobs.current(allocations)
         recent = [each for each in allocations if each["ModifyIndex"] > self._evaluation["CreateIndex"]]
-        if failed := {each["ID"]: each for each in (*current, *recent) if each["ClientStatus"] == "failed"}:
+        ours = [each for each in (*current, *recent) if not evictions.is_evicted(each)]
+        if failed := {each["ID"]: each for each in ours if each["ClientStatus"] == "failed"}:
             return self._fail(list(failed.values()))
         wanted = [each for each in current if each["DesiredStatus"] == "run"]
         if self._is_held_up(wanted) or not all(map(_is_running, wanted)):
@@ -76,7 +81,7 @@ class Wait:
         if time.monotonic() - self._steady[1] < _STEADY_SECONDS:
             return None
         err.line(f'Job "{job["ID"]}" is running: {counted(len(wanted), "allocation")}.', "green")
-        return 0
+        return self._succeed(wanted)
 
     def _covers(self, allocations: list[Json]) -> bool:
         """Whether these are as many as the job asks for."""
@@ -90,36 +95,47 @@ class Wait:
 
     def _is_held_up(self, current: list[Json]) -> bool:
         """Whether some work has no node. If so, says why, each reason once."""
-        if self._covers([each for each in current if each["ClientStatus"] not in ("failed", "lost")]):
+        wanted = [each for each in current if each["DesiredStatus"] == "run"]
+        if self._covers([each for each in wanted if each["ClientStatus"] not in ("failed", "lost")]):
             self._next_why = time.monotonic() + _ASK_WHY_SECONDS  # A hold-up that passes at once needs no words.
             return False
-        if time.monotonic() >= self._next_why:
-            self._next_why = time.monotonic() + _ASK_WHY_SECONDS
-            why = self._get("why")
-            # Without the numbers, or a countdown would be news every time.
-            if why["Waiting"] and self._is_news(re.sub(r"[0-9][0-9.hms]*", "", str(why["Reasons"]))):
-                jobs.print_reasons(why, err)
+        self._tell_why()
         return True
 
+    def _tell_why(self) -> None:
+        if time.monotonic() >= self._next_why:
+            self._next_why = time.monotonic() + _ASK_WHY_SECONDS
+            self._explainer.tell()
+
     def _tell_news(self, allocations: list[Json]) -> None:
+        self._evictions.tell([each for each in allocations if each["ModifyIndex"] > self._evaluation["CreateIndex"]])
         for allocation in allocations:
             name = jobs.label(allocation)
             is_late = allocation["CreateIndex"] > self._evaluation["ModifyIndex"]
             if is_late and len(allocations) <= output.MOST_TASKS and self._is_news(allocation["ID"]):
                 err.line(f"Placed {name} on {allocation['NodeName']} ({jobs.short_id(allocation)}).")
+                evictions.tell_victims(self._client, [allocation], err)
             if allocation["ClientStatus"] == "lost" and self._is_news((allocation["ID"], "lost")):
                 err.line(f"{name} was lost with its node {allocation['NodeName']}.", "yellow")
-            for task, state in (allocation["TaskStates"] or {}).items():
-                for event in state["Events"] or ():
-                    notable = jobs.is_bad_news(event) or event["Type"] == "Restarting"
-                    is_new = notable and event["Time"] >= self._evaluation["CreateTime"]
-                    if is_new and self._is_news((allocation["ID"], task, event["Type"], event["Time"])):
-                        err.line(f"{name}/{task}: {event['Type']}: {event['DisplayMessage']}", "yellow")
+            if not evictions.is_evicted(allocation):  # How its tasks took the kill signal is no news.
+                self._tell_events(allocation)
+
+    def _tell_events(self, allocation: Json) -> None:
+        for task, state in (allocation["TaskStates"] or {}).items():
+            for event in state["Events"] or ():
+                notable = jobs.is_bad_news(event) or event["Type"] == "Restarting"
+                is_new = notable and event["Time"] >= self._evaluation["CreateTime"]
+                if is_new and self._is_news((allocation["ID"], task, event["Type"], event["Time"])):
+                    err.line(f"{jobs.label(allocation)}/{task}: {event['Type']}: {event['DisplayMessage']}", "yellow")
 
     def _is_news(self, what: object) -> bool:
         is_news = what not in self._told
         self._told.add(what)
         return is_news
+
+    def _succeed(self, allocations: list[Json]) -> int:
+        patiently(self._client, lambda: simulated.warn_of_pretence(self._client, allocations))
+        return 0
 
     def _fail(self, allocations: list[Json]) -> int:
         err.line(f'Job "{self._job["ID"]}" failed.', "red")

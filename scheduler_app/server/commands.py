@@ -6,9 +6,11 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
+from scheduler_app.agent.identity import DirectoryInUseError, claim, is_agent_directory
 from scheduler_app.agent.main import AgentError, stop_tasks
 from scheduler_app.server.home import Home, ServerError
 from scheduler_app.server.options import UpOptions
@@ -33,11 +35,32 @@ def up(options: UpOptions) -> None:
 
 
 def down(home: Home) -> str:
+    """The directory may be a server's, a standalone agent's, or shared by both."""
+    if not is_agent_directory(home.path):
+        return _down_server(home)
+    agent = _down_agent(home.path)
+    return f"{agent} {_down_server(home)}" if home.address_file.exists() else agent
+
+
+def _down_agent(data_dir: Path) -> str:
+    try:
+        with claim(data_dir):
+            pass  # Refuses a running agent even if it has no tasks yet.
+        stopped = stop_tasks(data_dir)
+    except DirectoryInUseError:
+        advice = "stop it first, with Ctrl-C or SIGTERM"
+        raise ServerError(f"the agent of {data_dir} is running, and would restart its tasks: {advice}") from None
+    if not stopped:
+        return f"No task of the agent in {data_dir} was running."
+    return f"Stopped {stopped} task{'s' * (stopped != 1)} of the agent in {data_dir}."
+
+
+def _down_server(home: Home) -> str:
     pid = home.server_pid()
     if pid is not None:
-        with suppress(psutil.NoSuchProcess):
+        with home.going_down(), suppress(psutil.NoSuchProcess):
             psutil.Process(pid).terminate()
-        home.wait_until_unlocked(_STOP_TIMEOUT_S)
+            home.wait_until_unlocked(_STOP_TIMEOUT_S)
     try:
         stopped = stop_tasks(home.agent_dir)
     except AgentError as error:

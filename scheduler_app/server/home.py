@@ -3,10 +3,11 @@
 import fcntl
 import os
 import secrets
+import shlex
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 DEFAULT_ADDRESS = "http://127.0.0.1:4646"
@@ -19,12 +20,18 @@ class ServerError(Exception):
 @dataclass(frozen=True)
 class Home:
     path: Path
+    named: bool = field(default=False, compare=False)  # By --data-dir, which other commands then need too.
 
     @classmethod
     def at(cls, path: Path | None = None) -> "Home":
         """The given directory, else `$CORRAL_DATA_DIR`, else the user's own."""
         data_home = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share")
-        return cls(Path(path or os.environ.get("CORRAL_DATA_DIR") or data_home / "corral").expanduser().resolve())
+        chosen = Path(path or os.environ.get("CORRAL_DATA_DIR") or data_home / "corral")
+        return cls(chosen.expanduser().resolve(), named=path is not None)
+
+    def command(self, name: str) -> str:
+        """A command for this directory, ready to be copied."""
+        return f"`corral {name} --data-dir {shlex.quote(str(self.path))}`" if self.named else f"`corral {name}`"
 
     @property
     def database(self) -> Path:
@@ -93,14 +100,17 @@ class Home:
 
     def server_pid(self) -> int | None:
         """The process that holds the lock, if any does."""
-        try:
-            with self._lock_file.open() as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except FileNotFoundError:
-            return None
-        except BlockingIOError:
-            return int(_read(self._lock_file) or 0) or None
-        return None
+        return (int(_read(self._lock_file) or 0) or None) if _is_locked(self._lock_file) else None
+
+    @contextmanager
+    def going_down(self) -> Iterator[None]:
+        """Lets the server know that its tasks will be stopped after it."""
+        with (self.path / "down.lock").open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    def is_going_down(self) -> bool:
+        return _is_locked(self.path / "down.lock")
 
     def wait_until_unlocked(self, timeout_s: float) -> None:
         deadline = time.monotonic() + timeout_s
@@ -118,6 +128,17 @@ def write_private(path: Path, text: str) -> None:
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
+
+
+def _is_locked(path: Path) -> bool:
+    try:
+        with path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except BlockingIOError:
+        return True
+    return False
 
 
 def _read(path: Path) -> str:

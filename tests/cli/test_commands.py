@@ -1,21 +1,14 @@
 """The commands against a real `corral up`."""
 
-import json
 import signal
 import subprocess
 
 from scheduler_app.spec.units import MILLISECOND
+from tests.cli.background import in_background
 from tests.harness import CORRAL, ROOT, eventually
 from tests.jobs import NO_RETRIES, batch, job, service
 
 HELLO = ROOT / "examples" / "hello.nomad.hcl"
-
-
-def in_background(server, work):
-    """`corral run --wait` as a process of its own."""
-    file = server.directory / f"{work['ID']}.json"
-    file.write_text(json.dumps(work))
-    return server.spawn(work["ID"], "run", file, "--wait")
 
 
 def test_a_batch_job_is_planned_run_once_and_run_again_after_a_purge(corral, server):
@@ -199,8 +192,9 @@ def test_the_servers_refusals_and_warnings_are_passed_on(corral):
     assert "update" in warned.err
 
 
-def test_simulated_nodes_take_their_size_from_the_flags(corral, server):
+def test_simulated_nodes_take_their_size_from_the_flags_and_warn_of_real_neighbours(corral, server):
     simulation = server.simulate(1, "--passive", "--cpu", 123, "--memory", 45)
 
     assert "0 / 123 0 / 45" in " ".join(corral("nodes").out.split())
+    assert simulation.output.startswith('Warning: The pool "default" has ')
     assert simulation.stop(signal.SIGINT) == 0

@@ -9,6 +9,7 @@ from scheduler_app.cli.config import KEYS, load_config
 from scheduler_app.spec.config import ServerConfig
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.node import Reserved
+from scheduler_app.spec.scheduler_config import PreemptionConfig, SchedulerConfig
 from scheduler_app.spec.units import HOUR, MILLISECOND, MINUTE, SECOND
 
 EVERYTHING = """
@@ -112,6 +113,47 @@ def test_every_setting_has_a_key_and_every_key_is_documented(load):
     assert [key for keys in KEYS.values() for key in keys if f"`{key}" not in manual] == []
 
 
+def test_the_scheduler_types_get_core_added_once(load):
+    assert load('server { enabled_schedulers = ["batch"] }').server.enabled_schedulers == ("_core", "batch")
+    assert load('server { enabled_schedulers = ["batch", "_core"] }').server.enabled_schedulers == ("batch", "_core")
+
+
+def test_each_switch_of_the_first_scheduler_configuration_is_read(load):
+    config = load("""
+        server {
+          default_scheduler_config {
+            scheduler_algorithm             = "spread"
+            memory_oversubscription_enabled = true
+            reject_job_registration         = true
+            pause_eval_broker               = true
+            preemption_config {
+              system_scheduler_enabled   = false
+              sysbatch_scheduler_enabled = true
+              batch_scheduler_enabled    = true
+              service_scheduler_enabled  = true
+            }
+          }
+        }""")
+
+    assert config.server.default_scheduler_config == SchedulerConfig(
+        scheduler_algorithm="spread",
+        memory_oversubscription_enabled=True,
+        reject_job_registration=True,
+        pause_eval_broker=True,
+        preemption_config=PreemptionConfig(
+            sys_batch_scheduler_enabled=True, batch_scheduler_enabled=True, service_scheduler_enabled=True
+        ),
+    )
+
+
+def test_a_preemption_switch_that_is_left_out_keeps_its_default(load):
+    config = load("server { default_scheduler_config { preemption_config { batch_scheduler_enabled = true } } }")
+
+    assert config.server.default_scheduler_config.preemption_config == PreemptionConfig(
+        system_scheduler_enabled=True, batch_scheduler_enabled=True
+    )
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_reads_the_same(load, encoding):
     assert load(EVERYTHING.replace("\n", "\r\n"), encoding) == load(EVERYTHING)
@@ -140,6 +182,11 @@ def test_a_key_of_nomads_that_has_no_effect_is_warned_about_with_its_line(load):
         ("server { num_schedulers = 99 }", "num_schedulers must be from 0 to 64"),
         ("server { num_schedulers = -1 }", "num_schedulers must be from 0 to 64"),
         ("server { num_schedulers = true }", "num_schedulers must be a whole number"),
+        ('server { enabled_schedulers = ["bacth"] }', 'did you mean "batch"'),
+        ("server { enabled_schedulers = [] }", "needs at least one of"),
+        ('server { enabled_schedulers = "batch" }', "must be a list"),
+        ('server { default_scheduler_config { scheduler_algorithm = "best" } }', '"binpack" or "spread"'),
+        ("server { default_scheduler_config { preemption_config { batch = true } } }", "preemption_config block"),
         ("server { log_tails_max_mb = -1 }", "log_tails_max_mb must be"),
         ("server { heartbeat_grace = 10 }", '"10" is not a duration'),
         ('server { min_heartbeat_ttl = "1ms" }', "must be from 100ms to 24h0m0s"),

@@ -38,6 +38,12 @@ def test_validate_prints_the_job_as_written(offline):
     assert json.loads(offline("validate", HELLO, "--json").out)["Job"]["Priority"] is None
 
 
+def test_validate_prints_the_parse_even_of_a_job_that_would_be_refused(offline):
+    result = offline("validate", "-", "--json", job=batch(Priority=-1))
+
+    assert (result.code, json.loads(result.out)["Job"]["Priority"], "priority" in result.err) == (1, -1, True)
+
+
 def test_a_flag_outranks_a_variable_file_and_that_the_environment(offline, tmp_path):
     (tmp_path / "vars.hcl").write_text('name = "file"')
     validate = ("validate", HELLO, "--json")
@@ -63,6 +69,10 @@ def test_a_flag_outranks_a_variable_file_and_that_the_environment(offline, tmp_p
         (("up", "--tls-cert", "broken.hcl"), 1, "go together"),
         (("agent", "--data-dir", "node", "--pool", "a b"), 1, "--pool must be"),
         (("agent", "--data-dir", "node", "--config", "server.hcl"), 1, "server.hcl:1: client.enabled is false"),
+        (("simulate", "--nodes", 1, "--pool", "a b"), 1, "--pool must be"),
+        (("run", "-var", "n=1", "-var-file=f", HELLO), 1, "two dashes: --var, --var-file."),
+        (("job", "status", "-namespace=a"), 1, "`corral status`.\nCorral's flags take two dashes: --namespace."),
+        (("node", "status"), 1, "`corral nodes`"),
         (("login-link",), 1, "corral up"),
     ],
 )
@@ -124,6 +134,25 @@ def test_another_server_on_our_port_gets_neither_a_write_nor_the_token(offline, 
     [(line, headers)] = stranger.requests
     assert line.startswith("GET /v1/agent/health ")
     assert "secret" not in headers
+
+
+def test_a_busy_servers_words_are_passed_on(offline, stranger):
+    class Busy(stranger.RequestHandlerClass):
+        def end_headers(self):
+            self.send_header("X-Corral-Version", __version__)
+            super().end_headers()
+
+        def do_PUT(self):  # noqa: N802
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(429)
+            self.end_headers()
+            self.wfile.write(b"other dry runs are in progress")
+
+    stranger.RequestHandlerClass = Busy
+
+    result = offline("plan", HELLO, CORRAL_ADDR=f"http://127.0.0.1:{stranger.server_port}")
+
+    assert result == (255, "", "Error: other dry runs are in progress\n")
 
 
 def test_loopback_does_not_go_through_a_proxy(offline, stranger, closed_address):

@@ -1,0 +1,37 @@
+"""Simulated nodes report success for work that they never run, so nobody may mistake them for real ones."""
+
+from scheduler_app.cli.client import Client, DeniedError
+from scheduler_app.cli.jobs import Json
+from scheduler_app.cli.terminal import counted, warn
+
+
+def warn_of_shared_pool(client: Client, pool: str) -> None:
+    danger = (
+        "Simulated nodes take any job of their pool and report success without running it. "
+        "To keep them apart, give them a --pool of their own, and test jobs that `node_pool`."
+    )
+    try:
+        nodes = client.get("nodes", os=True)
+    except DeniedError:
+        warn(f'This token may not list nodes, so real ones may share the pool "{pool}". {danger}')
+        return
+    if real := [node for node in nodes if node["NodePool"] == pool and not _is_simulated(node)]:
+        warn(f'The pool "{pool}" has {counted(len(real), "real node")}, such as {real[0]["Name"]}. {danger}')
+
+
+def warn_of_pretence(client: Client, allocations: list[Json]) -> None:
+    """Silent for a token that may not list nodes."""
+    try:
+        simulated = {node["ID"] for node in client.get("nodes", os=True) if _is_simulated(node)}
+    except DeniedError:
+        return
+    if pretended := [each for each in allocations if each["NodeID"] in simulated]:
+        warn(
+            f"{len(pretended):,} of {counted(len(allocations), 'allocation')} went to simulated nodes, such as "
+            f"{pretended[0]['NodeName']}, which report success and run nothing."
+        )
+
+
+def _is_simulated(stub: Json) -> bool:
+    """A list gives this one attribute, and to read `corral.simulated` would take a request for each node."""
+    return bool(stub["Attributes"]["os.name"] == "simulated")
