@@ -20,7 +20,6 @@ from scheduler_app import bus
 from scheduler_app.agent.config import AgentConfig, AgentError
 from scheduler_app.agent.dialer import raise_open_file_limit
 from scheduler_app.agent.identity import claim, load_identity
-from scheduler_app.agent.main import running_tasks
 from scheduler_app.control import access, scheduler_config, worker_pool
 from scheduler_app.control.rights import LOCAL_ADMIN
 from scheduler_app.live import health
@@ -88,6 +87,7 @@ class WebServer(uvicorn.Server):
 
 def serve(options: UpOptions, listener: socket.socket) -> None:
     raise_open_file_limit()
+    make_app().set_default()  # Before any write, or its doorbell would go to Celery's default broker.
     servers = [WebServer(listener, options)]
     if copy := schema.migrate():
         print(f"The database was migrated. It was first copied to {copy}.")
@@ -115,7 +115,7 @@ def serve(options: UpOptions, listener: socket.socket) -> None:
         gc.freeze()  # What is loaded by now lives for good; the collector need not visit it again.
         uvloop.run(_run(options, servers, local_node, with_link))
 
-    print(welcome.farewell(running_tasks(options.home.agent_dir)))
+    print(welcome.farewell(options.home))
 
 
 async def _run(options: UpOptions, servers: list[WebServer], local_node: Child | None, with_link: bool) -> None:
@@ -125,7 +125,6 @@ async def _run(options: UpOptions, servers: list[WebServer], local_node: Child |
     deliver = broadcaster()
     scheduler = Child("scheduler", on_message=deliver)
     broker.forward = lambda queue, envelope: scheduler.send([queue, envelope])
-    make_app().set_default()
     bus.connect(deliver)
 
     async def greet() -> None:

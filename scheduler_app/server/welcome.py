@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from scheduler_app import __version__
+from scheduler_app.agent.main import running_tasks
 from scheduler_app.control import access, users
 from scheduler_app.control.rights import LOCAL_ADMIN
 from scheduler_app.models import Cluster
@@ -34,10 +35,10 @@ def admin_login_link(home: Home) -> str:
 def banner(home: Home, *, with_link: bool) -> str:
     lines = [f"Corral {__version__} is up at {home.dashboard_address()}, with its data in {home.path}", ""]
     if with_link:
-        lines += ["Open the dashboard (the link works once; `corral login-link` makes another):"]
+        lines += [f"Open the dashboard (the link works once; {home.command('login-link')} makes another):"]
         lines += [f"  {admin_login_link(home)}", ""]
     elif Cluster.objects.get().bootstrap_index:
-        lines += ["`corral login-link` prints a link that signs you in to the dashboard.", ""]
+        lines += [f"{home.command('login-link')} prints a link that signs you in to the dashboard.", ""]
     else:
         lines += ["There is no token yet. `nomad acl bootstrap`, or PUT /v1/acl/bootstrap, makes the first one.", ""]
     if home.token():
@@ -45,15 +46,16 @@ def banner(home: Home, *, with_link: bool) -> str:
         lines += ["For the command line, in another terminal:", *_path_hint()]
         lines += [f"  export {name}_ADDR={home.address()} {name}_TOKEN={token}" for name in ("CORRAL", "NOMAD")]
         lines += [""]
-    return "\n".join([*lines, "Ctrl-C stops the server and leaves tasks running. `corral down` stops both."])
+    return "\n".join([*lines, f"Ctrl-C stops the server and leaves tasks running. {home.command('down')} stops both."])
 
 
-def farewell(running_tasks: int) -> str:
-    if running_tasks == 1:
-        return "Stopped. 1 local task is still running; `corral down` stops it."
-    if running_tasks:
-        return f"Stopped. {running_tasks} local tasks are still running; `corral down` stops them."
-    return "Stopped."
+def farewell(home: Home) -> str:
+    if home.is_going_down():
+        return "Stopped by `corral down`."
+    tasks, down = running_tasks(home.agent_dir), home.command("down")
+    if tasks == 1:
+        return f"Stopped. 1 local task is still running; {down} stops it."
+    return f"Stopped. {tasks} local tasks are still running; {down} stops them." if tasks else "Stopped."
 
 
 def _path_hint() -> list[str]:

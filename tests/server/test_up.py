@@ -11,7 +11,8 @@ from contextlib import closing
 import httpx
 import pytest
 
-from tests.harness import ROOT, Server, clean_environment
+from tests.harness import ROOT, Server, clean_environment, eventually
+from tests.jobs import service
 
 
 def manage(data_dir, *args, **env):
@@ -109,3 +110,16 @@ def test_with_a_certificate_it_serves_tls_and_its_own_node_still_joins(tmp_path)
         assert httpx.get(f"{server.address}/v1/agent/health", verify=trusting, trust_env=False).status_code == 200
         assert server.address.startswith("https://")
         assert "Hello" in server.corral("run", ROOT / "examples/hello.nomad.hcl", "--wait").stdout
+
+
+def test_a_server_that_down_stops_does_not_send_its_user_to_down(tmp_path):
+    with Server(tmp_path, "--data-dir", tmp_path / "data") as server:
+        server.submit(service())
+        eventually(lambda: server.allocations("web", "running"))
+
+        assert "Stopped 1 local task" in server.corral("down").stdout
+        assert server.process.popen.wait(30) == 0
+
+        assert server.process.output.endswith(
+            f"`corral down --data-dir {server.data_dir}` stops both.\nStopped by `corral down`.\n"
+        )
