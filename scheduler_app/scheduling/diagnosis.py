@@ -1,21 +1,23 @@
 """Works out why a group could not be placed. Each node is charged to the first thing that rules it out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from scheduler_app.scheduling.distinct import Limit
-from scheduler_app.scheduling.feasibility import in_pool, rules_of, screen
+from scheduler_app.scheduling.feasibility import Comparison, in_pool, rules_of, screen
 from scheduler_app.scheduling.inventory import Ints, Mask
 from scheduler_app.scheduling.ledger import Ledger
 from scheduler_app.scheduling.needs import Needs
+from scheduler_app.scheduling.plan import Placement
 from scheduler_app.scheduling.preemption import outlook
 from scheduler_app.scheduling.room import Congestion, Room, Wiring
 from scheduler_app.scheduling.state import AllocationInfo, NodeInfo, Usage
 from scheduler_app.spec.job import Group, Port
 from scheduler_app.spec.node import NodeStatus
 from scheduler_app.spec.shortfall import Cause, Gap, Nearest, PortGap, RuledOut, Shortfall
+from scheduler_app.spec.validate_placement import plain_text
 
 _NAMES_SHOWN = 3
 _LONGEST_EVIDENCE = 60
@@ -24,14 +26,19 @@ _LONGEST_EVIDENCE = 60
 _DIMENSIONS = {Cause.CORES: 3, Cause.CPU: 0, Cause.MEMORY: 1, Cause.DISK: 2}
 
 
-def diagnose(ledger: Ledger, group: Group, needs: Needs) -> Shortfall:
-    """Describes the first demand that was not met (on each node, for a job that runs on every node)."""
+def diagnose(ledger: Ledger, group: Group, needs: Needs, own: Sequence[AllocationInfo | Placement]) -> Shortfall:
+    """Describes the first demand that was not met (on each node, for a job that runs on every node).
+
+    `own` is what the job will have booked once the plan is committed.
+    """
     first = {demand.node_id: demand.displaced for demand in reversed(needs.replacements)}
     displaced: list[AllocationInfo] = [old for old in first.values() if old]
     rows = ledger.inventory.rows
     for old in displaced:
         ledger.release(old.group, rows[old.node_id], old.grant)
-    shortfall = _Diagnosis(ledger, group).run(needs)
+    gone = {old.id for old in displaced}
+    lasting = [] if ledger.job.type.runs_to_completion else [each for each in own if each.id not in gone]
+    shortfall = _Diagnosis(ledger, group).run(needs, lasting)
     for old in displaced:
         ledger.book(old.group, rows[old.node_id], old.grant)
     return shortfall
@@ -51,8 +58,9 @@ class _Diagnosis:
         self._filtered: Counter[str] = Counter()
         self._exhausted: Counter[str] = Counter()
         self._unwired: dict[int, Port | Congestion] = {}  # What the network lacks, by row.
+        self._mistake = ""
 
-    def run(self, needs: Needs) -> Shortfall:
+    def run(self, needs: Needs, lasting: Sequence[AllocationInfo | Placement]) -> Shortfall:
         self._rule_out_unavailable()
         available = self._left.copy()
         self._rule_out_unqualified()
@@ -66,6 +74,7 @@ class _Diagnosis:
                 self._exhausted[cause.value] = count
         exhausted = np.flatnonzero(unfiltered & ~self._left)
         large_enough = self._large_enough(exhausted)
+        worth_waiting_for = self._worth_waiting_for(large_enough, lasting)
         return Shortfall(
             nodes_evaluated=int(available.sum()),
             nodes_in_pool=int(available.sum()),
@@ -78,10 +87,12 @@ class _Diagnosis:
             coalesced_failures=max(0, needs.missing - 1),
             nodes_total=len(self._nodes),
             ruled_out=tuple(self._ruled_out),
-            nearest=self._nearest(exhausted, large_enough) if len(exhausted) else None,
+            nearest=self._nearest(exhausted, large_enough, worth_waiting_for) if len(exhausted) else None,
             nodes_large_enough=len(large_enough),
-            large_enough_names=self._names(large_enough),
-            preemption=outlook(self._ledger.job, self._ledger.config) if large_enough else None,
+            nodes_worth_waiting_for=len(worth_waiting_for),
+            names_worth_waiting_for=self._names(worth_waiting_for),
+            preemption=outlook(self._ledger.job, self._ledger.config) if worth_waiting_for else None,
+            mistake=self._mistake,
         )
 
     def _rule_out_unavailable(self) -> None:
@@ -96,7 +107,10 @@ class _Diagnosis:
 
     def _rule_out_unqualified(self) -> None:
         for rule in rules_of(self._ledger.job, self._group):
-            rows = self._rule_out(~rule.mask(self._inventory), *rule.cause, rule.evidence)
+            mistake = plain_text(rule.left, rule.right) if isinstance(rule, Comparison) else None
+            rows = self._rule_out(~rule.mask(self._inventory), *rule.cause, None if mistake else rule.evidence)
+            if rows and mistake:
+                self._mistake = mistake
             self._filtered.update(rule.label(self._nodes[row]) for row in rows)
 
     def _rule_out_served(self, needs: Needs) -> None:
@@ -144,29 +158,52 @@ class _Diagnosis:
         large: list[int] = rows[(self._needed[:, rows] <= self._inventory.usable[:, rows]).all(axis=0)].tolist()
         return [row for row in large if row not in self._unwired or not self._obstacle(self._idle_room(row))]
 
-    def _nearest(self, rows: Ints, large_enough: list[int]) -> Nearest:
+    def _worth_waiting_for(self, large_enough: list[int], lasting: Sequence[AllocationInfo | Placement]) -> list[int]:
+        """Those on which it would fit if only the job's own lasting allocations were left."""
+        rows = {self._nodes[row].id: row for row in large_enough} if lasting else {}
+        rooms: dict[int, Room] = {}
+        for each in lasting:
+            if (row := rows.get(each.node_id)) is not None:
+                if row not in rooms:
+                    rooms[row] = self._idle_room(row)
+                rooms[row].book(each.grant)
+        return [row for row in large_enough if row not in rooms or rooms[row].offer(self._ask, self._ledger.rng)]
+
+    def _nearest(self, rows: Ints, large_enough: list[int], worth_waiting_for: list[int]) -> Nearest:
         """The node that lacks the least, as a sum of fractions of the ask. The network counts as a whole one."""
         asked = self._needed[:, rows]
         distance = (np.maximum(asked - self._free[:, rows], 0) / np.maximum(asked, 1)).sum(axis=0)
         distance += self._mask(list(self._unwired))[rows]
-        hopeless = ~self._mask(large_enough)[rows]
+        hopeless = ~self._mask(worth_waiting_for)[rows]
         row = int(rows[np.lexsort((hopeless, distance))[0]])
-        gaps = [
-            Gap(dimension=cause, needed=needed, free=max(0, free), usable=self._inventory.usable.item(line, row))
-            for cause, line in _DIMENSIONS.items()
-            if (needed := self._needed.item(line, row)) > (free := self._free.item(line, row))
-        ]
-        if self._ask.cores > self._free[_DIMENSIONS[Cause.CORES], row] and not self._ask.base.cpu:
-            gaps = [gap for gap in gaps if gap.dimension is not Cause.CPU]  # The MHz would only repeat the cores.
-        if isinstance(jam := self._unwired.get(row), Congestion):
-            gaps.append(Gap(dimension=Cause.BANDWIDTH, needed=jam.needed, free=jam.free, usable=jam.usable))
         return Nearest(
             node_id=self._nodes[row].id,
             name=self._nodes[row].spec.name,
-            gaps=tuple(gaps),
+            gaps=self._gaps(row),
             port=self._port_gap(row),
             fits_when_idle=row in large_enough,
+            worth_waiting_for=row in worth_waiting_for,
         )
+
+    def _gaps(self, row: int) -> tuple[Gap, ...]:
+        gaps = {
+            cause: Gap(
+                dimension=cause,
+                needed=needed,
+                free=max(0, free),
+                usable=self._inventory.usable.item(line, row),
+                cores=self._ask.cores if cause is Cause.CPU else 0,
+            )
+            for cause, line in _DIMENSIONS.items()
+            if (needed := self._needed.item(line, row)) > (free := self._free.item(line, row))
+        }
+        cores, cpu = gaps.get(Cause.CORES), gaps.get(Cause.CPU)
+        # The MHz would only repeat the cores, unless they alone are why the node is too small for good.
+        if cores and cpu and not self._ask.base.cpu and (cores.usable < cores.needed or cpu.usable >= cpu.needed):
+            del gaps[Cause.CPU]
+        if isinstance(jam := self._unwired.get(row), Congestion):
+            gaps[Cause.BANDWIDTH] = Gap(dimension=Cause.BANDWIDTH, needed=jam.needed, free=jam.free, usable=jam.usable)
+        return tuple(gaps.values())
 
     def _port_gap(self, row: int) -> PortGap | None:
         if row not in self._unwired:

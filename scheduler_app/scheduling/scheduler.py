@@ -1,6 +1,7 @@
 """From a job and a view of the cluster to a plan."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from scheduler_app.scheduling.diagnosis import diagnose
 from scheduler_app.scheduling.ledger import Ledger
@@ -9,7 +10,7 @@ from scheduler_app.scheduling.placer import BestNodePlacer, EvictingPlacer, OwnN
 from scheduler_app.scheduling.plan import Followup, GroupChanges, Placement, Plan
 from scheduler_app.scheduling.preemption import Evictor, may_evict
 from scheduler_app.scheduling.reconcile import reconcile, wanted_groups
-from scheduler_app.scheduling.state import JobSubject, Tenant
+from scheduler_app.scheduling.state import AllocationInfo, JobSubject, Tenant
 from scheduler_app.scheduling.view import ClusterView
 from scheduler_app.spec.job import Group
 from scheduler_app.spec.scheduler_config import INITIAL_CONFIG, SchedulerConfig
@@ -50,19 +51,21 @@ def schedule(
         for group in groups:
             _forget_barred_nodes(ledger, group, needs[group.name])
 
-    return Plan(
+    plan = Plan(
         placements=tuple(placement for placements in placed.values() for placement in placements),
         stops=stops,
         updates=tuple(allocation for need in needs.values() for allocation in need.updates),
         followups=_followups(retry for need in needs.values() for retry in need.retries),
-        unplaced={
-            group.name: diagnose(ledger, group, needs[group.name])
-            for group in groups
-            if needs[group.name].missing or _has_no_node(ledger, group, needs[group.name])
-        },
         changes={name: _changes(need, placed[name]) for name, need in needs.items()},
         all_at_once=job.all_at_once,
     )
+    short = [group for group in groups if needs[group.name].missing or _has_no_node(ledger, group, needs[group.name])]
+    if not short:
+        return plan
+    stopped = {stop.allocation.id for stop in plan.all_stops}
+    kept = (each for each in subject.allocations if each.booked and each.id not in stopped)
+    own: list[AllocationInfo | Placement] = [*kept, *plan.placements]
+    return replace(plan, unplaced={group.name: diagnose(ledger, group, needs[group.name], own) for group in short})
 
 
 def _place_by_evicting(

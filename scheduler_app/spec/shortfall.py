@@ -40,7 +40,6 @@ _CLAUSES = {
     Cause.NO_PROPERTY: ("has", "have", "no {}, which distinct_property needs"),
     Cause.DISTINCT_HOSTS: ("runs", "run", "this {} already, and distinct_hosts allows one allocation per node"),
     Cause.DISTINCT_PROPERTY: ("is", "are", "ruled out by distinct_property, whose limit of {} is reached"),
-    Cause.SERVED: ("has", "have", "been given it already"),
     Cause.PORT: ("cannot", "cannot", "offer {}"),
     Cause.BANDWIDTH: ("has", "have", "too little free bandwidth"),
     Cause.CORES: ("has", "have", "too few free cores"),
@@ -70,6 +69,7 @@ class Gap(Wire):
     needed: int
     free: int
     usable: int  # What would be free if the node were idle.
+    cores: int = 0  # The job asks for cores, and this many account for some or all of the MHz.
 
     def amount(self, number: int) -> str:
         if self.dimension is Cause.CORES:
@@ -80,6 +80,10 @@ class Gap(Wire):
         if self.dimension is Cause.CORES:
             return self.amount(number)
         return f"{self.amount(number)} of {'CPU' if self.dimension is Cause.CPU else self.dimension}"
+
+    def need(self) -> str:
+        cores = f", counting its {_plural(self.cores, 'core')}" if self.cores else ""
+        return self.named_amount(self.needed) + cores
 
 
 class PortGap(Wire):
@@ -104,13 +108,11 @@ class Nearest(Wire):
     gaps: tuple[Gap, ...] = ()
     port: PortGap | None = None
     fits_when_idle: bool = False
+    worth_waiting_for: bool = False  # It would also fit beside those of the job's allocations that never end.
 
     def explain(self) -> list[str]:
         lacks = [
-            (
-                gap.named_amount(gap.needed),
-                f"has {gap.amount(gap.free)} free: {gap.amount(gap.needed - gap.free)} short",
-            )
+            (gap.need(), f"has {gap.amount(gap.free)} free: {gap.amount(gap.needed - gap.free)} short")
             for gap in self.gaps
         ]
         if self.port:
@@ -123,8 +125,10 @@ class Nearest(Wire):
         ]
 
     def outlook(self) -> str:
-        if self.fits_when_idle:
+        if self.worth_waiting_for:
             return f"It will fit on {self.name} once enough of the work there ends."
+        if self.fits_when_idle:
+            return f"The job's own allocations are in the way on {self.name}, and they do not end by themselves."
         if limits := [gap.named_amount(gap.usable) for gap in self.gaps if gap.usable < gap.needed]:
             return f"It can never fit on {self.name}, which has only {_listed(limits)} for jobs even when idle."
         return f"It can never fit on {self.name}, even when that node is idle."
@@ -161,8 +165,10 @@ class Shortfall(Wire):
     ruled_out: tuple[RuledOut, ...] = ()
     nearest: Nearest | None = None
     nodes_large_enough: int = 0  # Exhausted nodes on which it would fit if they were idle.
-    large_enough_names: tuple[str, ...] = ()  # A few of them.
+    nodes_worth_waiting_for: int = 0  # Of those, the ones where the job's own allocations are not in the way for good.
+    names_worth_waiting_for: tuple[str, ...] = ()  # A few of them.
     preemption: Preemption | None = None
+    mistake: str = ""  # Why no node could ever pass one of the constraints.
 
     @property
     def missing(self) -> int:
@@ -172,24 +178,26 @@ class Shortfall(Wire):
         """Sentences for people: which nodes were ruled out by what, and how far the nearest one fell short."""
         if not self.nodes_total:
             return ["The cluster has no nodes. It will be placed when a suitable one joins."]
-        sentences = [nodes.explain() for nodes in self.ruled_out]
+        sentences = [nodes.explain() for nodes in self.ruled_out if nodes.cause is not Cause.SERVED]
         if self.nearest is None:
             return [*sentences, self._outlook_without_candidates()]
         sentences += [*self.nearest.explain(), self.nearest.outlook()]
-        if not self.nearest.fits_when_idle:
+        if not self.nearest.worth_waiting_for:
             sentences.append(self._outlook_elsewhere())
         if self.preemption:
             sentences.append(self.preemption.explain())
         return sentences
 
     def _outlook_without_candidates(self) -> str:
+        if self.mistake:
+            return f"No node can ever pass that: {self.mistake}."
         if any(nodes.cause in (Cause.DOWN, Cause.INELIGIBLE) for nodes in self.ruled_out):
             return "It waits for a suitable node to join, come back or be made eligible."
         return "Free capacity would not help: it waits for a suitable node to join, or for a change to the job."
 
     def _outlook_elsewhere(self) -> str:
-        if self.nodes_large_enough:
-            names = _some(self.large_enough_names, self.nodes_large_enough, "or")
+        if self.nodes_worth_waiting_for:
+            names = _some(self.names_worth_waiting_for, self.nodes_worth_waiting_for, "or")
             return f"It will fit on {names} once enough of the work there ends."
         if any(nodes.cause is Cause.SERVED for nodes in self.ruled_out):
             return "To run on the nodes that lack it, the job must ask for less."

@@ -39,19 +39,30 @@ def check_placement(owner: Job | Group | Task, job_type: JobType, report: Report
             report.at(name).warn("has no effect in a sysbatch job, which runs on every node that qualifies")
 
 
+def plain_text(attribute: str, value: str = "") -> str | None:
+    """What is wrong with a rule in which neither side is a variable, so that it cannot tell one node from another."""
+    if any(side.startswith("${") and side.endswith("}") for side in (attribute, value)):
+        return None
+    meant = f"${{{attribute}}}"
+    advice = "use ${attr.NAME} or ${meta.NAME}" if _unknown_attribute(meant) else f"write {quoted(meant)}"
+    return f"{quoted(attribute)} is plain text, the same for every node; for a node's own value, {advice}"
+
+
 def _check_constraint(constraint: Constraint, in_task: bool, report: Report) -> None:
     if in_task and constraint.operand in _OPERATORS and constraint.operand not in _TASK_OPERATORS:
         report.at("operator").refuse(f"{constraint.operand} belongs in a job or a group, not in a task")
     _check_comparison(constraint, _OPERATORS, report)
     if reason := _unknown_attribute(constraint.l_target):
         report.at("attribute").refuse(reason)
+    if constraint.operand != "distinct_hosts" and (reason := plain_text(constraint.l_target, constraint.r_target)):
+        report.at("attribute").warn(reason)
 
 
 def _check_affinity(affinity: Affinity, report: Report) -> None:
     _check_comparison(affinity, _AFFINITY_OPERATORS, report)
     if not 1 <= abs(affinity.weight) <= 100:
         report.at("weight").refuse("must be between -100 and 100, and not 0")
-    if reason := _unknown_attribute(affinity.l_target):
+    if reason := _unknown_attribute(affinity.l_target) or plain_text(affinity.l_target, affinity.r_target):
         report.at("attribute").warn(reason)
 
 
@@ -88,7 +99,7 @@ def _check_value(operator: str, value: str) -> None:
 def _check_spread(spread: Spread, report: Report) -> None:
     if not spread.attribute:
         report.at("attribute").refuse("is required")
-    elif reason := _unknown_attribute(spread.attribute):
+    elif reason := _unknown_attribute(spread.attribute) or plain_text(spread.attribute):
         report.at("attribute").warn(reason)
     report.require("weight", spread.weight, 1, 100)
     for index, target in enumerate(spread.spread_target):

@@ -2,9 +2,12 @@ import json
 import subprocess
 import sys
 
+import pytest
+
+from scheduler_app.spec.canonical import load_job
 from scheduler_app.spec.node import NodeStatus, Reserved
 from scheduler_app.spec.shortfall import Shortfall
-from tests.scheduling.cluster import DISTINCT_HOSTS, Cluster, group, job, node, port, rule
+from tests.scheduling.cluster import DISTINCT_HOSTS, PREEMPTING, Cluster, group, job, node, port, rule
 
 
 def why(cluster, wanted):
@@ -90,6 +93,108 @@ def test_a_busy_large_node_is_named_when_the_nearest_is_too_small():
     ]
 
 
+@pytest.mark.parametrize(
+    "groups",
+    [
+        [group(count=2, memory=3_000)],
+        [group(count=2, ports=[port("http", 80)])],
+        [group("first", cores=3), group(cores=2)],
+    ],
+    ids=["memory", "port", "another group"],
+)
+def test_a_service_that_is_in_its_own_way_is_promised_nothing(groups):
+    cluster = Cluster(node("a"), config=PREEMPTING)
+    cluster.run(job(id="other"))
+
+    for _ in ("with its own in the plan", "with its own stored"):
+        assert why(cluster, job(*groups))[2:] == [
+            "The job's own allocations are in the way on a, and they do not end by themselves.",
+            "Waiting for other work to end will not help: the job must ask for less, or another node must take it.",
+        ]
+
+
+def test_a_service_is_pointed_to_the_node_where_only_other_work_is_in_its_way():
+    cluster = Cluster(node("large", memory_mb=6_000))
+    cluster.run(job(group(memory=3_000), id="other"))
+    cluster.add(node("small"))
+
+    assert why(cluster, job(group(count=3, memory=3_000)))[-2:] == [
+        "The job's own allocations are in the way on small, and they do not end by themselves.",
+        "It will fit on large once enough of the work there ends.",
+    ]
+
+
+def test_the_allocation_that_an_update_would_replace_is_not_in_its_way():
+    cluster = Cluster(node("a"))
+    cluster.run(job(group(memory=1_000), id="other"))
+    cluster.run(job(group(memory=3_000)))
+
+    assert why(cluster, job(group(memory=3_500)))[-1] == "It will fit on a once enough of the work there ends."
+
+
+def test_batch_work_can_wait_for_its_own_allocations():
+    sentences = why(Cluster(node("a")), job(group(count=2, memory=3_000), type="batch"))
+
+    assert sentences[-1] == "It will fit on a once enough of the work there ends."
+
+
+def test_the_nodes_that_run_a_system_job_are_no_reason_for_its_failure():
+    cluster = Cluster(node("a"), node("b"), node("small", memory_mb=500))
+
+    assert why(cluster, job(group(memory=1_000), type="system")) == [
+        "1 node has too little free memory: small.",
+        "It needs 1,000 MB of memory; small, the nearest, has 500 MB free: 500 MB short.",
+        "It can never fit on small, which has only 500 MB of memory for jobs even when idle.",
+        "To run on the nodes that lack it, the job must ask for less.",
+    ]
+
+
+def test_an_attribute_without_its_braces_is_named_as_the_mistake():
+    cluster = Cluster(node("a", meta={"rack": "r1"}))
+
+    assert why(cluster, job(Constraints=[rule("meta.rack", "=", "r1")])) == [
+        "1 node fails the constraint meta.rack = r1: a.",
+        'No node can ever pass that: "meta.rack" is plain text, the same for every node; '
+        'for a node\'s own value, write "${meta.rack}".',
+    ]
+
+
+@pytest.mark.parametrize(
+    ("block", "advice"),
+    [
+        ({"Constraints": [rule("meta.rack", "=", "r1")]}, ['write "${meta.rack}"']),
+        ({"Constraints": [rule("node.class", "distinct_property", "2")]}, ['write "${node.class}"']),
+        ({"Affinities": [rule("attr.cpu.arch", "=", "arm64", Weight=50)]}, ['write "${attr.cpu.arch}"']),
+        ({"Spreads": [{"Attribute": "rack", "Weight": 50}]}, ["use ${attr.NAME} or ${meta.NAME}"]),
+        ({"Constraints": [rule("r1", "=", "${meta.rack}"), DISTINCT_HOSTS]}, []),
+    ],
+)
+def test_a_rule_that_looks_at_no_node_is_warned_about_at_submit(block, advice):
+    warnings = load_job({"ID": "web", "TaskGroups": [group()], **block}).warnings
+
+    assert [warning.partition("for a node's own value, ")[2] for warning in warnings] == advice
+
+
+def test_megahertz_that_stand_for_cores_name_them():
+    cluster = Cluster(node("a"))
+    cluster.run(job(group(cpu=2_500), id="other"))
+
+    assert why(cluster, job(group(cores=2)))[1] == (
+        "It needs 2,000 MHz of CPU, counting its 2 cores; a, the nearest, has 1,500 MHz free: 500 MHz short."
+    )
+
+
+def test_cores_that_the_nodes_reserved_cpu_cuts_into_can_never_fit():
+    cluster = Cluster(node("a", reserved=Reserved(cpu=100)))
+    cluster.run(job(group(cores=1), id="other"))
+
+    assert why(cluster, job(group(cores=4)))[1:4] == [
+        "It needs 4 cores; a, the nearest, has 3 cores free: 1 core short.",
+        "It also needs 4,000 MHz of CPU, counting its 4 cores; a has 2,900 MHz free: 1,100 MHz short.",
+        "It can never fit on a, which has only 3,900 MHz of CPU for jobs even when idle.",
+    ]
+
+
 def test_missing_cores_are_not_repeated_as_missing_megahertz():
     assert why(Cluster(node("a")), job(group(cores=5)))[1:3] == [
         "It needs 5 cores; a, the nearest, has 4 cores free: 1 core short.",
@@ -99,8 +204,9 @@ def test_missing_cores_are_not_repeated_as_missing_megahertz():
 
 def test_a_port_in_use_is_told_apart_from_one_that_the_node_reserves():
     cluster = Cluster(node("a", reserved=Reserved(ports={22})))
+    cluster.run(job(group(ports=[port("http", 80)]), id="other"))
 
-    assert why(cluster, job(group(count=2, ports=[port("http", 80)]))) == [
+    assert why(cluster, job(group(ports=[port("http", 80)]))) == [
         '1 node cannot offer port 80 for "http": a.',
         'It needs port 80 for "http"; a, the nearest, has given that port to another allocation.',
         "It will fit on a once enough of the work there ends.",

@@ -35,7 +35,6 @@ def test_full_nodes_are_reported_while_the_others_get_theirs(cluster):
 
     assert cluster.per_node() == {"a": 1, "b": 1, "c": 1}
     assert (shortfall.missing, shortfall.dimension_exhausted, shortfall.nearest.name) == (1, {"memory": 1}, "small")
-    assert shortfall.explain()[0] == "3 nodes have been given it already: a, b and c."
 
 
 def test_a_system_job_that_no_node_qualifies_for_says_why(cluster):
