@@ -87,7 +87,6 @@ class WebServer(uvicorn.Server):
 
 def serve(options: UpOptions, listener: socket.socket) -> None:
     raise_open_file_limit()
-    make_app().set_default()  # Before any write, or its doorbell would go to Celery's default broker.
     servers = [WebServer(listener, options)]
     if copy := schema.migrate():
         print(f"The database was migrated. It was first copied to {copy}.")
@@ -125,6 +124,7 @@ async def _run(options: UpOptions, servers: list[WebServer], local_node: Child |
     deliver = broadcaster()
     scheduler = Child("scheduler", on_message=deliver)
     broker.forward = lambda queue, envelope: scheduler.send([queue, envelope])
+    make_app().set_default()
     bus.connect(deliver)
 
     async def greet() -> None:
