@@ -71,8 +71,7 @@ class SettingsForm(SharedForm):
     batch_scheduler_enabled = _switch("Batch preemption", "A batch job evicts others when no node has room for it.")
     scheduler_algorithm = forms.ChoiceField(
         label="Algorithm",
-        help_text="binpack fills the busiest nodes first, which keeps others free for large jobs. "
-        "spread prefers the emptiest.",
+        help_text="With binpack the busiest nodes fill first, and with spread the emptiest.",
         choices=[("binpack", "binpack"), ("spread", "spread")],
     )
     memory_oversubscription_enabled = _switch(

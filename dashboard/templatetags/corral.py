@@ -47,7 +47,7 @@ _CHANGES = {
     "in_place_update": "to update in place",
     "stop": "to stop",
     "ignore": "unchanged",
-    "preemptions": "of other jobs to evict",
+    "preemptions": "to evict",
 }
 
 

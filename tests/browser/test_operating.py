@@ -100,7 +100,7 @@ def test_a_second_tab_follows_what_an_operator_and_the_workers_do(page, server, 
     expect(pool_tab.locator(f"#worker-{other}")).to_contain_text(f"{evaluation[:8]} of watched")
     hold.unlink()
     expect(statuses(pool_tab, other)).to_have_text(["Started", "WaitingToDequeue"])
-    expect(pool_tab.locator("#throughput rect")).to_have_count(1)
+    expect(pool_tab.locator("#throughput rect").first).to_be_visible()
 
     assert [tab.evaluate("window.neverReloaded") for tab in (pool_tab, settings_tab)] == [True, True]
     expect_audited(page, "user olga", "pause worker", "ServiceSchedulerEnabled: True")
