@@ -174,7 +174,7 @@ async def _stream(stream: Stream, send: Send) -> None:
                 await send({"type": "http.response.body", "body": chunk, "more_body": True})
         except RefusedError as error:
             # The reply is left unfinished, which is the only way to tell the client that it has not had it all.
-            return logger.warning("a stream was cut off: %s", error)
+            return logger.info("a stream was cut off: %s", error)
     return await send({"type": "http.response.body"})
 
 

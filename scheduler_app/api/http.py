@@ -1,26 +1,18 @@
-"""What all routes share: the caller, the common query parameters, replies, blocking and paging."""
+"""What all routes share: the caller, the common query parameters, replies and blocking."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from typing import Annotated, Literal, TypeVar
-from urllib.parse import quote, unquote
 
 import orjson
-from django.db.models import BigIntegerField, Model, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from pydantic import AfterValidator, BaseModel, Field
 
 from scheduler_app.api.deferred import Park, defer, may_park
-from scheduler_app.bus import Table
-from scheduler_app.control.database import snapshot
 from scheduler_app.control.errors import RefusedError
 from scheduler_app.control.rights import Actor
-from scheduler_app.control.writing import table_index
-from scheduler_app.models.base import starts_with
 from scheduler_app.spec.units import SECOND, parse_duration
 from scheduler_app.spec.wire import Wire, wire_name
 
-Row = TypeVar("Row", bound=Model)
 Body = TypeVar("Body", bound=Wire)
 
 WRITE = ["PUT", "POST"]  # The nomad CLI uses one, python-nomad the other.
@@ -57,14 +49,6 @@ class Read(Scope):
     )
 
 
-class Listing(Read):
-    prefix: str = Field(default="", description="Of the ID.")
-    per_page: int = Field(default=0, ge=0, le=MAX_INT)
-    next_token: str = Field(default="", description="The previous page's `X-Nomad-NextToken`.")
-    reverse: bool = False
-    filter: str = Field(default="", description="Not supported yet.")
-
-
 def reply(body: object, index: int | None = None, *, status: int = 200) -> HttpResponse:
     response = HttpResponse(orjson.dumps(body), content_type="application/json", status=status)
     return response if index is None else _indexed(response, index)
@@ -96,57 +80,8 @@ def blocking(
     result = body()
     if isinstance(result, RefusedError):
         # With its index, so that a caller who watches for a missing object can wait rather than spin.
-        return _indexed(plain(result.status, str(result)), index)
-    if not isinstance(result, Page):
-        return reply(result, index)
-    response = reply(result.items, index)
-    if result.next_token:
-        response["X-Nomad-NextToken"] = quote(result.next_token)
-    return response
-
-
-@dataclass(frozen=True)
-class Page:
-    items: object
-    next_token: str
-
-
-def listing(
-    request: Request,
-    query: Listing,
-    tables: Collection[Table],
-    rows: QuerySet[Row],
-    order: tuple[str] | tuple[str, str],
-    shape: Callable[[QuerySet[Row]], object],
-) -> HttpResponse:
-    """A blocking page of `rows`. The last field of `order` is the ID."""
-    if query.filter:
-        raise RefusedError("filter: expressions are not supported yet")
-
-    def page() -> Page:
-        matching = rows.filter(starts_with(order[-1], query.prefix), _from_token(rows.model, query, order))
-        ordered = matching.order_by(*(f"-{field}" if query.reverse else field for field in order))
-        if not query.per_page:
-            return Page(items=shape(ordered), next_token="")
-        with snapshot():
-            beyond = ordered.values_list(*order)[query.per_page : query.per_page + 1]
-            next_token = ".".join(str(part) for key in beyond for part in key)
-            return Page(items=shape(ordered[: query.per_page]), next_token=next_token)
-
-    return blocking(request, query, table_index(*tables), tables, page)
-
-
-def _from_token(model: type[Model], query: Listing, order: tuple[str, ...]) -> Q:
-    if not query.next_token:
-        return Q()
-    token = unquote(query.next_token).replace("\0", "")  # A job ID may hold what a header cannot.
-    onwards = "lt" if query.reverse else "gt"
-    if len(order) == 1:
-        return Q(**{f"{order[0]}__{onwards}e": token})
-    major, _, minor = token.partition(".")
-    if isinstance(model._meta.get_field(order[0]), BigIntegerField) and not (major.isdecimal() and len(major) < 19):
-        raise RefusedError(f"next_token: {query.next_token!r} is not a token of this list")
-    return Q(**{f"{order[0]}__{onwards}": major}) | Q(**{order[0]: major, f"{order[1]}__{onwards}e": minor})
+        result = plain(result.status, str(result))
+    return _indexed(result if isinstance(result, HttpResponse) else reply(result), index)
 
 
 def named(body: Body, name: str) -> Body:

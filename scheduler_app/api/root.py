@@ -18,7 +18,18 @@ from ninja.security import APIKeyHeader
 from scheduler_app import __version__
 from scheduler_app.api.deferred import VERSION_HEADER
 from scheduler_app.api.http import plain, presented_secret, refuse_nul
-from scheduler_app.api.routes import acl, agent, allocations, evaluations, jobs, namespaces, nodes, pools, scheduler
+from scheduler_app.api.routes import (
+    acl,
+    agent,
+    allocations,
+    evaluations,
+    jobs,
+    metrics,
+    namespaces,
+    nodes,
+    pools,
+    scheduler,
+)
 from scheduler_app.control.credentials import token_actor, user_actor
 from scheduler_app.control.errors import DeniedError, RefusedError
 from scheduler_app.control.rights import Actor
@@ -67,7 +78,7 @@ api = Api(
     docs_decorator=login_required,
 )
 # Pools come before nodes, or `node/pools` would be taken for a node's ID.
-for routes in (jobs, allocations, evaluations, pools, nodes, namespaces, acl, scheduler, agent):
+for routes in (jobs, allocations, evaluations, pools, nodes, namespaces, acl, scheduler, metrics, agent):
     api.add_router("", routes.router)
 
 
@@ -115,7 +126,7 @@ def nomad_conventions(get_response: Callable[[HttpRequest], HttpResponse]) -> Ca
         if request.path.startswith(PREFIX):
             if response.status_code == 405:
                 response = plain(405, "Invalid method")
-            elif response.status_code == 404 and request.resolver_match is None:
+            elif response.status_code in (301, 404) and request.resolver_match is None:  # Django would add a slash.
                 response = plain(404, f"{request.path} is not a route that Corral supports")
         response[VERSION_HEADER] = __version__
         return response

@@ -71,8 +71,8 @@ def update(model: type[Model], shared: dict[str, Any], columns: Sequence[str], r
             cursor.executemany(f"UPDATE {quote(model._meta.db_table)} SET {assignments} WHERE id = %s", parameters)
 
 
-def chunks(items: Iterable[T]) -> Iterator[list[T]]:
+def chunks(items: Iterable[T], size: int = _MAX_PARAMETERS) -> Iterator[list[T]]:
     """Pieces small enough for an `IN` list."""
     remaining = iter(items)
-    while chunk := list(islice(remaining, _MAX_PARAMETERS)):
+    while chunk := list(islice(remaining, size)):
         yield chunk

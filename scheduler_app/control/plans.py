@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import orjson
+from django.db.models import Q
 
 from scheduler_app.bus import Table
 from scheduler_app.control import database, evaluations
@@ -16,6 +17,7 @@ from scheduler_app.models.allocation import BOOKED, LIVE, UNREPLACED_VICTIM, pin
 from scheduler_app.models.evaluation import Trigger
 from scheduler_app.scheduling.admission import NodeRoom, admit, bandwidth_of
 from scheduler_app.scheduling.plan import Followup, Placement, Plan, Stop
+from scheduler_app.scheduling.preemption import PRIORITY_GAP
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
 from scheduler_app.spec.job import JobType
 from scheduler_app.spec.node import NodeStatus
@@ -40,7 +42,7 @@ def commit(change: Change, evaluation: Evaluation, plan: Plan) -> Committed:
     """Store as much of the plan as still fits, at the job version that it was made for."""
     if not _still_lost(plan):
         return Committed(whole=False)
-    admitted = _admitted(plan)
+    admitted = _admitted(evaluation.job, plan)
     placements = _linked_to_evicted(evaluation.job, admitted.placements)
     _place(change, evaluation, placements)
     _stop(change, admitted.all_stops)
@@ -66,20 +68,21 @@ def _still_lost(plan: Plan) -> bool:
     return all(still.filter(id__in=ids).count() == len(ids) for ids in lost)
 
 
-def _admitted(plan: Plan) -> Plan:
+def _admitted(job: Job, plan: Plan) -> Plan:
     if not plan.placements:
         return plan
     victims = {eviction.tenant.id for eviction in plan.evictions}
+    freeable = Allocation.objects.filter(BOOKED, Q(job=job) | Q(job__priority__lte=job.priority - PRIORITY_GAP))
     booked = {
         allocation_id
         for ids in chunks(victims.union(stop.allocation.id for stop in plan.all_stops))
-        for allocation_id in Allocation.objects.filter(BOOKED, id__in=ids).values_list("id", flat=True)
+        for allocation_id in freeable.filter(id__in=ids).values_list("id", flat=True)
     }
     rooms = _rooms(plan.placements)
     admitted = admit(plan, rooms, usage_of(rooms), booked)
     if victims <= booked:
         return admitted
-    # A victim that has ended or been stopped in the meantime is no victim.
+    # A victim that has ended, been stopped or gained in priority in the meantime is no victim.
     placements = (
         replace(placement, evicts=tuple(each for each in placement.evicts if each.tenant.id in booked))
         for placement in admitted.placements
@@ -91,7 +94,8 @@ def _rooms(placements: Sequence[Placement]) -> dict[str, NodeRoom]:
     rooms = {}
     for ids in chunks({placement.node_id for placement in placements}):
         columns = Node.objects.filter(id__in=ids).values_list("id", "status", "cpu", "memory_mb", "disk_mb")
-        rooms.update({key: NodeRoom(status == NodeStatus.READY, *amounts) for key, status, *amounts in columns})
+        for key, status, cpu, memory_mb, disk_mb in columns:
+            rooms[key] = NodeRoom(status == NodeStatus.READY, cpu, memory_mb, disk_mb)
     # Parsing a node's description is slow, and only bandwidth needs it.
     for node in Node.objects.in_bulk({each.node_id for each in placements if each.grant.bandwidth}).values():
         rooms[node.id] = replace(rooms[node.id], bandwidth=bandwidth_of(node.spec))

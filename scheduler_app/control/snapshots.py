@@ -98,8 +98,8 @@ def tenants_below(winner: spec.Job) -> list[Tenant]:
     jobs = Job.objects.select_related("current").defer("current__submission").in_bulk({row[2] for row in found})
     limit = cache(lambda job, group: jobs[job].latest.spec.max_parallel(group))
     return [
-        Tenant(key, node, job, group, jobs[job].priority, limit(job, group), read_grant(*grant))
-        for key, node, job, group, *grant in found
+        Tenant(key, node, job, group, jobs[job].priority, limit(job, group), read_grant(cpu, memory, disk, pinned))
+        for key, node, job, group, cpu, memory, disk, pinned in found
     ]
 
 

@@ -102,6 +102,7 @@ else:
 
 CHANNEL_LAYERS = {"default": {"BACKEND": "channels.layers.InMemoryChannelLayer", "CONFIG": {"capacity": 10_000}}}
 
+_FILTER = "django.utils.log.CallbackFilter"
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
@@ -112,6 +113,11 @@ LOGGING = {
         "django": {"handlers": [], "level": "ERROR"},
         # A refused request is its sender's business, and so is a health check that came too early.
         "django.request": {"filters": ["crashes"]},
+        # A stream that is cut off is left unfinished on purpose.
+        "uvicorn.error": {"filters": ["unfinished"]},
     },
-    "filters": {"crashes": {"()": "django.utils.log.CallbackFilter", "callback": lambda record: bool(record.exc_info)}},
+    "filters": {
+        "crashes": {"()": _FILTER, "callback": lambda record: bool(record.exc_info)},
+        "unfinished": {"()": _FILTER, "callback": lambda record: "without completing response" not in str(record.msg)},
+    },
 }

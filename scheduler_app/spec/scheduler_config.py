@@ -1,9 +1,13 @@
 """The cluster's one scheduler configuration."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator
 
 from scheduler_app.spec.job import JobType
 from scheduler_app.spec.wire import Wire
+
+_EMPTY_IS_BINPACK = BeforeValidator(lambda name: "binpack" if name == "" else name)
 
 
 class PreemptionConfig(Wire):
@@ -26,7 +30,7 @@ class PreemptionConfig(Wire):
 class SchedulerConfig(Wire):
     """A write replaces the whole of it, so a switch that is left out is off."""
 
-    scheduler_algorithm: Literal["binpack", "spread"] = "binpack"
+    scheduler_algorithm: Annotated[Literal["binpack", "spread"], _EMPTY_IS_BINPACK] = "binpack"
     preemption_config: PreemptionConfig = PreemptionConfig()
     memory_oversubscription_enabled: bool = False
     reject_job_registration: bool = False

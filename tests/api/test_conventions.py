@@ -31,6 +31,17 @@ def test_the_pages_of_a_list_add_up_to_the_whole(api, populated, path, reverse):
     assert paged == (whole[::-1] if reverse else whole)
 
 
+def test_a_filter_applies_before_paging_and_sees_the_whole_job(api, populated):
+    wanted = 'TaskGroups.0.Count == 2 and ID matches "^a" and Periodic is nil'
+
+    first = api.get("jobs", filter=wanted, per_page=2)
+    rest = api.get("jobs", filter=wanted, per_page=2, next_token=first["X-Nomad-NextToken"])
+
+    assert [[each["ID"] for each in page.json()] for page in (first, rest)] == [["a", "a_"], ["ab"]]
+    assert "X-Nomad-NextToken" not in rest
+    assert 'did you mean "Status"' in api.get("jobs", filter='Statsu == "x"').text
+
+
 def test_prefixes_and_order_are_bytewise(api, populated):
     def ids(prefix):
         return [each["ID"] for each in api.get("jobs", prefix=prefix).json()]

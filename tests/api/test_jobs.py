@@ -56,6 +56,7 @@ def test_a_job_id_may_hold_slashes_and_any_letters(api):
         (b"[]", "Invalid request"),
         ({}, "Job"),
         ({"Job": service(count=-1)}, "count"),
+        ({"Job": service("a/plan")}, 'must not end in "/plan"'),
         ({"Job": service(count=100_001)}, "100,000"),
         ({"Job": service(task={"Vault": {"Policies": ["x"]}})}, "Vault"),
         ({"Job": service(), "JobModifyIndex": "x"}, "JobModifyIndex"),
@@ -110,10 +111,21 @@ def test_hcl_is_parsed_with_its_variables_and_errors_name_the_line(api):
 
 def test_an_unknown_job_is_answered_as_nomad_does(api):
     assert (api.get("job/nope").status_code, api.get("job/nope").text) == (404, "job not found")
+    assert api.get("job/nope")["X-Nomad-Index"]
     assert api.get("job/nope/summary").status_code == 404
     assert api.get("job/nope/allocations").json() == []
     assert api.get("job/nope/deployment").json() is None
     assert api.delete("job/nope").json()["EvalID"] == ""
+
+
+def test_a_route_that_is_not_supported_is_not_taken_for_a_missing_job(api):
+    api.put("jobs", {"Job": service()})
+
+    replies = [api.get("job/web/scale"), api.put("job/web/periodic/force")]
+
+    assert {(each.status_code, each.text.partition(" ")[2]) for each in replies} == {
+        (404, "is not a route that Corral supports")
+    }
 
 
 def test_versions_come_newest_first_with_their_diffs_and_source(api):

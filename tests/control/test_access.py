@@ -98,8 +98,10 @@ def test_a_namespace_is_deleted_only_once_its_jobs_are_dead_and_takes_them_along
 
     cluster.stop(web)
     namespaces.delete(cluster.admin, "team")
+    namespaces.save(cluster.admin, "team")
 
     assert Job.objects.get().purged
+    assert not evaluations.visible(cluster.admin, "team").exists()
 
 
 def test_a_pool_that_is_in_use_or_built_in_cannot_be_deleted(cluster):

@@ -59,6 +59,15 @@ def test_a_lost_allocation_stays_lost_when_its_node_returns(cluster):
     assert not agents.work_for([node.id]).by_node
 
 
+def test_only_the_tasks_that_the_job_has_are_stored(cluster):
+    cluster.join()
+    [allocation] = cluster.booked(cluster.run(service()))
+
+    cluster.report(allocation, "running", tasks={"main": {}, "x" * 9_000: {}})
+
+    assert list(allocation.task_states) == ["main"]
+
+
 def test_a_node_cannot_report_on_another_nodes_allocation(cluster):
     cluster.join("owner")
     [allocation] = cluster.booked(cluster.run(service()))

@@ -75,6 +75,28 @@ def test_even_a_quick_restart_of_the_server_gives_nodes_a_full_period(cluster):
     assert status_of(node) == "ready"
 
 
+def test_a_server_that_keeps_stalling_still_notices_a_dead_node(cluster):
+    node = cluster.join()
+
+    for _ in range(3):
+        cluster.listen(10, silent=[node])
+        cluster.skip(4)
+
+    assert status_of(node) == "down"
+
+
+def test_a_node_that_comes_back_smaller_sheds_the_least_important_work(cluster):
+    cluster.join("shrinking")
+    low, high = (
+        cluster.run(service(name, memory=1_500, Priority=level)) for name, level in [("low", 20), ("high", 80)]
+    )
+    cluster.join("spare")
+
+    cluster.join("shrinking", memory_mb=2_000)
+
+    assert (cluster.by_node(high), cluster.by_node(low)) == ({"shrinking": 1}, {"spare": 1})
+
+
 def test_a_heartbeat_brings_a_down_node_back_and_wakes_what_waited(cluster):
     node = cluster.join()
     web = cluster.run(service())

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from scheduler_app.control import jobs, leases, planning, plans, worker
+from scheduler_app.control import jobs, leases, planning, plans, worker, writing
 from scheduler_app.models import Evaluation
 from scheduler_app.scheduling.plan import Plan
 from scheduler_app.spec.units import SECOND
@@ -140,6 +140,52 @@ def test_the_late_plan_of_a_worker_that_hung_is_refused(cluster):
 
     assert cluster.booked(web) == [placed]
     assert placed.id != late[0].plan.placements[0].id
+
+
+def test_an_evaluation_that_kills_its_process_takes_no_other_down_with_it(cluster):
+    cluster.join()
+    cluster.submit(service("deadly"))
+    healthy = cluster.submit(service("healthy")).job
+
+    for _ in range(leases.DELIVERY_LIMIT):
+        leases.claim(32)
+        leases.take_back_all()
+    cluster.schedule()
+
+    assert len(cluster.booked(healthy)) == 1
+
+
+def test_work_that_finishes_on_a_returning_node_is_not_run_again_by_a_stale_plan(cluster):
+    node = cluster.join("returning")
+    work = cluster.run(batch())
+    cluster.join("spare")
+    cluster.lose(node, schedule=False)
+    stale = cluster.plan()
+
+    cluster.join("returning", schedule=False)
+    cluster.report(cluster.booked(work), "complete", schedule=False)
+    cluster.commit(stale)
+
+    assert [each.client_status for each in work.allocations.all()] == ["complete"]
+
+
+def test_a_worker_that_lost_a_race_makes_its_next_plan_under_the_lock(cluster, monkeypatch):
+    cluster.join()
+    cluster.submit(service("rival", memory=3_000))
+    rival = cluster.plan()
+    web = cluster.submit(service(memory=3_000)).job
+    schedule, under_lock = planning.schedule, []
+
+    def overtaken(*arguments):
+        under_lock.append(writing._open.get() is not None)
+        if len(under_lock) == 1:
+            worker.commit(rival)
+        return schedule(*arguments)
+
+    monkeypatch.setattr(planning, "schedule", overtaken)
+    worker.run_batch()
+
+    assert (under_lock, cluster.evaluations(web)[0].status) == ([False, True], "complete")
 
 
 def test_a_restarted_scheduler_takes_its_leases_back_at_once(cluster):

@@ -1,3 +1,4 @@
+from scheduler_app.control import worker_pool
 from scheduler_app.control.why import why
 from tests.jobs import NO_RETRIES, batch, service
 
@@ -28,6 +29,23 @@ def test_a_job_that_the_scheduler_has_not_reached_is_told_its_place(cluster):
     cluster.skip(7)
 
     assert "has waited 7s, with 2 ahead of it" in told(web)[1]
+
+
+def test_the_reason_keeps_up_with_nodes_that_are_of_no_use(cluster):
+    web = cluster.run(service())
+
+    cluster.join("driverless", drivers=())
+
+    assert "driverless" in told(web)[1]
+
+
+def test_a_job_is_told_when_no_worker_will_take_it(cluster):
+    web = cluster.submit(service()).job
+
+    cluster.configure(pause_eval_broker=True)
+    worker_pool.configure(cluster.admin, 1, ["batch"])
+
+    assert "All scheduling is paused. The workers are not set to schedule service jobs." in told(web)[1]
 
 
 def test_a_placed_job_waits_for_its_agent_and_then_for_nothing(cluster):

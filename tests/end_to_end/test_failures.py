@@ -4,6 +4,7 @@ import fcntl
 import signal
 import time
 
+import httpx
 import psutil
 import pytest
 
@@ -156,6 +157,19 @@ def test_the_end_of_a_tasks_output_outlives_its_node(fleet):
     assert fleet.corral("logs", "work").stdout == "last words\n"
 
 
+def test_a_log_stream_whose_agent_dies_does_not_look_complete(fleet):
+    agent = fleet.agent("a")
+    fleet.submit(service())
+    [allocation] = eventually(lambda: fleet.allocations("web", "running"))
+    follow = {"task": "main", "type": "stdout", "follow": True}
+
+    with fleet.http.stream("GET", f"/v1/client/fs/logs/{allocation['ID']}", params=follow) as response:
+        agent.kill()
+
+        with pytest.raises(httpx.RemoteProtocolError):
+            response.read()
+
+
 def test_ctrl_c_leaves_tasks_running_and_down_stops_them(tmp_path):
     with Server(tmp_path) as server:
         server.submit(service())
@@ -168,6 +182,7 @@ def test_ctrl_c_leaves_tasks_running_and_down_stops_them(tmp_path):
         assert server.process.output.endswith(
             "stops both.\nStopped. 1 local task is still running; `corral down` stops it.\n"
         )
+        assert server.process.output.startswith("Corral ")
         assert pids(server.start(), "web") == before
         result = server.corral("down")
 

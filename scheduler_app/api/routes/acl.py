@@ -7,17 +7,16 @@ from pydantic import AwareDatetime, Field
 
 from scheduler_app.api.http import (
     WRITE,
-    Listing,
     Read,
     Request,
     blocking,
     done,
-    listing,
     named,
     presented_secret,
     refuse_unsupported,
     reply,
 )
+from scheduler_app.api.lists import Listing, listing
 from scheduler_app.api.shapes.common import indexes, rfc3339
 from scheduler_app.bus import Table
 from scheduler_app.control import access

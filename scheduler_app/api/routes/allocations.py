@@ -12,7 +12,8 @@ from pydantic import BaseModel, Field
 from scheduler_app import bus
 from scheduler_app.api import shapes
 from scheduler_app.api.deferred import Stream, defer
-from scheduler_app.api.http import MAX_INT, Listing, Read, Request, blocking, listing, reply
+from scheduler_app.api.http import MAX_INT, Read, Request, blocking, reply
+from scheduler_app.api.lists import Listing, listing
 from scheduler_app.bus import Table
 from scheduler_app.control import allocations
 from scheduler_app.control.errors import NotFoundError

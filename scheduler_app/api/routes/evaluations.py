@@ -4,9 +4,13 @@ from pydantic import Field
 
 from scheduler_app import bus
 from scheduler_app.api import shapes
-from scheduler_app.api.http import Listing, Read, Request, blocking, listing, reply
+from scheduler_app.api.http import Read, Request, Scope, blocking, reply
+from scheduler_app.api.lists import Listing, listing, matching
 from scheduler_app.bus import Table
 from scheduler_app.control import evaluations
+from scheduler_app.control.database import snapshot
+from scheduler_app.control.errors import RefusedError
+from scheduler_app.control.rights import ALL_NAMESPACES, Right
 from scheduler_app.control.writing import table_index
 from scheduler_app.models import Job
 from scheduler_app.spec.wire import Json, Wire
@@ -15,7 +19,8 @@ router = Router(tags=["Evaluations"])
 
 
 class DeleteBody(Wire):
-    eval_ids: list[str] = Field(alias="EvalIDs", min_length=1)
+    eval_ids: list[str] = Field(default_factory=list, alias="EvalIDs")
+    filter: str = ""
 
 
 @router.get("/evaluations", summary="List evaluations")
@@ -28,9 +33,20 @@ def list_evaluations(request: Request, query: Query[Listing], job: str = "", sta
     return listing(request, query, [Table.EVALUATIONS], rows, ("create_index", "id"), shapes.evaluations.each)
 
 
+@router.get("/evaluations/count", summary="Count evaluations")
+def count_evaluations(request: Request, scope: Query[Scope], filter: str = "") -> HttpResponse:
+    index = table_index(Table.EVALUATIONS)
+    if filter:
+        return reply({"Count": len(_matching(request, scope.namespace, filter))}, index)
+    return reply({"Count": evaluations.visible(request.auth, scope.namespace).count()}, index)
+
+
 @router.delete("/evaluations", summary="Delete evaluations, while scheduling is paused")
 def delete(request: Request, body: DeleteBody) -> HttpResponse:
-    count = evaluations.delete(request.auth, body.eval_ids)
+    if bool(body.eval_ids) == bool(body.filter):
+        raise RefusedError("EvalIDs, Filter: give one of them")
+    request.auth.require(Right.MANAGE)
+    count = evaluations.delete(request.auth, body.eval_ids or _matching(request, ALL_NAMESPACES, body.filter))
     index = table_index(Table.EVALUATIONS)
     return reply({"Count": count, "Index": index}, index)
 
@@ -52,3 +68,9 @@ def list_allocations(request: Request, evaluation_id: str, query: Query[Read]) -
     placed = job.allocations.filter(evaluation_id=evaluation_id)
     topics = [bus.job_topic(job.namespace, job.slug)]
     return blocking(request, query, job.modify_index, topics, lambda: shapes.allocations.stubs(placed))
+
+
+def _matching(request: Request, namespace: str, expression: str) -> list[str]:
+    rows = evaluations.visible(request.auth, namespace).order_by("id")
+    with snapshot():
+        return list(matching(rows, expression, shapes.evaluations.each))

@@ -9,7 +9,8 @@ from pydantic import Field
 
 from scheduler_app import bus
 from scheduler_app.api import shapes
-from scheduler_app.api.http import WRITE, Listing, Read, Request, Scope, blocking, listing, reply
+from scheduler_app.api.http import WRITE, Read, Request, Scope, blocking, reply
+from scheduler_app.api.lists import Listing, listing
 from scheduler_app.api.shapes.common import query_meta
 from scheduler_app.bus import Table
 from scheduler_app.control import jobs
@@ -81,7 +82,7 @@ class EvaluateBody(Wire):
 @router.get("/jobs", summary="List jobs")
 def list_jobs(request: Request, query: Query[Listing]) -> HttpResponse:
     rows = jobs.visible(request.auth, query.namespace)
-    return listing(request, query, [Table.JOBS], rows, ("namespace", "slug"), shapes.jobs.stubs)
+    return listing(request, query, [Table.JOBS], rows, ("namespace", "slug"), shapes.jobs.stubs, shapes.jobs.filterable)
 
 
 @router.api_operation(WRITE, "/jobs", summary="Submit a job")

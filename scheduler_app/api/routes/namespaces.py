@@ -2,7 +2,8 @@ from django.http import HttpResponse
 from ninja import Query, Router
 from pydantic import Field
 
-from scheduler_app.api.http import WRITE, Listing, Read, Request, blocking, done, listing, named, refuse_unsupported
+from scheduler_app.api.http import WRITE, Read, Request, blocking, done, named, refuse_unsupported
+from scheduler_app.api.lists import Listing, listing
 from scheduler_app.api.shapes.common import indexes
 from scheduler_app.bus import Table
 from scheduler_app.control import namespaces

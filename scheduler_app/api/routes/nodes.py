@@ -3,7 +3,8 @@ from ninja import Query, Router
 
 from scheduler_app import bus
 from scheduler_app.api import shapes
-from scheduler_app.api.http import Listing, Read, Request, blocking, listing
+from scheduler_app.api.http import Read, Request, blocking
+from scheduler_app.api.lists import Listing, listing
 from scheduler_app.api.routes.allocations import stats_from
 from scheduler_app.bus import Table
 from scheduler_app.control import allocations, nodes

@@ -3,7 +3,8 @@ from ninja import Query, Router
 from pydantic import Field
 
 from scheduler_app.api import shapes
-from scheduler_app.api.http import WRITE, Listing, Read, Request, blocking, done, listing, named, refuse_unsupported
+from scheduler_app.api.http import WRITE, Read, Request, blocking, done, named, refuse_unsupported
+from scheduler_app.api.lists import Listing, listing
 from scheduler_app.api.shapes.common import indexes
 from scheduler_app.bus import Table
 from scheduler_app.control import jobs, nodes, pools
@@ -60,7 +61,7 @@ def list_nodes(request: Request, name: str, query: Query[Listing]) -> HttpRespon
 def list_jobs(request: Request, name: str, query: Query[Listing]) -> HttpResponse:
     pools.get(request.auth, name)
     rows = jobs.visible(request.auth, query.namespace).filter(node_pool=name)
-    return listing(request, query, [Table.JOBS], rows, ("namespace", "slug"), shapes.jobs.stubs)
+    return listing(request, query, [Table.JOBS], rows, ("namespace", "slug"), shapes.jobs.stubs, shapes.jobs.filterable)
 
 
 def _shape(pool: NodePool) -> Json:

@@ -45,6 +45,12 @@ def stubs(jobs: Iterable[Job]) -> list[Json]:
     return [_stub(job, summaries[job.pk]) for job in page]
 
 
+def filterable(jobs: Iterable[Job]) -> list[Json]:
+    """As in Nomad, a filter sees the whole job, although the list gives stubs."""
+    page = list(jobs)
+    return [stub | full(job, job.latest, stub["Status"]) for job, stub in zip(page, stubs(page), strict=True)]
+
+
 def summary(job: Job, counted: Summary) -> Json:
     return {
         "JobID": job.slug,
