@@ -21,6 +21,8 @@ class Table(StrEnum):
     JOBS = "jobs"
     ALLOCATIONS = "allocations"
     EVALUATIONS = "evaluations"
+    DEPLOYMENTS = "deployments"
+    SERVICES = "services"
     NODES = "nodes"
     NAMESPACES = "namespaces"
     POOLS = "pools"

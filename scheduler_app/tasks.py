@@ -3,19 +3,31 @@
 import faulthandler
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from celery import shared_task
 
 from scheduler_app import bus
-from scheduler_app.control import leases, metrics, nodes, retention, worker, worker_pool
+from scheduler_app.control import (
+    deployments,
+    drains,
+    launches,
+    leases,
+    metrics,
+    nodes,
+    rebalancing,
+    retention,
+    worker,
+    worker_pool,
+)
 from scheduler_app.control.writing import cluster_index
 from scheduler_app.spec.units import SECOND, Nanos
 
 SWEEP = "corral.sweep"
 COLLECT = "corral.collect"
+REBALANCE = "corral.rebalance"
 
 # Sweeps have a queue of their own, so that scheduling cannot starve them.
 EVALUATIONS_QUEUE = "evaluations"
@@ -24,14 +36,17 @@ ROUTES = {
     bus.RUN_EVALUATIONS: {"queue": EVALUATIONS_QUEUE},
     SWEEP: {"queue": SWEEPS_QUEUE},
     COLLECT: {"queue": SWEEPS_QUEUE},
+    REBALANCE: {"queue": SWEEPS_QUEUE},
 }
+SWEEP_THREADS = 3  # One for each task, since the two that can take long never run twice at once.
 
-_collecting = threading.Lock()
+_collecting, _rebalancing = threading.Lock(), threading.Lock()
 
 
 def beat_schedule(sweep_interval: Nanos) -> dict[str, dict[str, Any]]:
     seconds = sweep_interval / SECOND
-    return {SWEEP: {"task": SWEEP, "schedule": seconds}, COLLECT: {"task": COLLECT, "schedule": 60 * seconds}}
+    periods = {SWEEP: seconds, REBALANCE: seconds, COLLECT: 60 * seconds}
+    return {task: {"task": task, "schedule": period} for task, period in periods.items()}
 
 
 @shared_task(name=bus.RUN_EVALUATIONS)
@@ -47,6 +62,9 @@ def sweep() -> None:
     """Act on the deadlines that have passed."""
     nodes.expire_heartbeats()
     leases.expire()
+    deployments.expire()
+    drains.advance()
+    launches.launch_due()
     worker_pool.end_backoffs()
     metrics.take_sample()
     if leases.any_ready():
@@ -56,12 +74,20 @@ def sweep() -> None:
 
 @shared_task(name=COLLECT)
 def collect() -> None:
-    # A long one must not be joined by the next, or they would take both threads from the sweep.
-    if _collecting.acquire(blocking=False):
+    _unless_running(_collecting, retention.collect)
+
+
+@shared_task(name=REBALANCE)
+def rebalance() -> None:
+    _unless_running(_rebalancing, rebalancing.tick)
+
+
+def _unless_running(lock: threading.Lock, work: Callable[[], None]) -> None:
+    if lock.acquire(blocking=False):
         try:
-            retention.collect()
+            work()
         finally:
-            _collecting.release()
+            lock.release()
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from scheduler_app.control import (
     access,
     agents,
     credentials,
+    deployments,
     jobs,
     leases,
     nodes,
@@ -25,7 +26,7 @@ from scheduler_app.models.access import TokenType
 from scheduler_app.models.allocation import BOOKED, LIVE
 from scheduler_app.spec.allocation import ClientStatus, TaskEvent, TaskState
 from scheduler_app.spec.node import HostNetwork, NodeSpec
-from scheduler_app.spec.protocol import AllocationReport
+from scheduler_app.spec.protocol import AllocationReport, Verdict
 from scheduler_app.spec.scheduler_config import SchedulerConfig
 from scheduler_app.spec.units import SECOND
 
@@ -62,6 +63,7 @@ class Cluster:
 
     def sweep(self):
         tasks.sweep()
+        tasks.rebalance()
         self.schedule()
 
     def schedule(self):
@@ -106,7 +108,7 @@ class Cluster:
         if schedule:
             self.schedule()
 
-    def report(self, allocations, status, *, schedule=True, **extra):
+    def report(self, allocations, status, *, healthy=None, schedule=True, **extra):
         """As their agents would. Takes one allocation or several."""
         status, now = ClientStatus(status), time.time_ns()
         failed = status is ClientStatus.FAILED
@@ -122,6 +124,8 @@ class Cluster:
         for allocation in [allocations] if isinstance(allocations, Allocation) else allocations:
             allocation.refresh_from_db()
             fields = {"sequence": allocation.report_sequence + 1, "tasks": {"main": state}} | extra
+            if healthy is not None:
+                fields["verdict"] = Verdict(deployment_id=allocation.deployment_id or "", healthy=healthy)
             reports.append((allocation.node_id, AllocationReport(id=allocation.id, status=status, **fields)))
         agents.record_reports(reports)
         if schedule:
@@ -147,6 +151,26 @@ class Cluster:
 
     def exit_stopped(self):
         self.report(Allocation.objects.filter(LIVE, desired_status="stop"), "complete")
+
+    def unjudged(self, job):
+        return [allocation for allocation in self.booked(job) if allocation.healthy is None]
+
+    def settle(self, job):
+        """Everything that is placed turns healthy and everything that is stopped exits, until nothing more happens."""
+        while waiting := self.unjudged(job):
+            self.report(waiting, "running", healthy=True)
+            self.exit_stopped()
+        self.exit_stopped()
+        return job
+
+    def deployment(self, job):
+        """The latest."""
+        return deployments.of_job(job).first()
+
+    def by_version(self, job, group="g"):
+        """How many are booked of each version, with canaries apart: `{0: 3, "1c": 1}`."""
+        booked = (each for each in self.booked(job) if each.group == group)
+        return Counter(f"{each.version.number}c" if each.canary else each.version.number for each in booked)
 
     def by_node(self, job):
         return Counter(allocation.node.name for allocation in self.booked(job))

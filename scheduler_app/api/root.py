@@ -22,13 +22,19 @@ from scheduler_app.api.routes import (
     acl,
     agent,
     allocations,
+    clients,
+    deployments,
     evaluations,
+    history,
     jobs,
+    launches,
     metrics,
     namespaces,
     nodes,
     pools,
+    rebalancing,
     scheduler,
+    services,
 )
 from scheduler_app.control.credentials import token_actor, user_actor
 from scheduler_app.control.errors import DeniedError, RefusedError
@@ -77,8 +83,11 @@ api = Api(
     parser=JsonParser(),
     docs_decorator=login_required,
 )
-# Pools come before nodes, or `node/pools` would be taken for a node's ID.
-for routes in (jobs, allocations, evaluations, pools, nodes, namespaces, acl, scheduler, metrics, agent):
+# The first match wins: pools come before nodes, or `node/pools` would be taken for a node's ID.
+for routes in (
+    *(jobs, history, launches, deployments, allocations, clients, services, evaluations),
+    *(pools, nodes, namespaces, acl, scheduler, rebalancing, metrics, agent),
+):
     api.add_router("", routes.router)
 
 

@@ -5,17 +5,22 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from scheduler_app.bus import Table
-from scheduler_app.control import database, evaluations
+from scheduler_app.control import database, deployments, evaluations, services
 from scheduler_app.control.database import chunks, snapshot
 from scheduler_app.control.writing import Change, write
-from scheduler_app.models import Allocation, JobVersion, LogTail, TaskRecord
-from scheduler_app.models.allocation import LIVE
+from scheduler_app.models import Allocation, Deployment, JobVersion, LogTail, TaskRecord
+from scheduler_app.models.allocation import BOOKED, LIVE
+from scheduler_app.models.deployment import ACTIVE
 from scheduler_app.models.evaluation import Trigger
-from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
+from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Move
 from scheduler_app.spec.job import Job, JobType
-from scheduler_app.spec.protocol import AllocationReport, Assignment
+from scheduler_app.spec.protocol import AllocationReport, Assignment, HealthRule
 
 _Reported = list[tuple[Allocation, AllocationReport]]
+_REPORTED = (
+    *("client_status", "client_description", "report_sequence", "ended_at"),
+    *("unknown_since", "healthy", "judged_at"),
+)
 
 
 @dataclass(frozen=True)
@@ -25,14 +30,17 @@ class Work:
 
 
 def work_for(node_ids: Collection[str]) -> Work:
-    by_node: defaultdict[str, list[Assignment]] = defaultdict(list)
+    live = Allocation.objects.filter(LIVE).defer("metrics", "reschedules")
     with snapshot():
-        for ids in chunks(node_ids):
-            for row in Allocation.objects.filter(LIVE, node__in=ids).defer("metrics", "reschedules"):
-                by_node[row.node_id].append(_assignment(row))
-        keys = {assignment.job_key for assignments in by_node.values() for assignment in assignments}
-        versions = JobVersion.objects.only("document").in_bulk(keys)
-    return Work(by_node, {key: version.spec for key, version in versions.items()})
+        rows = [row for ids in chunks(node_ids) for row in live.filter(node__in=ids)]
+        versions = JobVersion.objects.only("document").in_bulk({row.version_id for row in rows})
+        judging = {row.deployment_id for row in rows if row.deployment_id and row.healthy is None}
+        active = set(Deployment.objects.filter(ACTIVE).only("id").in_bulk(judging))
+    jobs = {key: version.spec for key, version in versions.items()}
+    by_node: defaultdict[str, list[Assignment]] = defaultdict(list)
+    for row in rows:
+        by_node[row.node_id].append(_assignment(row, _health_rule(row, jobs[row.version_id], active)))
+    return Work(by_node, jobs)
 
 
 def record_reports(reports: Iterable[tuple[str, AllocationReport]]) -> None:
@@ -43,21 +51,45 @@ def record_reports(reports: Iterable[tuple[str, AllocationReport]]) -> None:
         news = [
             (row, report)
             for row in rows.values()
-            if (report := newest.get((row.node_id, row.id))) and report.sequence > row.report_sequence
+            if (report := newest.get((row.node_id, row.id)))
+            and report.sequence > row.report_sequence
+            and report.status is not ClientStatus.UNKNOWN
         ]
+        returned = [row for row, _ in news if row.client_status == ClientStatus.UNKNOWN]
+        judged = [row for row, report in news if _judge(change, row, report)]
         ended = [row for row, report in news if _advance(change, row, report)]
-        columns = ("client_status", "client_description", "report_sequence", "ended_at")
-        values = ((*(getattr(row, column) for column in columns), row.id) for row, _ in news)
-        database.update(Allocation, change.modified, columns, values)
+        values = ((*(getattr(row, column) for column in _REPORTED), row.id) for row, _ in news)
+        database.update(Allocation, change.modified, _REPORTED, values)
         _store_tasks(news)
+        services.store(change, news)
         for row, _ in news:
             change.touch_job(row.job, Table.ALLOCATIONS)
             change.touch_nodes([row.node_id])
         if ended:
             _react_to_exits(change, ended)
+        for job in {row.job for row in returned}:
+            evaluations.ensure(change, job, Trigger.RECONNECT)
+        for job in {row.job for row in judged if row.previous_id}:
+            if job.allocations.filter(BOOKED, move__in=[Move.DRAIN, Move.REBALANCE]).exists():
+                evaluations.ensure(change, job, Trigger.ALLOC_STOP)
+        deployments.hear(change, [*judged, *ended])
 
 
-def _assignment(row: Allocation) -> Assignment:
+def _health_rule(row: Allocation, job: Job, active_deployments: Collection[str]) -> HealthRule | None:
+    """Outside a deployment, it is drains and rebalancing that wait for the verdict."""
+    if row.healthy is not None or (group := job.group(row.group)) is None:
+        return None
+    block = group.update if row.deployment_id in active_deployments else group.migrate
+    if block is None or block.health_check == "manual":
+        return None
+    return HealthRule(
+        use_checks=block.health_check == "checks",
+        min_healthy_time=block.min_healthy_time,
+        deadline=block.healthy_deadline,
+    )
+
+
+def _assignment(row: Allocation, health: HealthRule | None) -> Assignment:
     return Assignment(
         id=row.id,
         job_key=row.version_id,
@@ -67,7 +99,25 @@ def _assignment(row: Allocation) -> Assignment:
         grant=row.grant,
         previous_id=row.previous_id,
         evicted_ids=tuple(row.evicted_ids or ()),
+        deployment_id=row.deployment_id or "",
+        health=health,
+        unknown=row.client_status == ClientStatus.UNKNOWN,
+        skip_shutdown_delay=row.skip_shutdown_delay,
     )
+
+
+def _judge(change: Change, row: Allocation, report: AllocationReport) -> bool:
+    """True if this report settles the allocation's health. One that ends while it is wanted never had any."""
+    if row.healthy is not None or row.ended_at is not None or row.desired_status != DesiredStatus.RUN:
+        return False
+    if report.verdict and report.verdict.deployment_id == (row.deployment_id or ""):
+        row.healthy = report.verdict.healthy
+    elif report.status.ended and row.deployment_id:
+        row.healthy = False
+    else:
+        return False
+    row.judged_at = change.now
+    return True
 
 
 def _advance(change: Change, row: Allocation, report: AllocationReport) -> bool:
@@ -76,6 +126,7 @@ def _advance(change: Change, row: Allocation, report: AllocationReport) -> bool:
     if row.ended_at is not None:
         return False
     row.client_status, row.client_description = report.status.value, report.description
+    row.unknown_since = None
     if report.status.ended:
         # Reschedule delays run from the last exit, but the agent's clock is trusted only within our own bounds.
         exits = [task.finished_at for task in report.tasks.values() if task.finished_at]

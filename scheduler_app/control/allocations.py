@@ -1,10 +1,15 @@
-"""Finding allocations and their stored output."""
+"""Finding allocations and their stored output, and stopping one by hand."""
 
 from django.db.models import QuerySet
 
+from scheduler_app.bus import Table
+from scheduler_app.control import evaluations
 from scheduler_app.control.errors import NotFoundError, RefusedError
 from scheduler_app.control.rights import Actor, Right
-from scheduler_app.models import Allocation, LogTail
+from scheduler_app.control.writing import write
+from scheduler_app.models import Allocation, Evaluation, LogTail
+from scheduler_app.models.evaluation import Trigger
+from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Move
 from scheduler_app.spec.job import Group
 from scheduler_app.spec.protocol import LogsRequest
 
@@ -19,6 +24,24 @@ def get(actor: Actor, allocation_id: str, right: Right = Right.READ_JOB) -> Allo
         raise NotFoundError("alloc")
     actor.require(right, allocation.job.namespace)
     return allocation
+
+
+def stop(actor: Actor, allocation_id: str, *, skip_shutdown_delay: bool = False) -> Evaluation:
+    """It is replaced at once, using no reschedule attempt. Work that has finished stays finished."""
+    with write() as change:
+        allocation = get(actor, allocation_id, Right.CONTROL_ALLOCATION)
+        if allocation.desired_status == DesiredStatus.RUN and allocation.client_status != ClientStatus.COMPLETE:
+            Allocation.objects.filter(id=allocation.id).update(
+                desired_status=DesiredStatus.STOP,
+                desired_description="alloc was stopped by request",
+                move=Move.NONE,
+                skip_shutdown_delay=skip_shutdown_delay,
+                **change.modified,
+            )
+            change.touch_job(allocation.job, Table.ALLOCATIONS)
+            change.touch_nodes([allocation.node_id], new_work=True)
+        change.audit(actor, "stop allocation", allocation.job, f"{allocation.name} {allocation.id}")
+        return evaluations.enqueue(change, allocation.job, Trigger.ALLOC_STOP)
 
 
 def group_of(allocation: Allocation) -> Group:

@@ -66,6 +66,12 @@ def enqueue(
     return _create(change, job, trigger, priority, wait_until=wait_until, ready_at=wait_until or 0, **fields)
 
 
+def ensure(change: Change, job: Job, trigger: Trigger, deployment_id: str = "") -> None:
+    """For events that come in floods: an evaluation that is still waiting its turn will see this one too."""
+    if not job.evaluations.filter(status=EvalStatus.PENDING, ready_at=0, leased_until__isnull=True).exists():
+        enqueue(change, job, trigger, deployment_id=deployment_id)
+
+
 def complete(change: Change, evaluation: Evaluation, plan: Plan, snapshot_index: int) -> None:
     """Record that the plan has been committed, and leave a blocked evaluation for what it could not place."""
     unplaced = {group: shortfall.model_dump(mode="json") for group, shortfall in plan.unplaced.items()}
@@ -74,6 +80,8 @@ def complete(change: Change, evaluation: Evaluation, plan: Plan, snapshot_index:
         "unplaced": unplaced,
         "changes": {group: asdict(changes) for group, changes in plan.changes.items()},
     }
+    if plan.rollout:
+        outcome["deployment_id"] = plan.rollout.id
     # Room that appeared after the snapshot found nothing asleep to wake.
     ready_at = 0 if change.cluster.capacity_index > snapshot_index else None
     if unplaced and evaluation.status == EvalStatus.BLOCKED:
@@ -108,7 +116,7 @@ def wake(change: Change, node_ids: Collection[str]) -> None:
     waiting = list(asleep.values_list("id", "job__current__document"))
     if not waiting:
         return
-    ready = Node.objects.filter(status=NodeStatus.READY)
+    ready = Node.objects.filter(status=NodeStatus.READY, eligible=True)
     nodes = [node_info(node) for ids in chunks(node_ids) for node in ready.filter(id__in=ids)]
     woken = [key for key, document in waiting if _has_use_for(read_job(document), nodes)]
     for keys in chunks(woken):

@@ -1,33 +1,32 @@
 """Submitting, planning, stopping and finding jobs."""
 
-import threading
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import QuerySet
 
-from scheduler_app.control import allocations, evaluations, snapshots
+from scheduler_app.control import allocations, evaluations, snapshots, versions
 from scheduler_app.control.database import snapshot
-from scheduler_app.control.errors import BusyError, ConflictError, DeniedError, NotFoundError, RefusedError
-from scheduler_app.control.planning import Planner
+from scheduler_app.control.errors import ConflictError, DeniedError, NotFoundError, RefusedError
+from scheduler_app.control.planning import Planner, turn_to_plan
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.writing import Change, write
-from scheduler_app.models import Allocation, Evaluation, Job, JobVersion, Namespace, NodePool
+from scheduler_app.models import Allocation, Evaluation, Job, Namespace, NodePool
+from scheduler_app.models.allocation import LIVE
 from scheduler_app.models.evaluation import Trigger
 from scheduler_app.scheduling.plan import Plan
 from scheduler_app.scheduling.state import JobSubject
 from scheduler_app.spec import job as spec
-from scheduler_app.spec.canonical import load_job
+from scheduler_app.spec.canonical import check_again, load_job
+from scheduler_app.spec.children import check_update
+from scheduler_app.spec.cron import next_launch
 from scheduler_app.spec.diff import diff_jobs
 from scheduler_app.spec.errors import SpecError
+from scheduler_app.spec.units import Nanos
 from scheduler_app.spec.wire import Json
 
 VICTIMS_LISTED = 5_000
-VERSIONS_KEPT = 50  # And any older one that an allocation still points to.
-
-_dry_runs = threading.Semaphore(2)
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,7 @@ class DryRun:
     diff: Json
     job_modify_index: int  # Pass it to `submit` to be sure that the job has not changed since.
     warnings: tuple[str, ...]
+    next_launch: Nanos | None
 
     def victims(self, actor: Actor) -> QuerySet[Allocation]:
         """Those of the plan's evictions that the actor may know about."""
@@ -55,20 +55,20 @@ def visible(actor: Actor, namespace: str) -> QuerySet[Job]:
     return _jobs().filter(actor.within(Right.LIST_JOBS, namespace, field="namespace"))
 
 
-def find(actor: Actor, namespace: str, slug: str) -> Job | None:
-    actor.require(Right.READ_JOB, namespace)
+def find(actor: Actor, namespace: str, slug: str, right: Right = Right.READ_JOB) -> Job | None:
+    actor.require(right, namespace)
     return _find(namespace, slug)
 
 
-def get(actor: Actor, namespace: str, slug: str) -> Job:
-    return _found(find(actor, namespace, slug))
+def get(actor: Actor, namespace: str, slug: str, right: Right = Right.READ_JOB) -> Job:
+    return _found(find(actor, namespace, slug, right))
 
 
 def validate(actor: Actor, written: Json) -> tuple[str, ...]:
     """Raise as `submit` would, or return its warnings."""
     loaded = load_job(written)
     actor.require(Right.READ_JOB, loaded.job.namespace)
-    return loaded.warnings + _check_against_cluster(loaded.job)
+    return loaded.warnings + check_against_cluster(loaded.job)
 
 
 def submit(
@@ -78,29 +78,48 @@ def submit(
     source: Json | None = None,
     check_index: int | None = None,
     eval_priority: int = 0,
+    preserve_counts: bool = False,
+    preserve_resources: bool = False,
 ) -> Accepted:
-    """Store the job, as a new version if it differs from the latest, and have it evaluated."""
     loaded = load_job(written)
     wanted = loaded.job
     actor.require(Right.SUBMIT_JOB, wanted.namespace)
     with write() as change:
-        if snapshots.scheduler_config().reject_job_registration and not actor.may(Right.MANAGE):
-            raise DeniedError("Job registration is disabled by the scheduler configuration")
-        warnings = loaded.warnings + _check_against_cluster(wanted)
-        job = _find(wanted.namespace, wanted.id)
-        if check_index is not None:
-            _enforce_index(job, check_index)
-        _check_update(job, wanted)
-        changed = job is None or job.latest.spec != wanted
-        job = job or Job(namespace=wanted.namespace, slug=wanted.id, **change.created)
-        if changed:
-            _add_version(change, actor, job, wanted, source)
-        change.touch_job(job)
-        change.audit(actor, "submit job", job, f"version {job.latest.number}{'' if changed else ', unchanged'}")
-        if wanted.is_template:
-            return Accepted(job, change.index, None, warnings)
-        evaluation = evaluations.enqueue(change, job, Trigger.JOB_REGISTER, priority=eval_priority)
-        return Accepted(job, change.index, evaluation, warnings)
+        if (preserve_counts or preserve_resources) and (job := _find(wanted.namespace, wanted.id)):
+            wanted = _preserving(job.latest.spec, wanted, counts=preserve_counts, resources=preserve_resources)
+        accepted = register(change, actor, wanted, source, check_index, eval_priority=eval_priority)
+    return replace(accepted, warnings=loaded.warnings + accepted.warnings)
+
+
+def register(
+    change: Change,
+    actor: Actor,
+    wanted: spec.Job,
+    source: Json | None,
+    check_index: int | None = None,
+    *,
+    action: str = "submit job",
+    trigger: Trigger = Trigger.JOB_REGISTER,
+    eval_priority: int = 0,
+) -> Accepted:
+    """Store a canonical job, as a new version if it differs from the latest, and have it evaluated.
+
+    The caller has checked the actor's right.
+    """
+    require_open_registration(actor)
+    warnings = check_against_cluster(wanted)
+    job = _find(wanted.namespace, wanted.id)
+    if check_index is not None:
+        _enforce_index(job, check_index)
+    _check_update(job, wanted)
+    changed = job is None or job.latest.spec != wanted
+    job = job or Job(namespace=wanted.namespace, slug=wanted.id, **change.created)
+    if changed:
+        versions.add(change, actor, job, wanted, source)
+    change.touch_job(job)
+    change.audit(actor, action, job, f"version {job.latest.number}{'' if changed else ', unchanged'}")
+    evaluation = None if wanted.is_template else evaluations.enqueue(change, job, trigger, priority=eval_priority)
+    return Accepted(job, change.index, evaluation, warnings)
 
 
 def dry_run(actor: Actor, written: Json) -> DryRun:
@@ -109,22 +128,33 @@ def dry_run(actor: Actor, written: Json) -> DryRun:
     wanted = loaded.job
     actor.require(Right.PLAN_JOB, wanted.namespace)
     now = time.time_ns()
-    with _turn_to_plan(), snapshot():
-        warnings = loaded.warnings + _check_against_cluster(wanted)
+    with turn_to_plan(), snapshot():
+        warnings = loaded.warnings + check_against_cluster(wanted)
         job = _find(wanted.namespace, wanted.id)
         _check_update(job, wanted)
         subject = snapshots.subject(job, now, proposed=wanted) if job else JobSubject(wanted, 0)
         plan = Planner().plan(subject, now)
     diff = diff_jobs(job.latest.spec if job else None, wanted)
-    return DryRun(plan, diff, job.latest.create_index if job else 0, warnings)
+    return DryRun(plan, diff, job.latest.create_index if job else 0, warnings, next_launch(wanted.schedule, now))
 
 
-def stop(actor: Actor, namespace: str, slug: str, *, purge: bool = False, eval_priority: int = 0) -> Accepted:
+def stop(
+    actor: Actor,
+    namespace: str,
+    slug: str,
+    *,
+    purge: bool = False,
+    eval_priority: int = 0,
+    skip_shutdown_delay: bool = False,
+) -> Accepted:
     actor.require(Right.PURGE_JOB if purge else Right.STOP_JOB, namespace)
     with write() as change:
         job = _found(_find(namespace, slug))
         if not job.stopped:
-            _add_version(change, actor, job, job.latest.spec.model_copy(update={"stop": True}), job.latest.submission)
+            versions.add(change, actor, job, job.latest.spec.model_copy(update={"stop": True}), job.latest.submission)
+        if skip_shutdown_delay:
+            job.allocations.filter(LIVE).update(skip_shutdown_delay=True)
+            change.touch_nodes(job.allocations.filter(LIVE).values_list("node", flat=True), new_work=True)
         if purge:
             hide(change, [job])
         change.audit(actor, "purge job" if purge else "stop job", job)
@@ -134,10 +164,9 @@ def stop(actor: Actor, namespace: str, slug: str, *, purge: bool = False, eval_p
 
 def start(actor: Actor, namespace: str, slug: str) -> Accepted:
     """Run a stopped job again."""
-    actor.require(Right.SUBMIT_JOB, namespace)
-    latest = _found(_find(namespace, slug)).latest
-    written = latest.spec.model_copy(update={"stop": False}).model_dump(mode="json")
-    return submit(actor, written, source=latest.submission, check_index=latest.create_index)
+    with write() as change:
+        latest = get(actor, namespace, slug, Right.SUBMIT_JOB).latest
+        return register(change, actor, latest.spec.model_copy(update={"stop": False}), latest.submission)
 
 
 def evaluate(actor: Actor, namespace: str, slug: str, *, force_reschedule: bool = False) -> Accepted:
@@ -159,15 +188,9 @@ def hide(change: Change, jobs: Iterable[Job]) -> None:
         change.touch_job(job)
 
 
-@contextmanager
-def _turn_to_plan() -> Iterator[None]:
-    """A dry run plans in the web process, so a few huge ones must not take all its threads."""
-    if not _dry_runs.acquire(timeout=1):
-        raise BusyError("other dry runs are in progress; try again in a moment")
-    try:
-        yield
-    finally:
-        _dry_runs.release()
+def require_open_registration(actor: Actor) -> None:
+    if snapshots.scheduler_config().reject_job_registration and not actor.may(Right.MANAGE):
+        raise DeniedError("Job registration is disabled by the scheduler configuration")
 
 
 def _jobs() -> QuerySet[Job]:
@@ -184,28 +207,22 @@ def _found(job: Job | None) -> Job:
     return job
 
 
-def _add_version(change: Change, actor: Actor, job: Job, wanted: spec.Job, source: Json | None) -> None:
-    number = job.current.number + 1 if job.current else 0
-    job.type, job.priority, job.node_pool = wanted.type, wanted.priority, wanted.node_pool
-    job.stopped, job.is_template = wanted.stop, wanted.is_template
-    if job.pk is None:
-        job.save()
-    job.current = JobVersion.objects.create(
-        job=job,
-        number=number,
-        document=wanted.model_dump_json(),
-        submitted_by=actor.name,
-        submission=source,
-        create_index=change.index,
-        create_time=change.now,
-    )
-    job.save()
-    if number >= VERSIONS_KEPT:
-        in_use = Exists(Allocation.objects.filter(version=OuterRef("pk")))
-        job.versions.filter(~in_use, number__lte=number - VERSIONS_KEPT).delete()
+def _preserving(current: spec.Job, wanted: spec.Job, *, counts: bool, resources: bool) -> spec.Job:
+    """For a job whose sizes an autoscaler has changed since its file was written."""
+
+    def group(new: spec.Group) -> spec.Group:
+        if (old := current.group(new.name)) is None:
+            return new
+        held = {task.name: task.resources for task in old.tasks if resources}
+        tasks = tuple(task.model_copy(update={"resources": held.get(task.name, task.resources)}) for task in new.tasks)
+        return new.model_copy(update={"count": old.count if counts else new.count, "tasks": tasks})
+
+    preserved = wanted.model_copy(update={"task_groups": tuple(map(group, wanted.task_groups))})
+    check_again(preserved)
+    return preserved
 
 
-def _check_against_cluster(wanted: spec.Job) -> tuple[str, ...]:
+def check_against_cluster(wanted: spec.Job) -> tuple[str, ...]:
     """Raises, or returns warnings."""
     namespace = Namespace.objects.filter(name=wanted.namespace).first()
     if namespace is None:
@@ -227,12 +244,9 @@ def _check_against_cluster(wanted: spec.Job) -> tuple[str, ...]:
 
 
 def _check_update(job: Job | None, wanted: spec.Job) -> None:
-    if job is None:
-        return
-    if job.type != wanted.type:
+    if job and job.type != wanted.type:
         raise SpecError(f'type: cannot update job from type "{job.type}" to "{wanted.type}"; purge it first')
-    if job.is_template != wanted.is_template:
-        raise SpecError("periodic, parameterized: cannot be added to a job or removed from it; purge it first")
+    check_update(job.latest.spec if job else None, wanted)
 
 
 def _enforce_index(job: Job | None, expected: int) -> None:

@@ -84,7 +84,7 @@ def register(admission: Admission, spec: NodeSpec) -> None:
         _shed_surplus(change, node)
         if NodePool.objects.get_or_create(name=spec.node_pool, defaults=change.created)[1]:
             change.touch(Table.POOLS)
-        _tell_jobs(change, [node])
+        tell_jobs(change, [node])
 
 
 def listening_interval() -> Nanos:
@@ -112,7 +112,7 @@ def record_heartbeats(node_ids: Collection[str], *, first: bool = False) -> None
             if returned := list(heard.filter(status=NodeStatus.DOWN)):
                 for node in returned:
                     _set_status(change, node, NodeStatus.READY, "Node reregistered by heartbeat")
-                _tell_jobs(change, returned)
+                tell_jobs(change, returned)
 
 
 def expire_heartbeats() -> None:
@@ -124,7 +124,7 @@ def expire_heartbeats() -> None:
         nodes = list(silent)
         for node in nodes:
             _set_status(change, node, NodeStatus.DOWN, "Node heartbeat missed")
-        _tell_jobs(change, nodes)
+        tell_jobs(change, nodes)
 
 
 def _new_node(change: Change, admission: Admission, spec: NodeSpec) -> Node:
@@ -159,16 +159,20 @@ def _shed_surplus(change: Change, node: Node) -> None:
 
 
 def _set_status(change: Change, node: Node, status: NodeStatus, event: str) -> None:
-    node.status = status
+    node.status, node.status_time = status, change.now
+    store(change, node, event)
+
+
+def store(change: Change, node: Node, event: str) -> None:
     node.stamp = node.modify_index = change.index
-    node.status_time = node.modify_time = change.now
+    node.modify_time = change.now
     node.save()
     NodeEvent.objects.create(node=node, message=event, create_index=change.index, create_time=change.now)
     change.touch(Table.NODES)
     change.touch_nodes([node.id])
 
 
-def _tell_jobs(change: Change, nodes: list[Node]) -> None:
+def tell_jobs(change: Change, nodes: list[Node]) -> None:
     """One evaluation for each job that has allocations on these nodes, or as a system job should have."""
     causes: dict[int, str] = {}
     for ids in chunks(node.id for node in nodes):

@@ -1,13 +1,30 @@
 """Calling the pure scheduler, for workers and dry runs alike."""
 
 import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from scheduler_app.control import snapshots
+from scheduler_app.control.errors import BusyError
 from scheduler_app.scheduling.plan import Plan
 from scheduler_app.scheduling.preemption import may_preempt
 from scheduler_app.scheduling.scheduler import schedule
 from scheduler_app.scheduling.state import JobSubject
 from scheduler_app.spec.units import Nanos
+
+_dry_runs = threading.Semaphore(2)
+
+
+@contextmanager
+def turn_to_plan() -> Iterator[None]:
+    """A dry run plans in the web process, so a few huge ones must not take all its threads."""
+    if not _dry_runs.acquire(timeout=1):
+        raise BusyError("other dry runs are in progress; try again in a moment")
+    try:
+        yield
+    finally:
+        _dry_runs.release()
 
 
 class Planner:

@@ -1,6 +1,7 @@
 """Committing a plan, which was made on a snapshot and so is checked again under the write lock."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,20 +9,22 @@ import orjson
 from django.db.models import Q
 
 from scheduler_app.bus import Table
-from scheduler_app.control import database, evaluations
+from scheduler_app.control import database, deployments, evaluations, rollouts
 from scheduler_app.control.database import chunks
 from scheduler_app.control.snapshots import usage_of
 from scheduler_app.control.writing import Change
-from scheduler_app.models import Allocation, Evaluation, Job, Node
-from scheduler_app.models.allocation import BOOKED, LIVE, UNREPLACED_VICTIM, pinned_part
+from scheduler_app.models import Allocation, Deployment, Evaluation, Job, JobVersion, Node
+from scheduler_app.models.allocation import BOOKED, LIVE, pinned_part
 from scheduler_app.models.evaluation import Trigger
 from scheduler_app.scheduling.admission import NodeRoom, admit, bandwidth_of
-from scheduler_app.scheduling.plan import Followup, Placement, Plan, Stop
+from scheduler_app.scheduling.plan import Followup, Placement, Plan, RolloutStep, Stop
 from scheduler_app.scheduling.preemption import PRIORITY_GAP
-from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
-from scheduler_app.spec.job import JobType
+from scheduler_app.scheduling.slots import LOST
+from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Move
+from scheduler_app.spec.deployment import DeploymentStatus
 from scheduler_app.spec.node import NodeStatus
 
+_UNKNOWN = "alloc is unknown since its node is disconnected"
 _BLANK_AT_FIRST = (
     "desired_description",
     "client_description",
@@ -29,6 +32,7 @@ _BLANK_AT_FIRST = (
     "followup_eval_id",
     "evicted_by_id",
     "evicted_for",
+    "move",
 )
 
 
@@ -40,20 +44,26 @@ class Committed(NamedTuple):
 
 def commit(change: Change, evaluation: Evaluation, plan: Plan) -> Committed:
     """Store as much of the plan as still fits, at the job version that it was made for."""
-    if not _still_lost(plan):
+    deployment = _deployment(change, evaluation.job, plan.rollout) if plan.rollout else None
+    if (plan.rollout and not deployment) or not _still_cut_off(plan):
         return Committed(whole=False)
     admitted = _admitted(evaluation.job, plan)
-    placements = _linked_to_evicted(evaluation.job, admitted.placements)
+    placements = admitted.placements
     _place(change, evaluation, placements)
+    unknown = {"client_status": ClientStatus.UNKNOWN, "client_description": _UNKNOWN, "unknown_since": change.now}
+    _set(change, (each.id for each in admitted.unknown), **unknown)
+    _set(change, (each.id for each in admitted.staying), Q(move=Move.REBALANCE), move=Move.GIVEN_UP)
+    _set(change, (each.previous_id for each in placements if each.rebalances), Q(move=Move.NONE), move=Move.REBALANCE)
     _stop(change, admitted.all_stops)
     _evict(change, placements)
-    moved = ((allocation.id,) for allocation in admitted.updates)
-    database.update(Allocation, {"version_id": evaluation.job.latest.pk, **change.modified}, (), moved)
+    _update_in_place(change, evaluation.job, admitted)
     for followup in admitted.followups:
         _follow_up(change, evaluation, followup)
+    if deployment and plan.rollout:
+        _advance(change, deployment, plan.rollout, placements)
 
     nodes = {each.node_id for each in placements}
-    nodes.update(allocation.node_id for allocation in admitted.updates)
+    nodes.update(allocation.node_id for allocation in (*admitted.updates, *admitted.unknown, *admitted.staying))
     nodes.update(stop.allocation.node_id for stop in admitted.all_stops)
     if nodes or admitted.followups:
         change.touch_job(evaluation.job, Table.ALLOCATIONS)
@@ -61,11 +71,11 @@ def commit(change: Change, evaluation: Evaluation, plan: Plan) -> Committed:
     return Committed(len(placements) == len(plan.placements), len(placements), len(admitted.evictions))
 
 
-def _still_lost(plan: Plan) -> bool:
+def _still_cut_off(plan: Plan) -> bool:
     """If a node has come back since the snapshot, its work is not lost, and may even have finished."""
-    still = Allocation.objects.filter(LIVE, node__status=NodeStatus.DOWN)
-    lost = chunks(stop.allocation.id for stop in plan.all_stops if stop.lost)
-    return all(still.filter(id__in=ids).count() == len(ids) for ids in lost)
+    still = Allocation.objects.filter(LIVE, Q(node__status=NodeStatus.DOWN) | Q(client_status=ClientStatus.UNKNOWN))
+    cut_off = {stop.allocation.id for stop in plan.all_stops if stop.lost}.union(each.id for each in plan.unknown)
+    return all(still.filter(id__in=ids).count() == len(ids) for ids in chunks(cut_off))
 
 
 def _admitted(job: Job, plan: Plan) -> Plan:
@@ -93,29 +103,13 @@ def _admitted(job: Job, plan: Plan) -> Plan:
 def _rooms(placements: Sequence[Placement]) -> dict[str, NodeRoom]:
     rooms = {}
     for ids in chunks({placement.node_id for placement in placements}):
-        columns = Node.objects.filter(id__in=ids).values_list("id", "status", "cpu", "memory_mb", "disk_mb")
-        for key, status, cpu, memory_mb, disk_mb in columns:
-            rooms[key] = NodeRoom(status == NodeStatus.READY, cpu, memory_mb, disk_mb)
+        columns = Node.objects.filter(id__in=ids).values_list("id", "status", "eligible", "cpu", "memory_mb", "disk_mb")
+        for key, status, eligible, cpu, memory_mb, disk_mb in columns:
+            rooms[key] = NodeRoom(status == NodeStatus.READY and eligible, cpu, memory_mb, disk_mb)
     # Parsing a node's description is slow, and only bandwidth needs it.
     for node in Node.objects.in_bulk({each.node_id for each in placements if each.grant.bandwidth}).values():
         rooms[node.id] = replace(rooms[node.id], bandwidth=bandwidth_of(node.spec))
     return rooms
-
-
-def _linked_to_evicted(job: Job, placements: Sequence[Placement]) -> Sequence[Placement]:
-    """To the scheduler an evicted allocation's slot is simply empty. Whatever fills it is its replacement."""
-    if not placements:
-        return placements
-    pinned_to_node = JobType(job.type).runs_on_every_node
-    unreplaced = job.allocations.filter(UNREPLACED_VICTIM).order_by("create_index")
-    evicted = {
-        (group, index, node_id if pinned_to_node else ""): key
-        for key, group, index, node_id in unreplaced.values_list("id", "group", "index", "node")
-    }
-    if not evicted:
-        return placements
-    slots = ((each, (each.group, each.index, each.node_id if pinned_to_node else "")) for each in placements)
-    return [replace(each, previous_id=each.previous_id or evicted.get(slot, "")) for each, slot in slots]
 
 
 def _place(change: Change, evaluation: Evaluation, placements: Sequence[Placement]) -> None:
@@ -123,24 +117,31 @@ def _place(change: Change, evaluation: Evaluation, placements: Sequence[Placemen
         return
     shared = {
         "job_id": evaluation.job.pk,
-        "version_id": evaluation.job.latest.pk,
         "evaluation_id": evaluation.id,
         "desired_status": DesiredStatus.RUN.value,
         "client_status": ClientStatus.PENDING.value,
         "report_sequence": 0,
+        "holds_slot": True,
+        "skip_shutdown_delay": False,
         **dict.fromkeys(_BLANK_AT_FIRST, ""),
         **change.created,
     }
-    rows = [_row(placement) for placement in placements]
+    keys = {evaluation.job.latest.number: evaluation.job.latest.pk}
+    if older := {placement.version for placement in placements} - keys.keys():
+        keys.update(evaluation.job.versions.filter(number__in=older).values_list("number", "pk"))
+    rows = [_row(placement, keys[placement.version]) for placement in placements]
     database.insert(Allocation, shared, list(rows[0]), (tuple(row.values()) for row in rows))
     links = ((placement.id, placement.previous_id) for placement in placements if placement.previous_id)
     database.update(Allocation, change.modified, ["next_id"], links)
 
 
-def _row(placement: Placement) -> dict[str, object]:
+def _row(placement: Placement, version_key: int) -> dict[str, object]:
     grant = placement.grant
     return {
         "id": placement.id,
+        "version_id": version_key,
+        "deployment_id": placement.deployment_id or None,
+        "canary": placement.canary,
         "node_id": placement.node_id,
         "group": placement.group,
         "index": placement.index,
@@ -160,14 +161,53 @@ def _json(value: object) -> str | None:
 
 
 def _stop(change: Change, stops: Sequence[Stop]) -> None:
-    shared = {"desired_status": DesiredStatus.STOP.value, **change.modified}
-    database.update(Allocation, shared, ["desired_description"], ((stop.reason, stop.allocation.id) for stop in stops))
-    for ids in chunks(stop.allocation.id for stop in stops if stop.lost):
-        Allocation.objects.filter(LIVE, id__in=ids).update(
-            client_status=ClientStatus.LOST,
-            client_description="alloc is lost since its node is down",
-            ended_at=change.now,
-        )
+    by_reason: defaultdict[str, list[str]] = defaultdict(list)
+    for stop in stops:
+        by_reason[stop.reason].append(stop.allocation.id)
+    for reason, ids in by_reason.items():
+        wanted = Q(desired_status=DesiredStatus.RUN)
+        _set(change, ids, wanted, desired_status=DesiredStatus.STOP, desired_description=reason)
+    _set(change, (stop.allocation.id for stop in stops if not stop.keeps_slot), holds_slot=False)
+    lost = (stop.allocation.id for stop in stops if stop.lost)
+    _set(change, lost, LIVE, client_status=ClientStatus.LOST, client_description=LOST, ended_at=change.now)
+
+
+def _update_in_place(change: Change, job: Job, plan: Plan) -> None:
+    """A deployment judges its allocations' health afresh."""
+    deployed = plan.rollout.groups if plan.rollout else {}
+    _set(change, (each.id for each in plan.updates), version=job.latest, deployment=None, move=Move.NONE)
+    if plan.rollout:
+        afresh = (each.id for each in plan.updates if each.group in deployed)
+        _set(change, afresh, deployment=plan.rollout.id, healthy=None, judged_at=None)
+
+
+def _set(change: Change, allocation_ids: Iterable[str], *only_if: Q, **values: object) -> None:
+    for ids in chunks(allocation_ids):
+        Allocation.objects.filter(*only_if, id__in=ids).update(**values, **change.modified)
+
+
+def _deployment(change: Change, job: Job, step: RolloutStep) -> Deployment | None:
+    """None if an operator or a deadline has changed its course since the snapshot."""
+    if step.before is None:
+        return Deployment(id=step.id, job=job, version=job.latest, status=DeploymentStatus.RUNNING, **change.created)
+    deployment = Deployment.objects.get(id=step.id)
+    deployment.job, deployment.version = job, job.latest
+    promoted = all(group.promoted == step.before.groups[name].promoted for name, group in deployment.groups.items())
+    return deployment if promoted and deployment.status == step.before.status else None
+
+
+def _advance(change: Change, deployment: Deployment, step: RolloutStep, placements: Sequence[Placement]) -> None:
+    groups = deployment.groups if step.before else dict(step.groups)
+    for name, planned in step.groups.items():
+        canaries = (*groups[name].placed_canaries, *(p.id for p in placements if p.canary and p.group == name))
+        sizes = {"desired_total": planned.desired_total, "desired_canaries": planned.desired_canaries}
+        groups[name] = groups[name].model_copy(update={**sizes, "placed_canaries": canaries})
+    deployment.groups = groups
+    if step.succeeds:
+        JobVersion.objects.filter(pk=deployment.version_id).update(stable=True)
+        rollouts.end(change, deployment, DeploymentStatus.SUCCESSFUL, "Deployment completed successfully")
+    else:
+        deployments.review(change, deployment)
 
 
 def _evict(change: Change, placements: Sequence[Placement]) -> None:
@@ -189,10 +229,9 @@ def _follow_up(change: Change, cause: Evaluation, followup: Followup) -> None:
     retry = evaluations.enqueue(
         change,
         cause.job,
-        Trigger.ALLOC_RESCHEDULE,
+        Trigger.MAX_DISCONNECT_TIMEOUT if followup.timeout else Trigger.ALLOC_RESCHEDULE,
         wait_until=followup.at,
         previous_id=cause.id,
-        description="created for delayed rescheduling",
+        description=f"created for {'a disconnect timeout' if followup.timeout else 'delayed rescheduling'}",
     )
-    waiting = ((allocation_id,) for allocation_id in followup.allocation_ids)
-    database.update(Allocation, {"followup_eval_id": retry.id, **change.modified}, (), waiting)
+    _set(change, followup.allocation_ids, followup_eval_id=retry.id)

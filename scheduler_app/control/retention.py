@@ -11,12 +11,11 @@ from scheduler_app.bus import Table
 from scheduler_app.control import jobs
 from scheduler_app.control.status import with_status
 from scheduler_app.control.writing import Change, write
-from scheduler_app.models import Allocation, Evaluation, Job, LoginLink, LogTail, Node, NodeEvent, Worker
+from scheduler_app.models import Allocation, Evaluation, Job, JobVersion, LoginLink, LogTail, Node, NodeEvent, Worker
 from scheduler_app.models.allocation import LIVE
 from scheduler_app.models.evaluation import OPEN
 from scheduler_app.models.job import JobStatus
 from scheduler_app.models.worker import Wanted, leased_evaluations
-from scheduler_app.spec.allocation import DesiredStatus
 from scheduler_app.spec.job import JobType
 from scheduler_app.spec.node import NodeStatus
 from scheduler_app.spec.units import MINUTE, SECOND
@@ -48,6 +47,7 @@ def collect() -> None:
 def _expire_dead_jobs(change: Change) -> int:
     """Hidden whole first: a batch job that had lost only some finished allocations would run them again."""
     old = Job.objects.filter(purged=False, modify_time__lt=change.now - settings.CORRAL.job_gc_threshold)
+    old = old.exclude(Exists(JobVersion.objects.filter(job=OuterRef("pk"), tag_time__isnull=False)))
     expired = list(with_status(old.filter(Q(stopped=True) | Q(type__in=_FINITE)), JobStatus.DEAD)[:STEP])
     jobs.hide(change, expired)
     return len(expired)
@@ -57,7 +57,7 @@ def _delete_old_allocations(change: Change) -> int:
     """One that the scheduler still reads, such as the finished part of a running batch job, stays."""
     superseded = Q(job__type__in=_FINITE) & ~Q(version=F("job__current"))
     old = Q(ended_at__lt=change.now - settings.CORRAL.job_gc_threshold)
-    return _delete_allocations(change, old & (~Q(desired_status=DesiredStatus.RUN) | superseded))
+    return _delete_allocations(change, old & (Q(holds_slot=False) | superseded))
 
 
 def _delete_purged_allocations(change: Change) -> int:
@@ -93,7 +93,7 @@ def _purged_jobs(change: Change) -> list[int]:
 def _delete_purged_jobs(change: Change) -> int:
     if doomed := _purged_jobs(change):
         Job.objects.filter(pk__in=doomed).delete()
-        change.touch(Table.JOBS, Table.ALLOCATIONS, Table.EVALUATIONS)
+        change.touch(Table.JOBS, Table.ALLOCATIONS, Table.EVALUATIONS, Table.DEPLOYMENTS)
     return len(doomed)
 
 

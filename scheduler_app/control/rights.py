@@ -20,19 +20,32 @@ class Right(StrEnum):
     LIST_JOBS = "list-jobs"
     READ_JOB = "read-job"
     PARSE_JOB = "parse-job"
-    # A policy's "submit-job" includes these five.
+    READ_SCALING = "read-job-scaling"
+    READ_LOGS = "read-logs"
+    DISPATCH_JOB = "dispatch-job"
+    CONTROL_ALLOCATION = "alloc-lifecycle"
+    # A policy's "submit-job" includes the rest of those.
     PLAN_JOB = "plan-job"
     SUBMIT_JOB = "register-job"
     EVALUATE_JOB = "evaluate-job"
     STOP_JOB = "deregister-job"
     PURGE_JOB = "purge-job"
-    READ_LOGS = "read-logs"
+    REVERT_JOB = "revert-job"
+    SCALE_JOB = "scale-job"
+    TAG_VERSION = "tag-job-version"
+    MARK_STABLE = "stable-job"
+    FORCE_PERIODIC = "force-periodic-job"
+    PROMOTE_DEPLOYMENT = "promote-deployment"
+    PAUSE_DEPLOYMENT = "pause-deployment"
+    FAIL_DEPLOYMENT = "fail-deployment"
+    JUDGE_HEALTH = "set-alloc-health-deployment"
     # In a node pool.
     READ_POOL = "pool:read"
     WRITE_POOL = "pool:write"
     DELETE_POOL = "pool:delete"
     # In the whole cluster.
     READ_NODES = "node:read"
+    WRITE_NODES = "node:write"
     READ_AGENT = "agent:read"
     WRITE_AGENT = "agent:write"
     READ_OPERATOR = "operator:read"
@@ -43,6 +56,7 @@ class Right(StrEnum):
 
 _IN_CLUSTER: dict[Right, tuple[Literal["node", "agent", "operator"], Literal["read", "write"]]] = {
     Right.READ_NODES: ("node", "read"),
+    Right.WRITE_NODES: ("node", "write"),
     Right.READ_AGENT: ("agent", "read"),
     Right.WRITE_AGENT: ("agent", "write"),
     Right.READ_OPERATOR: ("operator", "read"),
@@ -97,4 +111,5 @@ class Actor:
 
 # Whoever can open the data directory already has every right.
 LOCAL_ADMIN = Actor("local command", Permissions.MANAGEMENT)
+WATCHER = Actor("deployment watcher", Permissions.MANAGEMENT)
 CONFIG_FILE = Actor("config file", Permissions.MANAGEMENT)

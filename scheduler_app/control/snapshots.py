@@ -2,20 +2,22 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
-from django.db.models import Sum
+from django.db.models import Subquery, Sum
+from django.db.models.functions import Coalesce
 
 from scheduler_app.control.database import chunks
-from scheduler_app.models import Allocation, Cluster, Evaluation, Job, JobVersion, Node, SchedulerSettings
-from scheduler_app.models.allocation import BOOKED, ENDED_BUT_WANTED, LIVE, read_grant
+from scheduler_app.models import Allocation, Cluster, Deployment, Evaluation, Job, JobVersion, Node, SchedulerSettings
+from scheduler_app.models.allocation import BOOKED, ENDED_IN_SLOT, LIVE, read_grant
 from scheduler_app.models.evaluation import EvalStatus
 from scheduler_app.scheduling.preemption import PRIORITY_GAP
-from scheduler_app.scheduling.state import AllocationInfo, JobSubject, NodeInfo, Tenant, Usage
+from scheduler_app.scheduling.state import AllocationInfo, DeploymentInfo, JobSubject, NodeInfo, Tenant, Usage
 from scheduler_app.scheduling.view import ClusterView
 from scheduler_app.spec import job as spec
-from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Grant
+from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Grant, Move
+from scheduler_app.spec.deployment import DeploymentStatus
 from scheduler_app.spec.node import NodeStatus
 from scheduler_app.spec.scheduler_config import INITIAL_CONFIG, SchedulerConfig
 from scheduler_app.spec.units import Nanos
@@ -44,7 +46,7 @@ def cluster_view() -> ViewAt:
 
 
 def rebuilt_view() -> ClusterView:
-    nodes = [node_info(node) for node in Node.objects.only("status", "document").iterator()]
+    nodes = [node_info(node) for node in Node.objects.only("status", "eligible", "document").iterator()]
     return ClusterView.build(nodes, usage_of([node.id for node in nodes]))
 
 
@@ -63,7 +65,7 @@ def scheduler_config() -> SchedulerConfig:
 
 
 def node_info(node: Node) -> NodeInfo:
-    return NodeInfo(node.id, node.spec, NodeStatus(node.status))
+    return NodeInfo(node.id, node.spec, NodeStatus(node.status), node.eligible)
 
 
 def usage_of(node_ids: Collection[str]) -> dict[str, Usage]:
@@ -103,7 +105,9 @@ def tenants_below(winner: spec.Job) -> list[Tenant]:
     ]
 
 
-def subject(job: Job, now: Nanos, *, proposed: spec.Job | None = None, force_reschedule: bool = False) -> JobSubject:
+def subject(
+    job: Job, now: Nanos, *, proposed: spec.Job | None = None, force_reschedule: bool = False, rebalance: bool = False
+) -> JobSubject:
     """The job as it stands, or as it would if `proposed` were submitted."""
     wanted, number = job.latest.spec, job.latest.number
     if proposed is not None and proposed != wanted:
@@ -112,15 +116,43 @@ def subject(job: Job, now: Nanos, *, proposed: spec.Job | None = None, force_res
     allocations = job.allocations.defer("metrics")
     rows = list(allocations.filter(LIVE))
     if not wanted.type.runs_to_completion:
-        rows += allocations.filter(ENDED_BUT_WANTED)
+        rows += allocations.filter(ENDED_IN_SLOT)
     elif number == job.latest.number:
-        rows += allocations.filter(ENDED_BUT_WANTED, version=job.latest)
+        rows += allocations.filter(ENDED_IN_SLOT, version=job.latest)
     _forget_spent_followups(rows, now)
     versions = {job.latest.pk: job.latest}
     versions |= JobVersion.objects.defer("submission").in_bulk({row.version_id for row in rows} - versions.keys())
-    return JobSubject(
-        wanted, number, [allocation_info(row, versions[row.version_id]) for row in rows], force_reschedule
-    )
+    known = [allocation_info(row, versions[row.version_id]) for row in rows]
+    if any(group.disconnect for version in versions.values() for group in version.spec.task_groups):
+        known = _with_claims(known)
+    deployments = [] if wanted.type.runs_to_completion else _deployments(job)
+    return JobSubject(wanted, number, known, force_reschedule, deployments, rebalance)
+
+
+def _deployments(job: Job) -> list[DeploymentInfo]:
+    """Nothing falls back to a version before the last that succeeded."""
+    recent = job.deployments.select_related("version").defer("version__submission").order_by("-create_index")
+    succeeded = recent.filter(status=DeploymentStatus.SUCCESSFUL).values("create_index")[:1]
+    return [deployment_info(each) for each in recent.filter(create_index__gte=Coalesce(Subquery(succeeded), 0))]
+
+
+def deployment_info(row: Deployment) -> DeploymentInfo:
+    return DeploymentInfo(row.id, row.version.spec, row.version.number, DeploymentStatus(row.status), row.groups)
+
+
+def _with_claims(known: list[AllocationInfo]) -> list[AllocationInfo]:
+    """Adds what decides between two allocations that are running in one slot."""
+    running = [each for each in known if each.booked and each.status is ClientStatus.RUNNING]
+    holders = Counter((each.group, each.index, each.version) for each in running)
+    contested = [each.id for each in running if holders[each.group, each.index, each.version] > 1]
+    rivals = Allocation.objects.prefetch_related("tasks").in_bulk(contested)
+
+    def claim(allocation: AllocationInfo, row: Allocation) -> AllocationInfo:
+        starts = [state.started_at for state in row.task_states.values() if state.state == "running"]
+        score = row.metrics["ScoreMetaData"][0]["NormScore"]
+        return replace(allocation, score=score, running_since=min(filter(None, starts), default=None))
+
+    return [claim(each, rivals[each.id]) if each.id in rivals else each for each in known]
 
 
 def _forget_spent_followups(rows: list[Allocation], now: Nanos) -> None:
@@ -148,4 +180,11 @@ def allocation_info(row: Allocation, version: JobVersion) -> AllocationInfo:
         finished_at=row.ended_at,
         followup_eval_id=row.followup_eval_id,
         reschedule_events=row.reschedule_events,
+        serial=row.create_index,
+        holds_slot=row.holds_slot,
+        deployment_id=row.deployment_id or "",
+        canary=row.canary,
+        healthy=row.healthy,
+        move=Move(row.move),
+        unknown_since=row.unknown_since,
     )

@@ -10,7 +10,7 @@ from scheduler_app.control.database import chunks
 from scheduler_app.models import Allocation, Evaluation, Job
 from scheduler_app.models.allocation import BOOKED
 from scheduler_app.models.evaluation import OPEN, EvalStatus
-from scheduler_app.models.job import JobStatus
+from scheduler_app.models.job import CHILDREN, JobStatus
 from scheduler_app.spec.job import JobType
 
 QUEUED = "queued"
@@ -28,6 +28,7 @@ _STATUS = Case(
 class Summary:
     status: JobStatus
     groups: dict[str, Counter[str]]  # Allocations by client status, and those `QUEUED` for want of room.
+    children: Counter[str]  # The jobs that it has launched, by status.
 
     @property
     def total(self) -> Counter[str]:
@@ -56,8 +57,25 @@ def summarize(jobs: Sequence[Job]) -> dict[int, Summary]:
         for blocked in Evaluation.objects.filter(job__in=keys, status=EvalStatus.BLOCKED).only("job", "unplaced"):
             for group, shortfall in blocked.shortfalls.items():
                 counts[blocked.job_id][group][QUEUED] = shortfall.missing
-    return {key: Summary(JobStatus(statuses.get(key, JobStatus.DEAD)), dict(groups)) for key, groups in counts.items()}
+    children = _count_children([job for job in jobs if job.is_template])
+    return {
+        key: Summary(JobStatus(statuses.get(key, JobStatus.DEAD)), dict(groups), children[key])
+        for key, groups in counts.items()
+    }
 
 
 def summary_of(job: Job) -> Summary:
     return summarize([job])[job.pk]
+
+
+def _count_children(parents: Sequence[Job]) -> defaultdict[int, Counter[str]]:
+    keys = {(parent.namespace, parent.slug): parent.pk for parent in parents}
+    counts: defaultdict[int, Counter[str]] = defaultdict(Counter)
+    for slugs in chunks({slug for _, slug in keys}):
+        children = Job.objects.filter(CHILDREN, parent_slug__in=slugs, purged=False).annotate(status=_STATUS)
+        for namespace, slug, status, count in children.values_list("namespace", "parent_slug", "status").annotate(
+            count=Count("*")
+        ):
+            if (namespace, slug) in keys:
+                counts[keys[namespace, slug]][status] = count
+    return counts

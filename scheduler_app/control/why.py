@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from scheduler_app.bus import Table
-from scheduler_app.control import snapshots
+from scheduler_app.control import launches, snapshots
 from scheduler_app.control.database import snapshot
 from scheduler_app.control.planning import Planner
+from scheduler_app.control.reasons import Reason, allocations, roughly
 from scheduler_app.control.status import summary_of
+from scheduler_app.control.why_rollout import deploying, displaced
 from scheduler_app.control.writing import table_index
 from scheduler_app.models import Allocation, Evaluation, Job, Worker, WorkerPool
 from scheduler_app.models.allocation import BOOKED, UNREPLACED_VICTIM
@@ -17,24 +19,17 @@ from scheduler_app.models.evaluation import EvalStatus
 from scheduler_app.models.job import JobStatus
 from scheduler_app.models.worker import Wanted
 from scheduler_app.scheduling.reschedule import next_attempt
-from scheduler_app.scheduling.state import AllocationInfo
+from scheduler_app.scheduling.stage import has_failed
+from scheduler_app.scheduling.state import AllocationInfo, JobSubject
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
 from scheduler_app.spec.job import JobType
-from scheduler_app.spec.units import SECOND, Nanos, format_duration
+from scheduler_app.spec.units import Nanos
 
 _EXAMPLES = 3
 _NO_RETRY: dict[str, str] = {
     JobType.SYSTEM: "a system job tries again only when it is next evaluated",
     JobType.SYSBATCH: "a sysbatch job runs again only for a new version",
 }
-
-
-@dataclass(frozen=True)
-class Reason:
-    summary: str
-    group: str = ""
-    details: tuple[str, ...] = ()
-    waiting: bool = True  # Something is still to come.
 
 
 @dataclass(frozen=True)
@@ -50,13 +45,16 @@ class Answer:
 def why(job: Job) -> Answer:
     now = time.time_ns()
     with snapshot():
-        summary = summary_of(job)
-        reasons = (*_unevaluated(job, now), *_unplaced(job, now), *_failed(job, now), *_not_started(job))
+        summary, subject = summary_of(job), snapshots.subject(job, now)
+        reasons = (
+            *(*_unevaluated(job, now), *_unplaced(job, now), *_failed(job, subject, now), *_not_started(job)),
+            *(*displaced(subject), *deploying(job, now)),
+        )
     running, complete = summary.total[ClientStatus.RUNNING], summary.total[ClientStatus.COMPLETE]
     if job.stopped:
         idle = "The job is stopped."
     elif job.is_template:
-        idle = "Periodic and parameterized jobs are stored, but launch nothing yet."
+        idle = launches.outlook(job, now)
     elif running or complete:
         idle = f"Nothing is waiting: {running:,} running, {complete:,} complete."
     else:
@@ -71,7 +69,7 @@ def _unevaluated(job: Job, now: Nanos) -> Iterator[Reason]:
             priority=first.priority, modify_index__gte=first.modify_index
         )
         waited = (
-            f"Evaluation {first} has waited {_roughly(now - first.create_time)}, with {ahead.count():,} ahead of it."
+            f"Evaluation {first} has waited {roughly(now - first.create_time)}, with {ahead.count():,} ahead of it."
         )
         yield Reason("The scheduler has not looked at the latest change yet.", details=(waited, *_held_up(job)))
     last = job.evaluations.filter(status__in=[EvalStatus.COMPLETE, EvalStatus.FAILED]).order_by("modify_index").last()
@@ -99,7 +97,7 @@ def _unplaced(job: Job, now: Nanos) -> Iterator[Reason]:
         if blocked.ready_at is None and table_index(Table.NODES) > blocked.modify_index:
             shortfalls = Planner().plan(snapshots.subject(job, now), now).unplaced or shortfalls
         for group, shortfall in shortfalls.items():
-            summary = f"{_allocations(shortfall.missing)} of {group} could not be placed."
+            summary = f"{allocations(shortfall.missing)} of {group} could not be placed."
             yield Reason(summary, group, (*_evicted(job, group), *shortfall.explain(), *woken))
 
 
@@ -110,24 +108,27 @@ def _evicted(job: Job, group: str) -> Iterator[str]:
         yield f"{allocation} was evicted from {allocation.node.name} by {winner}, for lack of {allocation.evicted_for}."
 
 
-def _failed(job: Job, now: Nanos) -> Iterator[Reason]:
+def _failed(job: Job, subject: JobSubject, now: Nanos) -> Iterator[Reason]:
     if job.stopped:
         return
-    failed: defaultdict[tuple[str, bool], list[tuple[AllocationInfo, Nanos]]] = defaultdict(list)
-    for allocation in snapshots.subject(job, now).allocations:
+    failed: defaultdict[tuple[str, str], list[tuple[AllocationInfo, Nanos]]] = defaultdict(list)
+    for allocation in subject.allocations:
         group = job.latest.spec.group(allocation.group)
         if group and allocation.status is ClientStatus.FAILED and allocation.desired is DesiredStatus.RUN:
             due = next_attempt(allocation, group.reschedule_policy) if group.reschedule_policy else None
-            failed[group.name, due is not None].append((allocation, due or 0))
-    for (name, retried), members in failed.items():
+            never = "" if due is not None else _NO_RETRY.get(job.type, "no reschedule attempt is left")
+            if not (never or allocation.healthy) and has_failed(subject, allocation.version):
+                never = "its deployment has failed"
+            failed[group.name, never].append((allocation, due or 0))
+    for (name, never), members in failed.items():
         soonest = min(due for _, due in members)
-        if not retried:
-            outlook = f"will not be replaced: {_NO_RETRY.get(job.type, 'no reschedule attempt is left')}"
+        if never:
+            outlook = f"will not be replaced: {never}"
         else:
-            outlook = f"will be replaced in {_roughly(soonest - now)}" if soonest > now else "is due to be replaced"
+            outlook = f"will be replaced in {roughly(soonest - now)}" if soonest > now else "is due to be replaced"
         examples = Allocation.objects.filter(id__in=[allocation.id for allocation, _ in members[:_EXAMPLES]])
         details = tuple(_last_words(example, failure=True) for example in examples)
-        yield Reason(f"{_allocations(len(members))} of {name} failed, and {outlook}.", name, details, retried)
+        yield Reason(f"{allocations(len(members))} of {name} failed, and {outlook}.", name, details, not never)
 
 
 def _not_started(job: Job) -> Iterator[Reason]:
@@ -135,7 +136,7 @@ def _not_started(job: Job) -> Iterator[Reason]:
         pending = job.allocations.filter(BOOKED, group=group.name, client_status=ClientStatus.PENDING)
         if count := pending.count():
             details = tuple(_last_words(example) for example in pending.order_by("index")[:_EXAMPLES])
-            yield Reason(f"{_allocations(count)} of {group.name} placed, but not running yet.", group.name, details)
+            yield Reason(f"{allocations(count)} of {group.name} placed, but not running yet.", group.name, details)
 
 
 def _last_words(allocation: Allocation, *, failure: bool = False) -> str:
@@ -148,11 +149,3 @@ def _last_words(allocation: Allocation, *, failure: bool = False) -> str:
     name, task = max(tasks.items(), key=lambda item: item[1].events[-1].time)
     story = "; ".join(f"{event.type}: {event.message}" if event.message else event.type for event in task.events[-2:])
     return f"{where}, task {name}: {story}"
-
-
-def _allocations(count: int) -> str:
-    return "1 allocation" if count == 1 else f"{count:,} allocations"
-
-
-def _roughly(duration: Nanos) -> str:
-    return format_duration(max(1, round(duration / SECOND)) * SECOND)

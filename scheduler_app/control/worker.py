@@ -10,7 +10,8 @@ from scheduler_app.bus import Table
 from scheduler_app.control import evaluations, leases, metrics, planning, plans, snapshots
 from scheduler_app.control.database import snapshot
 from scheduler_app.control.writing import Change, write
-from scheduler_app.models import Evaluation, Job
+from scheduler_app.models import Evaluation, Job, RebalanceSettings
+from scheduler_app.models.evaluation import Trigger
 from scheduler_app.models.worker import Workload
 from scheduler_app.scheduling.plan import Plan
 from scheduler_app.spec.job import JobType
@@ -82,7 +83,9 @@ def plan(batch: Sequence[Work]) -> None:
             with _contained(work):
                 evaluation, now = work.evaluation, time.time_ns()
                 evaluation.job = by_key[evaluation.job_id]
-                subject = snapshots.subject(evaluation.job, now, force_reschedule=evaluation.force_reschedule)
+                rebalance = evaluation.triggered_by == Trigger.REBALANCE and RebalanceSettings.objects.get().enabled
+                force = evaluation.force_reschedule
+                subject = snapshots.subject(evaluation.job, now, force_reschedule=force, rebalance=rebalance)
                 work.plan, work.snapshot_index = planner.plan(subject, now), planner.index
             # A victim's own job may come later in the batch, and must not be planned without knowing.
             if planner.size >= COMMIT_SIZE or (work.plan and work.plan.evictions):

@@ -33,6 +33,7 @@ class Change:
     _topics: set[str] = field(default_factory=set)
     _jobs: set[int] = field(default_factory=set)
     _active_jobs: set[int] = field(default_factory=set)
+    _parents: set[tuple[str, str]] = field(default_factory=set)
     _nodes: set[str] = field(default_factory=set)
 
     @property
@@ -57,6 +58,9 @@ class Change:
         if activity:
             self._active_jobs.add(job.pk)
         self._topics.add(bus.job_topic(job.namespace, job.slug))
+        if job.parent_slug:  # Its parent's summary counts it.
+            self._parents.add((job.namespace, job.parent_slug))
+            self._topics.add(bus.job_topic(job.namespace, job.parent_slug))
 
     def touch_nodes(self, node_ids: Iterable[str], *, new_work: bool = False) -> None:
         """These nodes or their allocations changed. Cluster views are patched from the stamp that this leaves."""
@@ -91,6 +95,8 @@ class Change:
             Job.objects.filter(pk__in=jobs).update(**self.modified)
         for jobs in chunks(self._jobs - self._active_jobs):
             Job.objects.filter(pk__in=jobs).update(modify_index=self.index)
+        for namespace, slug in self._parents:
+            Job.objects.filter(namespace=namespace, slug=slug, purged=False).update(modify_index=self.index)
         for nodes in chunks(self._nodes):
             Node.objects.filter(pk__in=nodes).update(stamp=self.index)
         self.cluster.index = self.index

@@ -83,6 +83,13 @@ class Migration(migrations.Migration):
                 ("node_pool", scheduler_app.models.base.KeyField()),
                 ("stopped", models.BooleanField(default=False)),
                 ("is_template", models.BooleanField(default=False)),
+                (
+                    "rebalances",
+                    models.BooleanField(default=False, help_text="Some group of it has opted in to rebalancing."),
+                ),
+                ("parent_slug", scheduler_app.models.base.KeyField(blank=True, verbose_name="parent job ID")),
+                ("idempotency_token", models.TextField(blank=True, help_text="That of the dispatch which made it.")),
+                ("next_launch", models.BigIntegerField(help_text="When a periodic job is next due.", null=True)),
             ],
         ),
         migrations.CreateModel(
@@ -106,40 +113,6 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
-            name="Node",
-            fields=[
-                ("create_index", models.BigIntegerField(editable=False)),
-                ("modify_index", models.BigIntegerField(editable=False)),
-                ("create_time", models.BigIntegerField(editable=False)),
-                ("modify_time", models.BigIntegerField(editable=False)),
-                ("id", scheduler_app.models.base.KeyField(primary_key=True, serialize=False)),
-                ("secret_hash", models.TextField()),
-                (
-                    "bound_pool",
-                    models.TextField(blank=True, help_text="The only pool that its join token allowed, if any."),
-                ),
-                ("status", models.TextField(choices=[("ready", "ready"), ("down", "down")])),
-                ("status_time", models.BigIntegerField()),
-                ("heartbeat_deadline", models.BigIntegerField()),
-                (
-                    "stamp",
-                    models.BigIntegerField(
-                        db_index=True, help_text="The last commit to touch the node or its allocations."
-                    ),
-                ),
-                ("name", scheduler_app.models.base.KeyField()),
-                ("datacenter", scheduler_app.models.base.KeyField()),
-                ("node_pool", scheduler_app.models.base.KeyField()),
-                ("cpu", models.IntegerField(verbose_name="usable CPU (MHz)")),
-                ("memory_mb", models.IntegerField(verbose_name="usable memory (MB)")),
-                ("disk_mb", models.IntegerField(verbose_name="usable disk (MB)")),
-                ("document", models.TextField(help_text="What the agent last said about the machine, as JSON.")),
-            ],
-            options={
-                "abstract": False,
-            },
-        ),
-        migrations.CreateModel(
             name="NodePool",
             fields=[
                 ("create_index", models.BigIntegerField(editable=False)),
@@ -152,6 +125,23 @@ class Migration(migrations.Migration):
             ],
             options={
                 "abstract": False,
+            },
+        ),
+        migrations.CreateModel(
+            name="RebalanceSettings",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("create_index", models.BigIntegerField(editable=False)),
+                ("modify_index", models.BigIntegerField(editable=False)),
+                ("create_time", models.BigIntegerField(editable=False)),
+                ("modify_time", models.BigIntegerField(editable=False)),
+                ("enabled", models.BooleanField()),
+                ("interval", models.BigIntegerField()),
+                ("last_run", models.BigIntegerField(default=0)),
+            ],
+            options={
+                "verbose_name": "rebalancing",
+                "verbose_name_plural": "rebalancing",
             },
         ),
         migrations.CreateModel(
@@ -276,6 +266,13 @@ class Migration(migrations.Migration):
                     "submission",
                     models.JSONField(help_text="The job file and its variables, if the client sent them.", null=True),
                 ),
+                (
+                    "stable",
+                    models.BooleanField(default=False, help_text="Its deployment succeeded, so it may be reverted to."),
+                ),
+                ("tag", models.TextField(blank=True)),
+                ("tag_description", models.TextField(blank=True)),
+                ("tag_time", models.BigIntegerField(null=True)),
                 ("create_index", models.BigIntegerField()),
                 ("create_time", models.BigIntegerField()),
                 (
@@ -295,6 +292,45 @@ class Migration(migrations.Migration):
             field=models.ForeignKey(
                 null=True, on_delete=django.db.models.deletion.SET_NULL, related_name="+", to="scheduler_app.jobversion"
             ),
+        ),
+        migrations.CreateModel(
+            name="Deployment",
+            fields=[
+                ("create_index", models.BigIntegerField(editable=False)),
+                ("modify_index", models.BigIntegerField(editable=False)),
+                ("create_time", models.BigIntegerField(editable=False)),
+                ("modify_time", models.BigIntegerField(editable=False)),
+                ("id", scheduler_app.models.base.KeyField(primary_key=True, serialize=False)),
+                (
+                    "status",
+                    models.TextField(
+                        choices=[
+                            ("running", "running"),
+                            ("paused", "paused"),
+                            ("successful", "successful"),
+                            ("failed", "failed"),
+                            ("cancelled", "cancelled"),
+                        ]
+                    ),
+                ),
+                ("description", models.TextField()),
+                ("progress", models.JSONField(help_text="By group.")),
+                ("deadline", models.BigIntegerField(help_text="When it fails, unless it makes progress.", null=True)),
+                (
+                    "job",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="deployments", to="scheduler_app.job"
+                    ),
+                ),
+                (
+                    "version",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="deployment",
+                        to="scheduler_app.jobversion",
+                    ),
+                ),
+            ],
         ),
         migrations.CreateModel(
             name="Allocation",
@@ -326,12 +362,31 @@ class Migration(migrations.Migration):
                             ("complete", "complete"),
                             ("failed", "failed"),
                             ("lost", "lost"),
+                            ("unknown", "unknown"),
                         ]
                     ),
                 ),
                 ("client_description", models.TextField(blank=True)),
                 ("report_sequence", models.BigIntegerField(default=0)),
                 ("ended_at", models.BigIntegerField(null=True)),
+                (
+                    "holds_slot",
+                    models.BooleanField(
+                        help_text="Running or not, it is one of its group's count until it is replaced."
+                    ),
+                ),
+                (
+                    "move",
+                    models.TextField(
+                        blank=True,
+                        choices=[("", ""), ("drain", "drain"), ("rebalance", "rebalance"), ("given-up", "given-up")],
+                    ),
+                ),
+                ("unknown_since", models.BigIntegerField(null=True)),
+                ("skip_shutdown_delay", models.BooleanField()),
+                ("canary", models.BooleanField()),
+                ("healthy", models.BooleanField(null=True)),
+                ("judged_at", models.BigIntegerField(null=True)),
                 ("previous_id", models.TextField(blank=True, verbose_name="previous allocation")),
                 ("next_id", models.TextField(blank=True, verbose_name="next allocation")),
                 ("followup_eval_id", models.TextField(blank=True, verbose_name="follow-up evaluation")),
@@ -339,6 +394,16 @@ class Migration(migrations.Migration):
                 ("evicted_by_id", models.TextField(blank=True, verbose_name="evicted by")),
                 ("evicted_for", models.TextField(blank=True, help_text="What its evictor lacked.")),
                 ("reschedules", models.JSONField(help_text="The failures that led to it.", null=True)),
+                (
+                    "deployment",
+                    models.ForeignKey(
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="allocations",
+                        to="scheduler_app.deployment",
+                    ),
+                ),
                 (
                     "job",
                     models.ForeignKey(
@@ -354,14 +419,6 @@ class Migration(migrations.Migration):
                         on_delete=django.db.models.deletion.RESTRICT,
                         related_name="allocations",
                         to="scheduler_app.jobversion",
-                    ),
-                ),
-                (
-                    "node",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.RESTRICT,
-                        related_name="allocations",
-                        to="scheduler_app.node",
                     ),
                 ),
             ],
@@ -393,6 +450,50 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+        ),
+        migrations.CreateModel(
+            name="Node",
+            fields=[
+                ("create_index", models.BigIntegerField(editable=False)),
+                ("modify_index", models.BigIntegerField(editable=False)),
+                ("create_time", models.BigIntegerField(editable=False)),
+                ("modify_time", models.BigIntegerField(editable=False)),
+                ("id", scheduler_app.models.base.KeyField(primary_key=True, serialize=False)),
+                ("secret_hash", models.TextField()),
+                (
+                    "bound_pool",
+                    models.TextField(blank=True, help_text="The only pool that its join token allowed, if any."),
+                ),
+                ("status", models.TextField(choices=[("ready", "ready"), ("down", "down")])),
+                ("status_time", models.BigIntegerField()),
+                ("eligible", models.BooleanField(default=True, help_text="It takes new allocations.")),
+                ("draining", models.BooleanField(default=False)),
+                ("drain_document", models.TextField(blank=True, help_text="Its latest drain, as JSON.")),
+                ("heartbeat_deadline", models.BigIntegerField()),
+                (
+                    "stamp",
+                    models.BigIntegerField(
+                        db_index=True, help_text="The last commit to touch the node or its allocations."
+                    ),
+                ),
+                ("name", scheduler_app.models.base.KeyField()),
+                ("datacenter", scheduler_app.models.base.KeyField()),
+                ("node_pool", scheduler_app.models.base.KeyField()),
+                ("cpu", models.IntegerField(verbose_name="usable CPU (MHz)")),
+                ("memory_mb", models.IntegerField(verbose_name="usable memory (MB)")),
+                ("disk_mb", models.IntegerField(verbose_name="usable disk (MB)")),
+                ("document", models.TextField(help_text="What the agent last said about the machine, as JSON.")),
+            ],
+            options={
+                "indexes": [models.Index(condition=models.Q(("draining", True)), fields=["id"], name="node_draining")],
+            },
+        ),
+        migrations.AddField(
+            model_name="allocation",
+            name="node",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.RESTRICT, related_name="allocations", to="scheduler_app.node"
+            ),
         ),
         migrations.CreateModel(
             name="NodeEvent",
@@ -429,6 +530,47 @@ class Migration(migrations.Migration):
             options={
                 "verbose_name_plural": "policies",
             },
+        ),
+        migrations.CreateModel(
+            name="ScalingEvent",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("group", models.TextField()),
+                ("previous_count", models.IntegerField()),
+                ("count", models.IntegerField(null=True)),
+                ("message", models.TextField(blank=True)),
+                ("error", models.BooleanField(default=False)),
+                ("meta", models.JSONField(null=True)),
+                ("evaluation_id", models.TextField(blank=True, verbose_name="evaluation")),
+                ("create_index", models.BigIntegerField()),
+                ("create_time", models.BigIntegerField()),
+                (
+                    "job",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="scaling_events",
+                        to="scheduler_app.job",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="ServiceInstance",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", scheduler_app.models.base.KeyField(db_index=True)),
+                ("document", models.TextField()),
+                ("create_index", models.BigIntegerField()),
+                ("modify_index", models.BigIntegerField()),
+                (
+                    "allocation",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="services",
+                        to="scheduler_app.allocation",
+                    ),
+                ),
+            ],
         ),
         migrations.CreateModel(
             name="TaskRecord",
@@ -481,7 +623,15 @@ class Migration(migrations.Migration):
                         choices=[
                             ("job-register", "job-register"),
                             ("job-deregister", "job-deregister"),
+                            ("job-scaling", "job-scaling"),
+                            ("periodic-job", "periodic-job"),
+                            ("deployment-watcher", "deployment-watcher"),
                             ("node-update", "node-update"),
+                            ("node-drain", "node-drain"),
+                            ("max-disconnect-timeout", "max-disconnect-timeout"),
+                            ("reconnect", "reconnect"),
+                            ("rebalance", "rebalance"),
+                            ("alloc-stop", "alloc-stop"),
                             ("alloc-failure", "alloc-failure"),
                             ("alloc-reschedule", "alloc-reschedule"),
                             ("queued-allocs", "queued-allocs"),
@@ -492,6 +642,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("node_id", models.TextField(blank=True, verbose_name="node ID")),
+                ("deployment_id", models.TextField(blank=True, verbose_name="deployment")),
                 ("force_reschedule", models.BooleanField(default=False)),
                 ("wait_until", models.BigIntegerField(null=True)),
                 (
@@ -562,6 +713,12 @@ class Migration(migrations.Migration):
             model_name="jobversion",
             constraint=models.UniqueConstraint(fields=("job", "number"), name="job_version_key"),
         ),
+        migrations.AddConstraint(
+            model_name="jobversion",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("tag", ""), _negated=True), fields=("job", "tag"), name="job_version_tag"
+            ),
+        ),
         migrations.AddIndex(
             model_name="job",
             index=models.Index(condition=models.Q(("stopped", False)), fields=["type"], name="job_by_type"),
@@ -569,6 +726,22 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="job",
             index=models.Index(fields=["slug"], name="job_by_slug"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("parent_slug", ""), _negated=True), fields=["parent_slug"], name="job_children"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("next_launch__isnull", False)), fields=["next_launch"], name="job_launches"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(condition=models.Q(("rebalances", True)), fields=["id"], name="job_rebalances"),
         ),
         migrations.AddIndex(
             model_name="job",
@@ -586,6 +759,22 @@ class Migration(migrations.Migration):
             model_name="job",
             constraint=models.UniqueConstraint(
                 condition=models.Q(("purged", False)), fields=("namespace", "slug"), name="job_key"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="deployment",
+            index=models.Index(
+                condition=models.Q(("deadline__isnull", False)), fields=["deadline"], name="deployment_deadlines"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="deployment",
+            index=models.Index(fields=["create_index", "id"], name="deployment_by_age"),
+        ),
+        migrations.AddConstraint(
+            model_name="deployment",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("status__in", ["running", "paused"])), fields=("job",), name="one_active_deployment"
             ),
         ),
         migrations.AddConstraint(
@@ -611,7 +800,7 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="allocation",
             index=models.Index(
-                condition=models.Q(("desired_status", "run"), ("ended_at__isnull", False)),
+                condition=models.Q(("ended_at__isnull", False), ("holds_slot", True)),
                 fields=["job", "version"],
                 name="alloc_ended_by_job",
             ),
@@ -619,9 +808,9 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="allocation",
             index=models.Index(
-                condition=models.Q(("desired_status", "evict"), ("next_id", "")),
-                fields=["job", "create_index"],
-                name="alloc_victims",
+                condition=models.Q(("deployment__isnull", False)),
+                fields=["deployment", "group", "healthy", "canary", "desired_status", "ended_at", "unknown_since"],
+                name="alloc_deployed",
             ),
         ),
         migrations.AddIndex(

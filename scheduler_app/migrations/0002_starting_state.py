@@ -54,6 +54,7 @@ def create(apps: Apps, _schema_editor: object) -> None:
     cluster.create(pk=1)
     # The first start gives it the size and types of the config file.
     apps.get_model("scheduler_app", "WorkerPool").objects.create(pk=1, size=0, types=[], **first)
+    apps.get_model("scheduler_app", "RebalanceSettings").objects.create(enabled=True, interval=60 * 10**9, **first)
     drivers = ["raw_exec", "exec", "docker"]
     namespace.create(name="default", description="Default shared namespace", enabled_drivers=drivers, **first)
     pool.create(name="all", description="Every node in the cluster", **first)

@@ -5,16 +5,26 @@ from django.db import models
 from django.db.models import Q
 
 from scheduler_app.models.base import Indexed, KeyField, choices
+from scheduler_app.models.deployment import Deployment
 from scheduler_app.models.job import Job, JobVersion
 from scheduler_app.models.node import Node
-from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Grant, GrantedPort, RescheduleEvent, TaskState
+from scheduler_app.spec.allocation import (
+    ClientStatus,
+    DesiredStatus,
+    Grant,
+    GrantedPort,
+    Move,
+    RescheduleEvent,
+    TaskState,
+)
+from scheduler_app.spec.service import Registration
 
 # An allocation occupies its node until its exit is reported. It is booked while it is also wanted.
 LIVE = Q(ended_at__isnull=True)
 BOOKED = LIVE & Q(desired_status=DesiredStatus.RUN)
-# Ended ones that the scheduler still reads: finished work, and failures that have not been replaced.
-ENDED_BUT_WANTED = Q(ended_at__isnull=False, desired_status=DesiredStatus.RUN.value)
-UNREPLACED_VICTIM = Q(desired_status=DesiredStatus.EVICT.value, next_id="")
+# Ended ones that the scheduler still reads: finished work, and whatever has yet to be replaced.
+ENDED_IN_SLOT = Q(ended_at__isnull=False, holds_slot=True)
+UNREPLACED_VICTIM = Q(desired_status=DesiredStatus.EVICT.value, holds_slot=True)
 
 
 class Allocation(Indexed):
@@ -38,6 +48,17 @@ class Allocation(Indexed):
     client_description = models.TextField(blank=True)
     report_sequence = models.BigIntegerField(default=0)
     ended_at = models.BigIntegerField(null=True)
+    holds_slot = models.BooleanField(help_text="Running or not, it is one of its group's count until it is replaced.")
+    move = models.TextField(blank=True, choices=choices(Move))
+    unknown_since = models.BigIntegerField(null=True)
+    skip_shutdown_delay = models.BooleanField()
+
+    deployment = models.ForeignKey(
+        Deployment, null=True, on_delete=models.SET_NULL, related_name="allocations", db_index=False
+    )
+    canary = models.BooleanField()
+    healthy = models.BooleanField(null=True)
+    judged_at = models.BigIntegerField(null=True)
 
     previous_id = models.TextField("previous allocation", blank=True)
     next_id = models.TextField("next allocation", blank=True)
@@ -53,8 +74,12 @@ class Allocation(Indexed):
                 fields=["node", "desired_status", "cpu", "memory_mb", "disk_mb"], condition=LIVE, name="alloc_usage"
             ),
             models.Index(fields=["job", "desired_status"], condition=LIVE, name="alloc_live_by_job"),
-            models.Index(fields=["job", "version"], condition=ENDED_BUT_WANTED, name="alloc_ended_by_job"),
-            models.Index(fields=["job", "create_index"], condition=UNREPLACED_VICTIM, name="alloc_victims"),
+            models.Index(fields=["job", "version"], condition=ENDED_IN_SLOT, name="alloc_ended_by_job"),
+            models.Index(
+                fields=["deployment", "group", "healthy", "canary", "desired_status", "ended_at", "unknown_since"],
+                condition=Q(deployment__isnull=False),
+                name="alloc_deployed",
+            ),
             models.Index(fields=["job", "group", "client_status"], name="alloc_summary"),
             models.Index(fields=["create_index", "id"], name="alloc_by_age"),
             models.Index(fields=["ended_at"], condition=Q(ended_at__isnull=False), name="alloc_history"),
@@ -110,6 +135,23 @@ class TaskRecord(models.Model):
     @cached_property
     def state(self) -> TaskState:
         return TaskState.model_validate_json(self.document)
+
+
+class ServiceInstance(models.Model):
+    """What an agent has registered. It counts only while its allocation is booked and running."""
+
+    allocation = models.ForeignKey(Allocation, on_delete=models.CASCADE, related_name="services")
+    name = KeyField(db_index=True)
+    document = models.TextField()
+    create_index = models.BigIntegerField()
+    modify_index = models.BigIntegerField()
+
+    def __str__(self) -> str:
+        return self.name
+
+    @cached_property
+    def registration(self) -> Registration:
+        return Registration.model_validate_json(self.document)
 
 
 class LogTail(models.Model):

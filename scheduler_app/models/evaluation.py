@@ -20,7 +20,15 @@ class EvalStatus(StrEnum):
 class Trigger(StrEnum):
     JOB_REGISTER = "job-register"
     JOB_DEREGISTER = "job-deregister"
+    JOB_SCALING = "job-scaling"
+    PERIODIC_JOB = "periodic-job"
+    DEPLOYMENT_WATCHER = "deployment-watcher"
     NODE_UPDATE = "node-update"
+    NODE_DRAIN = "node-drain"
+    MAX_DISCONNECT_TIMEOUT = "max-disconnect-timeout"
+    RECONNECT = "reconnect"
+    REBALANCE = "rebalance"
+    ALLOC_STOP = "alloc-stop"
     ALLOC_FAILURE = "alloc-failure"
     ALLOC_RESCHEDULE = "alloc-reschedule"
     QUEUED_ALLOCS = "queued-allocs"
@@ -44,6 +52,7 @@ class Evaluation(Indexed):
     priority = models.IntegerField()
     triggered_by = models.TextField(choices=choices(Trigger))
     node_id = models.TextField("node ID", blank=True)
+    deployment_id = models.TextField("deployment", blank=True)
     force_reschedule = models.BooleanField(default=False)
     wait_until = models.BigIntegerField(null=True)
 

@@ -6,6 +6,8 @@ from django.db import models
 from scheduler_app.models.base import Indexed, KeyField, choices
 from scheduler_app.spec import job as spec
 
+CHILDREN = ~models.Q(parent_slug="")  # SQLite uses their index only for a query that says this.
+
 
 class JobStatus(StrEnum):
     PENDING = "pending"
@@ -29,6 +31,10 @@ class Job(Indexed):
     node_pool = KeyField()
     stopped = models.BooleanField(default=False)
     is_template = models.BooleanField(default=False)
+    rebalances = models.BooleanField(default=False, help_text="Some group of it has opted in to rebalancing.")
+    parent_slug = KeyField("parent job ID", blank=True)
+    idempotency_token = models.TextField(blank=True, help_text="That of the dispatch which made it.")
+    next_launch = models.BigIntegerField(null=True, help_text="When a periodic job is next due.")
 
     class Meta:
         constraints = [
@@ -37,6 +43,9 @@ class Job(Indexed):
         indexes = [
             models.Index(fields=["type"], condition=models.Q(stopped=False), name="job_by_type"),
             models.Index(fields=["slug"], name="job_by_slug"),
+            models.Index(fields=["parent_slug"], condition=CHILDREN, name="job_children"),
+            models.Index(fields=["next_launch"], condition=models.Q(next_launch__isnull=False), name="job_launches"),
+            models.Index(fields=["id"], condition=models.Q(rebalances=True), name="job_rebalances"),
             models.Index(fields=["modify_index"], name="job_by_change"),
             models.Index(fields=["modify_time"], condition=models.Q(purged=False), name="job_history"),
             models.Index(fields=["modify_time"], condition=models.Q(purged=True), name="job_purged"),
@@ -52,7 +61,7 @@ class Job(Indexed):
 
 
 class JobVersion(models.Model):
-    """Never changes once written."""
+    """Its definition never changes once written."""
 
     job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="versions", db_index=False)
     number = models.IntegerField()
@@ -60,11 +69,18 @@ class JobVersion(models.Model):
     format = models.IntegerField(default=spec.FORMAT_VERSION)
     submitted_by = models.TextField()
     submission = models.JSONField(null=True, help_text="The job file and its variables, if the client sent them.")
+    stable = models.BooleanField(default=False, help_text="Its deployment succeeded, so it may be reverted to.")
+    tag = models.TextField(blank=True)
+    tag_description = models.TextField(blank=True)
+    tag_time = models.BigIntegerField(null=True)
     create_index = models.BigIntegerField()
     create_time = models.BigIntegerField()
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["job", "number"], name="job_version_key")]
+        constraints = [
+            models.UniqueConstraint(fields=["job", "number"], name="job_version_key"),
+            models.UniqueConstraint(fields=["job", "tag"], condition=~models.Q(tag=""), name="job_version_tag"),
+        ]
 
     def __str__(self) -> str:
         return f"version {self.number}"
@@ -72,6 +88,24 @@ class JobVersion(models.Model):
     @property
     def spec(self) -> spec.Job:
         return read_job(self.document)
+
+
+class ScalingEvent(models.Model):
+    """A request to scale a group, or a note from an autoscaler."""
+
+    job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="scaling_events")
+    group = models.TextField()
+    previous_count = models.IntegerField()
+    count = models.IntegerField(null=True)
+    message = models.TextField(blank=True)
+    error = models.BooleanField(default=False)
+    meta = models.JSONField(null=True)
+    evaluation_id = models.TextField("evaluation", blank=True)
+    create_index = models.BigIntegerField()
+    create_time = models.BigIntegerField()
+
+    def __str__(self) -> str:
+        return f"scaling of {self.group}"
 
 
 @lru_cache(maxsize=2_048)

@@ -3,7 +3,7 @@ from functools import cached_property
 from django.db import models
 
 from scheduler_app.models.base import Indexed, KeyField, choices
-from scheduler_app.spec.node import NodeSpec, NodeStatus
+from scheduler_app.spec.node import Drain, NodeSpec, NodeStatus
 
 
 class Node(Indexed):
@@ -12,6 +12,9 @@ class Node(Indexed):
     bound_pool = models.TextField(blank=True, help_text="The only pool that its join token allowed, if any.")
     status = models.TextField(choices=choices(NodeStatus))
     status_time = models.BigIntegerField()
+    eligible = models.BooleanField(default=True, help_text="It takes new allocations.")
+    draining = models.BooleanField(default=False)
+    drain_document = models.TextField(blank=True, help_text="Its latest drain, as JSON.")
     heartbeat_deadline = models.BigIntegerField()
     stamp = models.BigIntegerField(db_index=True, help_text="The last commit to touch the node or its allocations.")
     # Copied from the document, for queries. The amounts leave out the reserved share.
@@ -23,8 +26,16 @@ class Node(Indexed):
     disk_mb = models.IntegerField("usable disk (MB)")
     document = models.TextField(help_text="What the agent last said about the machine, as JSON.")
 
+    class Meta:
+        indexes = [models.Index(fields=["id"], condition=models.Q(draining=True), name="node_draining")]
+
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def drain(self) -> Drain | None:
+        """The latest, which may be over."""
+        return Drain.model_validate_json(self.drain_document) if self.drain_document else None
 
     @cached_property
     def spec(self) -> NodeSpec:

@@ -111,6 +111,20 @@ def _read_config(document: str) -> SchedulerConfig:
     return SchedulerConfig.model_validate_json(document)
 
 
+class RebalanceSettings(Indexed):
+    """The one row that says whether and how often the groups that ask for it are rebalanced."""
+
+    enabled = models.BooleanField()
+    interval = models.BigIntegerField()
+    last_run = models.BigIntegerField(default=0)
+
+    class Meta:
+        verbose_name = verbose_name_plural = "rebalancing"
+
+    def __str__(self) -> str:
+        return "rebalancing"
+
+
 class Sample(models.Model):
     """The cluster's counters at one moment, kept for a while to draw charts from."""
 

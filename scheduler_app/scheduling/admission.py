@@ -34,7 +34,7 @@ def admit(plan: Plan, nodes: Mapping[str, NodeRoom], usage: Mapping[str, Usage],
     if not rejected:
         return plan
     if plan.all_at_once:
-        return replace(plan, placements=(), stops=(), updates=(), followups=())
+        return replace(plan, placements=(), stops=(), updates=(), followups=(), unknown=(), staying=())
     return replace(
         plan,
         placements=tuple(placement for placement in plan.placements if placement.node_id not in rejected),

@@ -9,7 +9,7 @@ from scheduler_app.scheduling.distinct import Limit
 from scheduler_app.scheduling.feasibility import Comparison, in_pool, rules_of, screen
 from scheduler_app.scheduling.inventory import Ints, Mask
 from scheduler_app.scheduling.ledger import Ledger
-from scheduler_app.scheduling.needs import Needs
+from scheduler_app.scheduling.needs import Wants
 from scheduler_app.scheduling.plan import Placement
 from scheduler_app.scheduling.preemption import outlook
 from scheduler_app.scheduling.room import Congestion, Room, Wiring
@@ -26,19 +26,20 @@ _LONGEST_EVIDENCE = 60
 _DIMENSIONS = {Cause.CORES: 3, Cause.CPU: 0, Cause.MEMORY: 1, Cause.DISK: 2}
 
 
-def diagnose(ledger: Ledger, group: Group, needs: Needs, own: Sequence[AllocationInfo | Placement]) -> Shortfall:
+def diagnose(ledger: Ledger, wants: Wants, own: Sequence[AllocationInfo | Placement]) -> Shortfall:
     """Describes the first demand that was not met (on each node, for a job that runs on every node).
 
     `own` is what the job will have booked once the plan is committed.
     """
-    first = {demand.node_id: demand.displaced for demand in reversed(needs.replacements)}
+    ledger.turn_to(wants.release)
+    first = {demand.node_id: demand.displaced for demand in reversed(wants.demands)}
     displaced: list[AllocationInfo] = [old for old in first.values() if old]
     rows = ledger.inventory.rows
     for old in displaced:
         ledger.release(old.group, rows[old.node_id], old.grant)
     gone = {old.id for old in displaced}
     lasting = [] if ledger.job.type.runs_to_completion else [each for each in own if each.id not in gone]
-    shortfall = _Diagnosis(ledger, group).run(needs, lasting)
+    shortfall = _Diagnosis(ledger, wants.group).run(wants, lasting)
     for old in displaced:
         ledger.book(old.group, rows[old.node_id], old.grant)
     return shortfall
@@ -60,12 +61,12 @@ class _Diagnosis:
         self._unwired: dict[int, Port | Congestion] = {}  # What the network lacks, by row.
         self._mistake = ""
 
-    def run(self, needs: Needs, lasting: Sequence[AllocationInfo | Placement]) -> Shortfall:
+    def run(self, wants: Wants, lasting: Sequence[AllocationInfo | Placement]) -> Shortfall:
         self._rule_out_unavailable()
         available = self._left.copy()
         self._rule_out_unqualified()
         if self._ledger.job.type.runs_on_every_node:
-            self._rule_out_served(needs)
+            self._rule_out_served(wants)
         self._rule_out_by_limits()
         unfiltered = self._left.copy()
         self._rule_out_by_network()
@@ -84,7 +85,6 @@ class _Diagnosis:
             constraint_filtered=dict(self._filtered),
             nodes_exhausted=len(exhausted),
             dimension_exhausted=dict(self._exhausted),
-            coalesced_failures=max(0, needs.missing - 1),
             nodes_total=len(self._nodes),
             ruled_out=tuple(self._ruled_out),
             nearest=self._nearest(exhausted, large_enough, worth_waiting_for) if len(exhausted) else None,
@@ -113,10 +113,10 @@ class _Diagnosis:
                 self._mistake = mistake
             self._filtered.update(rule.label(self._nodes[row]) for row in rows)
 
-    def _rule_out_served(self, needs: Needs) -> None:
+    def _rule_out_served(self, wants: Wants) -> None:
         census, rows = self._ledger.census, self._inventory.rows
-        wanting = [rows[demand.node_id] for demand in needs.replacements]
-        wanting += [rows[vacancies.node_id] for vacancies in needs.vacancies]
+        wanting = [rows[demand.node_id] for demand in wants.demands]
+        wanting += [rows[vacancies.node_id] for vacancies in wants.vacancies]
         served = self._where(self._left, lambda node: not census.full_share(self._group.name, node))
         served |= self._ledger.copies_by_row(self._group.name) > 0
         served[wanting] = False

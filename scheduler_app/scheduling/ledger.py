@@ -10,7 +10,7 @@ from scheduler_app.scheduling.ask import Ask
 from scheduler_app.scheduling.distinct import Census
 from scheduler_app.scheduling.inventory import Ints, resource_columns
 from scheduler_app.scheduling.room import Room
-from scheduler_app.scheduling.state import JobSubject
+from scheduler_app.scheduling.state import JobSubject, Release
 from scheduler_app.scheduling.view import ClusterView
 from scheduler_app.spec.allocation import Grant
 from scheduler_app.spec.job import Group
@@ -23,7 +23,7 @@ _UUID_VERSION_4 = 0x4 << 76 | 0x2 << 62
 class Ledger:
     def __init__(self, view: ClusterView, subject: JobSubject, seed: int, config: SchedulerConfig) -> None:
         self.inventory = view.inventory
-        self.job = subject.job
+        self.job, self.version = subject.job, subject.version  # Of what is being placed.
         self.config = config
         self.rng = Random(seed)
         self.census = Census(subject.job)
@@ -43,6 +43,14 @@ class Ledger:
         """A version 4 UUID. The `uuid` module takes three times as long."""
         digits = f"{self.rng.getrandbits(128) & ~_UUID_FIXED_BITS | _UUID_VERSION_4:032x}"
         return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+
+    def turn_to(self, release: Release) -> None:
+        """From now on, this version's constraints and preferences apply."""
+        if release.version != self.version:
+            self.job, self.version, self.census = release.job, release.version, Census(release.job)
+            for group, copies in self.copies.items():
+                for row, count in copies.items():
+                    self.census.count(group, self.inventory.nodes[row], count)
 
     def ask(self, group: Group) -> Ask:
         return Ask.of(group, self.config.memory_oversubscription_enabled)

@@ -1,11 +1,12 @@
 """What a group lacks and what it must lose, before any node is chosen."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from scheduler_app.scheduling.plan import GroupChanges, Stop
-from scheduler_app.scheduling.state import AllocationInfo
-from scheduler_app.spec.allocation import RescheduleEvent
+from scheduler_app.scheduling.plan import Stop
+from scheduler_app.scheduling.state import AllocationInfo, Release
+from scheduler_app.spec.allocation import ClientStatus, RescheduleEvent
+from scheduler_app.spec.job import Group
 from scheduler_app.spec.units import Nanos
 
 
@@ -13,11 +14,12 @@ class Demand(NamedTuple):
     """One allocation to place."""
 
     slot: int  # The index in its name.
-    node_id: str = ""  # Set for a job that runs on every node.
+    node_id: str = ""  # Set if the node is not the placer's to choose.
     previous: AllocationInfo | None = None
     stop: Stop | None = None  # Happens only if it is placed.
     events: tuple[RescheduleEvent, ...] = ()
     shunned: frozenset[str] = frozenset()  # Nodes on which its predecessors failed.
+    canary: bool = False
 
     @property
     def displaced(self) -> AllocationInfo | None:
@@ -32,12 +34,13 @@ class Vacancies:
     count: int
     held: set[int]  # Indexes.
     node_id: str = ""
+    canary: bool = False
     _index: int = 0
 
     def next_demand(self) -> Demand:
         while self._index in self.held:
             self._index += 1
-        return Demand(self._index, self.node_id)
+        return Demand(self._index, self.node_id, canary=self.canary)
 
     def fill(self) -> None:
         self.count -= 1
@@ -45,26 +48,49 @@ class Vacancies:
 
 
 @dataclass(slots=True)
-class Needs:
-    stops: list[Stop] = field(default_factory=list)
-    updates: list[AllocationInfo] = field(default_factory=list)
+class Wants:
+    """What one group lacks at one version."""
+
+    release: Release
+    group: Group  # As that version has it, but for the count, which is always the latest.
     replacements: list[Demand] = field(default_factory=list)
     vacancies: list[Vacancies] = field(default_factory=list)
-    retries: list[tuple[Nanos, str]] = field(default_factory=list)  # When which failed allocation is due.
+    rolling: list[Demand] = field(default_factory=list)  # Destructive updates, of which only `allowance` may go.
+    allowance: int = 0
+
+    @property
+    def demands(self) -> list[Demand]:
+        return self.replacements + self.rolling[: max(0, self.allowance)]
+
+    @property
+    def missing(self) -> int:
+        return len(self.demands) + sum(vacancies.count for vacancies in self.vacancies)
+
+
+@dataclass(slots=True)
+class Needs:
+    wants: dict[int, Wants] = field(default_factory=dict)  # By version.
+    stops: dict[str, Stop] = field(default_factory=dict)  # By allocation.
+    updates: list[AllocationInfo] = field(default_factory=list)
+    unknown: list[AllocationInfo] = field(default_factory=list)
+    staying: list[AllocationInfo] = field(default_factory=list)
+    retries: list[tuple[Nanos, str]] = field(default_factory=list)  # When which allocation is due to be replaced.
+    timeouts: list[tuple[Nanos, str]] = field(default_factory=list)  # When which unknown one counts as lost.
     ignored: int = 0
 
     @property
     def missing(self) -> int:
-        return len(self.replacements) + sum(vacancies.count for vacancies in self.vacancies)
+        return sum(wants.missing for wants in self.wants.values())
 
-    def changes(self, placed: int, displaced: int, evicted: int) -> GroupChanges:
-        """`placed` demands have been met already, `displaced` of them by a destructive update."""
-        destructive = displaced + sum(demand.displaced is not None for demand in self.replacements)
-        return GroupChanges(
-            place=placed + self.missing - destructive,
-            stop=len(self.stops),
-            in_place_update=len(self.updates),
-            destructive_update=destructive,
-            ignore=self.ignored,
-            preemptions=evicted,
-        )
+    def at(self, release: Release, latest: Group) -> Wants:
+        if release.version not in self.wants:
+            group = release.job.group(latest.name)
+            assert group is not None, "a release is only chosen for a group that it has"
+            group = group if group.count == latest.count else group.model_copy(update={"count": latest.count})
+            self.wants[release.version] = Wants(release, group)
+        return self.wants[release.version]
+
+    def dismiss(self, allocation: AllocationInfo, reason: str) -> None:
+        """Stop it if it is still wanted, and free its slot."""
+        stop = self.stops.get(allocation.id) or Stop(allocation, reason, lost=allocation.status is ClientStatus.UNKNOWN)
+        self.stops[allocation.id] = replace(stop, keeps_slot=False)

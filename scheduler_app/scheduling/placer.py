@@ -9,7 +9,7 @@ from scheduler_app.scheduling.distinct import Share
 from scheduler_app.scheduling.feasibility import screen
 from scheduler_app.scheduling.inventory import Floats, Ints
 from scheduler_app.scheduling.ledger import Ledger
-from scheduler_app.scheduling.needs import Demand
+from scheduler_app.scheduling.needs import Demand, Wants
 from scheduler_app.scheduling.plan import Placement
 from scheduler_app.scheduling.preemption import Evictor
 from scheduler_app.scheduling.ranking import Ranking, SpreadRanking, Tier, TieredRanking
@@ -18,7 +18,6 @@ from scheduler_app.scheduling.scoring import Scorer, binpack, mean
 from scheduler_app.scheduling.spread import Spreads
 from scheduler_app.scheduling.state import Tenant
 from scheduler_app.spec.allocation import Grant
-from scheduler_app.spec.job import Group
 from scheduler_app.spec.wire import Json
 
 # Metrics are stored with each allocation, so only the first few of a group name the runners-up.
@@ -39,12 +38,14 @@ _Choice: TypeAlias = tuple[_Offer, Json]  # With its metrics.
 class Placer(ABC):
     """While a placer is in use, nothing else may change the ledger. It evicts only if it is given an evictor."""
 
-    def __init__(self, ledger: Ledger, group: Group, evictor: Evictor | None = None) -> None:
+    def __init__(self, ledger: Ledger, wants: Wants, evictor: Evictor | None = None) -> None:
+        ledger.turn_to(wants.release)
         self._ledger = ledger
+        self._version, self._deployment_id = wants.release.version, wants.release.deployment_id
         self._evictor = evictor
         self._nodes = ledger.inventory.nodes
-        self._name = group.name
-        self._ask = ledger.ask(group)
+        self._name = wants.group.name
+        self._ask = ledger.ask(wants.group)
 
     def place(self, demand: Demand) -> Placement | None:
         """Leaves the ledger as it was if there is no room."""
@@ -68,9 +69,12 @@ class Placer(ABC):
             self._nodes[row].id,
             grant,
             metrics,
+            self._version,
+            self._deployment_id,
+            demand.canary,
             demand.previous.id if demand.previous else "",
-            demand.stop,
-            demand.events,
+            stops=demand.stop,
+            reschedule_events=demand.events,
         )
 
     @abstractmethod
@@ -100,7 +104,7 @@ class Placer(ABC):
 
 
 class OwnNodePlacer(Placer):
-    """For a job that runs on every node: each demand names its node."""
+    """Each demand names its node."""
 
     def _choose(self, demand: Demand) -> _Choice | None:
         offer = self._offer(self._ledger.inventory.rows[demand.node_id])
@@ -117,8 +121,9 @@ class BestNodePlacer(Placer):
     comes to the top, and one that fails stays out until something that it waits for is released.
     """
 
-    def __init__(self, ledger: Ledger, group: Group, placed: int, evictor: Evictor | None = None) -> None:
-        super().__init__(ledger, group, evictor)
+    def __init__(self, ledger: Ledger, wants: Wants, placed: int, evictor: Evictor | None = None) -> None:
+        super().__init__(ledger, wants, evictor)
+        group = wants.group
         self._placed = placed
         self._sticky = group.ephemeral_disk.sticky or group.ephemeral_disk.migrate
         self._screening = screen(ledger.inventory, ledger.job, group)

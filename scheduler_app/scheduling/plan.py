@@ -1,9 +1,11 @@
 """What a decision comes to."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from scheduler_app.scheduling.state import AllocationInfo, Tenant
+from scheduler_app.scheduling.state import AllocationInfo, DeploymentInfo, Tenant
 from scheduler_app.spec.allocation import Grant, RescheduleEvent
+from scheduler_app.spec.deployment import GroupRollout
 from scheduler_app.spec.shortfall import Shortfall
 from scheduler_app.spec.units import Nanos
 from scheduler_app.spec.wire import Json
@@ -11,11 +13,12 @@ from scheduler_app.spec.wire import Json
 
 @dataclass(frozen=True, slots=True)
 class Stop:
-    """The allocation is no longer wanted. It may have ended already, as a failed one that is replaced has."""
+    """The allocation is no longer wanted. If it was not before either, it only gives up its slot."""
 
     allocation: AllocationInfo
     reason: str  # Nomad's `DesiredDescription`.
     lost: bool = False  # Its node is down, so no exit will be reported.
+    keeps_slot: bool = False  # It is still to be replaced.
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +35,11 @@ class Placement:
     node_id: str
     grant: Grant
     metrics: Json  # Nomad's `AllocMetric`, without its empty fields.
+    version: int
+    deployment_id: str = ""
+    canary: bool = False
     previous_id: str = ""
+    rebalances: bool = False  # The previous allocation stops once this one is healthy.
     stops: Stop | None = None  # Happens only if this placement does.
     reschedule_events: tuple[RescheduleEvent, ...] = ()
     evicts: tuple[Eviction, ...] = ()  # On its own node. No other placement of the plan names the same.
@@ -40,10 +47,21 @@ class Placement:
 
 @dataclass(frozen=True, slots=True)
 class Followup:
-    """Failed allocations whose replacement is due later, and that no evaluation is waiting for yet."""
+    """Allocations that something is due for later, and that no evaluation is waiting for yet."""
 
     at: Nanos
     allocation_ids: tuple[str, ...]
+    timeout: bool = False  # They will then count as lost. Or else their replacement is due.
+
+
+@dataclass(frozen=True, slots=True)
+class RolloutStep:
+    """What the plan does to the deployment of the latest version, which is active or which it starts."""
+
+    id: str
+    before: DeploymentInfo | None  # The plan is void if that has been paused, promoted or ended since.
+    groups: Mapping[str, GroupRollout]
+    succeeds: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +72,8 @@ class GroupChanges:
     stop: int = 0
     in_place_update: int = 0
     destructive_update: int = 0
+    canary: int = 0
+    migrate: int = 0
     ignore: int = 0
     preemptions: int = 0
 
@@ -64,6 +84,9 @@ class Plan:
     stops: tuple[Stop, ...] = ()
     updates: tuple[AllocationInfo, ...] = ()  # These move to the latest version in place.
     followups: tuple[Followup, ...] = ()
+    unknown: tuple[AllocationInfo, ...] = ()  # Their node is down, but they may come back.
+    staying: tuple[AllocationInfo, ...] = ()  # Rebalancing gives up on them.
+    rollout: RolloutStep | None = None
     unplaced: dict[str, Shortfall] = field(default_factory=dict)  # By group.
     changes: dict[str, GroupChanges] = field(default_factory=dict)  # By group.
     all_at_once: bool = False

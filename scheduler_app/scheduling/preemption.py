@@ -1,7 +1,7 @@
 """Who may be evicted, and who has been in the plan in the making."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
@@ -75,19 +75,19 @@ class Evictor:
             self._losses[victim.job_key, victim.group] += 1
         self._tenants[room.node.id] = [each for each in self._tenants[room.node.id] if each.id not in self._winners]
 
-    def settle(self, placements: Sequence[Placement]) -> list[Placement]:
-        """Gives the placements their evictions. Victims that later steps of the plan made needless are spared."""
-        ledger = self._ledger
-        asks = {group.name: ledger.ask(group) for group in ledger.job.task_groups}
+    def settle(self, placements: Sequence[Placement], asks: Mapping[tuple[str, int], Ask]) -> list[Placement]:
+        """Gives the placements their evictions. Victims that later steps of the plan made needless are spared.
+
+        `asks` are by group and version.
+        """
         by_node: defaultdict[str, list[Placement]] = defaultdict(list)
         for placement in placements:
             by_node[placement.node_id].append(placement)
         settled = {placement.id: placement for placement in placements}
         for node_id, victims in self._victims.items():
             winners = by_node[node_id]
-            node = _Settlement(
-                ledger, node_id, [asks[each.group] for each in winners], [each.grant for each in winners]
-            )
+            asked = [asks[each.group, each.version] for each in winners]
+            node = _Settlement(self._ledger, node_id, asked, [each.grant for each in winners])
             evictions = node.necessary(victims)
             for winner, grant in zip(winners, node.grants, strict=True):
                 evicts = tuple(each for each in evictions if self._winners[each.tenant.id] == winner.id)

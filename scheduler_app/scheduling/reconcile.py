@@ -2,218 +2,245 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from scheduler_app.scheduling.distinct import Census
 from scheduler_app.scheduling.feasibility import screen
-from scheduler_app.scheduling.inventory import Mask
 from scheduler_app.scheduling.needs import Demand, Needs, Vacancies
-from scheduler_app.scheduling.plan import Stop
-from scheduler_app.scheduling.reschedule import history_after, next_attempt
+from scheduler_app.scheduling.slots import NOT_NEEDED, Slots, await_timeout, cut_off, is_live, trim
+from scheduler_app.scheduling.stage import Stage, current_deployment
 from scheduler_app.scheduling.state import AllocationInfo, JobSubject
+from scheduler_app.scheduling.succession import UPDATING, Succession
 from scheduler_app.scheduling.view import ClusterView
-from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
-from scheduler_app.spec.changes import is_destructive
-from scheduler_app.spec.job import Group, Job, JobType
+from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Move
+from scheduler_app.spec.deployment import GroupRollout
+from scheduler_app.spec.job import Group, Job
 from scheduler_app.spec.node import NodeStatus
-from scheduler_app.spec.units import SECOND, Nanos
-
-NOT_NEEDED = "alloc not needed due to job update"
-UPDATING = "alloc is being updated due to job update"
-LOST = "alloc is lost since its node is down"
-RESCHEDULED = "alloc was rescheduled because it failed"
-ENDED = "alloc was replaced because it ended"
-
-# Any evaluation places a failed system allocation again. The failure itself may cause one, so there must be a pause.
-SYSTEM_RETRY_PAUSE = 30 * SECOND
+from scheduler_app.spec.units import Nanos
 
 
-def reconcile(view: ClusterView, subject: JobSubject, now: Nanos) -> dict[str, Needs]:
-    """By group, those that the job no longer has included."""
-    return _Reconciler(view, subject, now).run()
+class _Update(Enum):
+    """What it takes to bring an allocation to the latest version."""
+
+    IN_PLACE = auto()
+    REPLACE = auto()
+    REMOVE = auto()  # A job that runs on every node is no longer for this one.
+
+
+@dataclass(frozen=True, slots=True)
+class Reconciled:
+    needs: dict[str, Needs]  # By group, those that the job no longer has included.
+    progress: dict[str, GroupRollout]  # Of the groups in a deployment that is active, or would start.
+    healthy: bool  # Those groups are promoted, and all that hold their slots are of the latest version and healthy.
+
+
+def reconcile(view: ClusterView, subject: JobSubject, now: Nanos, deployment_id: str) -> Reconciled:
+    """`deployment_id` is used only if a deployment has to start."""
+    return _Reconciler(view, subject, now, deployment_id).run()
 
 
 def wanted_groups(job: Job) -> tuple[Group, ...]:
     return () if job.stop or job.is_template else job.task_groups
 
 
-@dataclass(slots=True)
-class _Slots:
-    """`count` places for a group: anywhere in the cluster or, for a job that runs on every node, on one node."""
-
-    group: Group
-    qualified: Mask
-    holders: list[AllocationInfo]
-    node_id: str = ""
-    open: bool = True  # Whether anything may be placed in them.
-
-
 class _Reconciler:
-    def __init__(self, view: ClusterView, subject: JobSubject, now: Nanos) -> None:
+    def __init__(self, view: ClusterView, subject: JobSubject, now: Nanos, deployment_id: str) -> None:
         self._view = view
         self._subject = subject
         self._job = subject.job
         self._now = now
+        self._deployment_id = deployment_id
         self._needs: defaultdict[str, Needs] = defaultdict(Needs)
-        self._lost: set[str] = set()
+        self._succession = Succession(subject, now)
         self._census = Census(subject.job)  # Of the allocations known to stay where they are.
-        self._destructive: dict[tuple[int, str], bool] = {}
+        self._canaries: defaultdict[str, list[AllocationInfo]] = defaultdict(list)  # A service's, beside its slots.
+        self._progress: dict[str, GroupRollout] = {}
+        self._healthy = True
 
-    def run(self) -> dict[str, Needs]:
-        wanted = self._wanted_by_group()
+    def run(self) -> Reconciled:
+        holders = self._holders_by_group()
         groups = wanted_groups(self._job)
-        all_slots = [slots for group in groups for slots in self._slots(group, wanted.pop(group.name, []))]
-        for allocations in wanted.values():
-            self._stop(allocations)
-        for slots in all_slots:
-            self._trim(slots)
-        for slots in all_slots:
-            self._fill(slots)
-        return {group.name: Needs() for group in groups} | self._needs
+        slots = {group.name: self._slots(group, holders.pop(group.name, [])) for group in groups}
+        for name, allocations in holders.items():
+            for allocation in (*allocations, *self._canaries[name]):
+                self._dismiss(allocation)
+        for each in (each for of_group in slots.values() for each in of_group):
+            trim(each, self._needs[each.group.name], self._job.type)
+            for allocation in each.holders:
+                if is_live(allocation) and not self._is_outdated(allocation):
+                    self._stays(allocation)
+        for group in groups:
+            self._fill_group(group, slots[group.name])
+        return Reconciled({group.name: Needs() for group in groups} | self._needs, self._progress, self._healthy)
 
-    def _wanted_by_group(self) -> dict[str, list[AllocationInfo]]:
-        """Also marks as lost what was on a node that is down. A lost allocation keeps its slot for its replacement."""
-        wanted = defaultdict(list)
-        for allocation in sorted(self._subject.allocations, key=lambda allocation: (allocation.index, allocation.id)):
-            if not allocation.status.ended:
-                node = self._view.node(allocation.node_id)
-                if node is None or node.status == NodeStatus.DOWN:
-                    self._lost.add(allocation.id)
-                    self._needs[allocation.group].stops.append(Stop(allocation, LOST, lost=True))
-            elif self._job.type.runs_to_completion and self._is_outdated(allocation):
+    def _holders_by_group(self) -> dict[str, list[AllocationInfo]]:
+        current = current_deployment(self._subject)
+        holders: dict[str, list[AllocationInfo]] = {}
+        for stored in sorted(self._subject.allocations, key=lambda allocation: (allocation.index, allocation.id)):
+            allocation = cut_off(stored, self._needs[stored.group], self._now) if self._is_cut_off(stored) else stored
+            afresh = stored.status.ended and self._job.type.runs_to_completion and self._is_outdated(stored)
+            if afresh or not allocation.holds_slot:
                 continue
-            if allocation.desired is DesiredStatus.RUN:
-                wanted[allocation.group].append(allocation)
-        return wanted
+            of_group = holders.setdefault(allocation.group, [])
+            if allocation.canary and not (current and current.status.active and current.id == allocation.deployment_id):
+                self._dismiss(allocation)
+            elif allocation.canary and not self._job.type.runs_on_every_node:
+                self._canaries[allocation.group].append(allocation)
+            else:
+                of_group.append(allocation)
+        return holders
 
-    def _slots(self, group: Group, allocations: list[AllocationInfo]) -> list[_Slots]:
+    def _slots(self, group: Group, allocations: list[AllocationInfo]) -> list[Slots]:
         inventory = self._view.inventory
         screening = screen(inventory, self._job, group)
         if not self._job.type.runs_on_every_node:
-            return [_Slots(group, screening.qualified, allocations)]
+            return [Slots(group, group.count, screening.qualified, allocations)]
         by_node = {
-            node.id: _Slots(group, screening.qualified, [], node.id)
+            node.id: Slots(group, group.count, screening.qualified, [], node.id)
             for node, is_candidate in zip(inventory.nodes, screening.candidates.tolist(), strict=True)
             if is_candidate
         }
         for allocation in allocations:
             node_id = allocation.node_id
             row = inventory.rows.get(node_id)
-            if not allocation.status.ended and (row is None or not screening.covered[row]):
-                self._stop([allocation])
+            outside = not allocation.status.ended and (row is None or not screening.covered[row])
+            if outside or (
+                allocation.desired is not DesiredStatus.RUN and (row is None or not screening.candidates[row])
+            ):
+                self._dismiss(allocation)
                 continue
             if node_id not in by_node:
-                by_node[node_id] = _Slots(group, screening.qualified, [], node_id, open=False)
+                by_node[node_id] = Slots(group, group.count, screening.qualified, [], node_id, open=False)
             by_node[node_id].holders.append(allocation)
         return list(by_node.values())
 
-    def _trim(self, slots: _Slots) -> None:
-        """Stops the surplus: first what does no work anyway, then the highest indexes."""
-        count = slots.group.count
-        # Work that runs to completion tells its parts apart by index, so those must be the lowest.
-        strict = self._job.type is not JobType.SERVICE
-        kept: dict[int, AllocationInfo] = {}
-        for allocation in sorted(slots.holders, key=lambda a: (not self._is_sound(a), a.index, -a.version)):
-            if len(kept) == count or allocation.index in kept or (strict and allocation.index >= count):
-                self._stop([allocation])
-                continue
-            kept[allocation.index] = allocation
-            if self._is_live(allocation) and not self._is_outdated(allocation):
-                self._stays(allocation)
-        slots.holders = [kept[index] for index in sorted(kept)]
+    def _fill_group(self, group: Group, all_slots: list[Slots]) -> None:
+        needs = self._needs[group.name]
+        updates = {
+            allocation.id: self._update_for(slots, allocation)
+            for slots in all_slots
+            for allocation in slots.holders
+            if self._is_outdated(allocation)
+        }
+        open_slots = [slots for slots in all_slots if slots.open]
+        holders = [allocation for slots in open_slots for allocation in slots.holders]
+        replaceable = [allocation for allocation in holders if updates.get(allocation.id) is _Update.REPLACE]
+        stage = Stage(self._subject, group, self._deployment_id, len(open_slots) * group.count, len(replaceable))
 
-    def _fill(self, slots: _Slots) -> None:
-        needs = self._needs[slots.group.name]
-        for allocation in slots.holders:
-            if allocation.id in self._lost:
-                if slots.open:
-                    needs.replacements.append(
-                        Demand(allocation.index, previous=allocation, events=allocation.reschedule_events)
-                    )
-            elif allocation.status.ended:
-                self._replace_or_ignore(slots, self._successor(slots, allocation))
-            elif self._is_outdated(allocation):
-                self._update(slots, allocation)
-            else:
-                needs.ignored += 1
-        if slots.open and (vacant := slots.group.count - len(slots.holders)):
-            needs.vacancies.append(Vacancies(vacant, {holder.index for holder in slots.holders}, slots.node_id))
+        rolling: list[Demand] = []
+        for slots in all_slots:
+            for allocation in slots.holders:
+                update = updates.get(allocation.id)
+                if update is None or not _is_settled(allocation):
+                    self._keep_or_replace(slots, allocation, stage)
+                elif update is _Update.IN_PLACE and not stage.in_canary:
+                    needs.updates.append(allocation)
+                elif update is _Update.REMOVE:
+                    self._dismiss(allocation)
+                elif update is _Update.REPLACE and slots.open:
+                    rolling.append(self._succession.replacing(allocation, UPDATING)._replace(canary=stage.in_canary))
+                else:
+                    needs.ignored += 1
+        self._fill_vacancies(open_slots, holders, stage)
+        if stage.active and stage.in_canary and not self._job.type.runs_on_every_node:
+            self._fill_canaries(all_slots[0], replaceable, stage)
+        self._roll(group, rolling, holders, stage)
+        if stage.active and stage.progress:
+            self._progress[group.name] = stage.progress
+            healthy = all(is_live(each) and each.healthy and not self._is_outdated(each) for each in holders)
+            self._healthy &= healthy and not stage.in_canary
 
-    def _update(self, slots: _Slots, allocation: AllocationInfo) -> None:
-        row = self._view.inventory.rows[allocation.node_id]
-        node = self._view.inventory.nodes[row]
-        qualifies = slots.qualified[row] and not self._census.full_share(allocation.group, node)
-        if qualifies and not self._needs_new_allocation(allocation):
+    def _update_for(self, slots: Slots, allocation: AllocationInfo) -> _Update:
+        """For one that is not running, what it would have taken: losing them all must not skip the canaries."""
+        inventory, live = self._view.inventory, is_live(allocation)
+        row = inventory.rows.get(allocation.node_id)
+        crowded = row is not None and live and self._census.full_share(allocation.group, inventory.nodes[row])
+        if row is None or crowded or not slots.qualified[row]:
+            return _Update.REMOVE if slots.node_id else _Update.REPLACE
+        destructive = self._succession.needs_new_allocation(allocation, self._job, self._subject.version)
+        if live and (slots.node_id or not destructive):
             self._stays(allocation)
-            self._needs[allocation.group].updates.append(allocation)
-        elif slots.node_id and not qualifies:
-            self._stop([allocation])
-        else:
-            if slots.node_id:
-                self._stays(allocation)
-            self._replace_or_ignore(slots, _replacing(slots, allocation, UPDATING))
+        return _Update.REPLACE if destructive else _Update.IN_PLACE
 
-    def _successor(self, slots: _Slots, ended: AllocationInfo) -> Demand | None:
-        """What replaces an allocation that has ended, if anything does now."""
-        if ended.status is ClientStatus.FAILED:
-            return self._retry(slots, ended)
-        if ended.status is ClientStatus.COMPLETE and self._job.type.runs_to_completion:
-            return None
-        return _replacing(slots, ended, ENDED)._replace(events=ended.reschedule_events)
-
-    def _retry(self, slots: _Slots, failed: AllocationInfo) -> Demand | None:
-        policy = slots.group.reschedule_policy
-        if self._job.type is JobType.SYSTEM:
-            due: Nanos | None = (failed.finished_at or failed.started_at) + SYSTEM_RETRY_PAUSE
-        else:
-            due = next_attempt(failed, policy)
-        if self._is_outdated(failed) and (due is None or not self._keeps_waiting(slots, failed)):
-            return _replacing(slots, failed, UPDATING)
-        if self._subject.force_reschedule or (due is not None and due <= self._now):
-            events = history_after(failed, policy, self._now)
-            shunned = frozenset(event.previous_node_id for event in events)
-            return _replacing(slots, failed, RESCHEDULED)._replace(events=events, shunned=shunned)
-        if due is not None and not slots.node_id and not failed.followup_eval_id:
-            self._needs[failed.group].retries.append((due, failed.id))
-        return None
-
-    def _keeps_waiting(self, slots: _Slots, failed: AllocationInfo) -> bool:
-        """A new version cuts the wait short if it may cure the failure, or would move the time of the followup."""
-        old = failed.job.group(failed.group)
-        same_policy = old is not None and old.reschedule_policy == slots.group.reschedule_policy
-        return same_policy and not slots.node_id and not self._needs_new_allocation(failed)
-
-    def _replace_or_ignore(self, slots: _Slots, demand: Demand | None) -> None:
-        needs = self._needs[slots.group.name]
-        if demand and slots.open:
-            needs.replacements.append(demand)
+    def _keep_or_replace(self, slots: Slots, allocation: AllocationInfo, stage: Stage) -> None:
+        needs, release = self._needs[allocation.group], stage.release_for(allocation)
+        if _is_settled(allocation):
+            needs.ignored += 1
+        elif slots.node_id and allocation.status is ClientStatus.UNKNOWN:
+            await_timeout(allocation, needs)
+            needs.ignored += 1
+        elif slots.open and (demand := self._succession.successor(allocation, release, needs)):
+            needs.at(release, slots.group).replacements.append(demand)
         else:
             needs.ignored += 1
 
-    def _stop(self, allocations: list[AllocationInfo]) -> None:
-        for allocation in allocations:
-            if allocation.id not in self._lost:
-                self._needs[allocation.group].stops.append(Stop(allocation, NOT_NEEDED))
+    def _fill_vacancies(self, open_slots: list[Slots], holders: list[AllocationInfo], stage: Stage) -> None:
+        """A service that is not there yet grows only while its deployment goes ahead."""
+        on_every_node = self._job.type.runs_on_every_node
+        if not on_every_node and (stage.halted or stage.in_canary):
+            return
+        release = stage.release_for_new_node(holders) if on_every_node else stage.latest
+        for slots in open_slots:
+            if vacant := slots.count - len(slots.holders):
+                vacancies = Vacancies(vacant, {holder.index for holder in slots.holders}, slots.node_id)
+                self._needs[slots.group.name].at(release, slots.group).vacancies.append(vacancies)
+                self._healthy &= on_every_node or not stage.active
+
+    def _fill_canaries(self, regular: Slots, replaceable: list[AllocationInfo], stage: Stage) -> None:
+        """They take the names of those that they will replace, lowest first."""
+        assert stage.progress is not None
+        group, needs = regular.group, self._needs[regular.group.name]
+        slots = Slots(group, stage.progress.desired_canaries, regular.qualified, self._canaries[group.name])
+        trim(slots, needs, self._job.type)
+        for canary in slots.holders:
+            self._keep_or_replace(slots, canary, stage)
+        if stage.halted:
+            return
+        taken, vacant = {canary.index for canary in slots.holders}, slots.count - len(slots.holders)
+        indexes = [old.index for old in replaceable if old.index not in taken][:vacant]
+        wants = needs.at(stage.latest, group)
+        wants.replacements += [Demand(index, canary=True) for index in indexes]
+        if beyond := vacant - len(indexes):
+            held = taken | {holder.index for holder in regular.holders}
+            wants.vacancies.append(Vacancies(beyond, held, canary=True))
+
+    def _roll(self, group: Group, rolling: list[Demand], holders: list[AllocationInfo], stage: Stage) -> None:
+        needs = self._needs[group.name]
+        if stage.halted or (stage.in_canary and not self._job.type.runs_on_every_node) or not rolling:
+            needs.ignored += len(rolling)
+            return
+        wants = needs.at(stage.latest, group)
+        if not (stage.active and stage.progress and group.rollout):
+            wants.replacements = sorted(wants.replacements + rolling, key=lambda demand: demand.slot)
+            return
+        deployed = [each for each in holders if each.deployment_id == stage.latest.deployment_id]
+        # Whatever is down or unproven uses up the same allowance, or the roll would take the service down with it.
+        unproven = {each.id for each in deployed if not (is_live(each) and each.healthy)}
+        unproven.update(each.id for each in needs.updates)
+        if not self._job.type.runs_on_every_node:
+            unproven.update(each.id for each in holders if not is_live(each))
+        wants.rolling, wants.allowance = rolling, group.rollout.max_parallel - len(unproven)
+        if any(each.healthy is False for each in deployed):
+            wants.allowance = 0
+        if stage.in_canary:
+            wants.allowance = min(wants.allowance, stage.progress.desired_canaries - len(deployed))
+
+    def _dismiss(self, allocation: AllocationInfo) -> None:
+        self._needs[allocation.group].dismiss(allocation, NOT_NEEDED)
 
     def _stays(self, allocation: AllocationInfo) -> None:
         if node := self._view.node(allocation.node_id):
             self._census.count(allocation.group, node, 1)
 
-    def _needs_new_allocation(self, allocation: AllocationInfo) -> bool:
-        key = (allocation.version, allocation.group)
-        if key not in self._destructive:
-            self._destructive[key] = is_destructive(allocation.job, self._job, allocation.group)
-        return self._destructive[key]
+    def _is_cut_off(self, allocation: AllocationInfo) -> bool:
+        if allocation.status.ended:
+            return False
+        node = self._view.node(allocation.node_id)
+        return node is None or node.status == NodeStatus.DOWN or allocation.status is ClientStatus.UNKNOWN
 
     def _is_outdated(self, allocation: AllocationInfo) -> bool:
         return allocation.version != self._subject.version
 
-    def _is_live(self, allocation: AllocationInfo) -> bool:
-        return not allocation.status.ended and allocation.id not in self._lost
 
-    def _is_sound(self, allocation: AllocationInfo) -> bool:
-        finished = allocation.status is ClientStatus.COMPLETE and self._job.type.runs_to_completion
-        return finished or self._is_live(allocation)
-
-
-def _replacing(slots: _Slots, old: AllocationInfo, reason: str) -> Demand:
-    return Demand(old.index, slots.node_id, old, Stop(old, reason))
+def _is_settled(allocation: AllocationInfo) -> bool:
+    return is_live(allocation) and allocation.move is not Move.DRAIN

@@ -9,7 +9,7 @@ _EVENTS_KEPT = 5
 
 
 def next_attempt(allocation: AllocationInfo, policy: ReschedulePolicy | None) -> Nanos | None:
-    """When a failed allocation is due, or None if it never will be."""
+    """When a failed or unknown allocation is due, or None if it never will be."""
     if policy is None:
         return None
     failed_at = _failed_at(allocation)
@@ -30,7 +30,8 @@ def history_after(failed: AllocationInfo, policy: ReschedulePolicy | None, now: 
 
 
 def _failed_at(allocation: AllocationInfo) -> Nanos:
-    return allocation.started_at if allocation.finished_at is None else allocation.finished_at
+    moments = (allocation.finished_at, allocation.unknown_since)
+    return next((moment for moment in moments if moment is not None), allocation.started_at)
 
 
 def _delay(allocation: AllocationInfo, policy: ReschedulePolicy) -> Nanos:

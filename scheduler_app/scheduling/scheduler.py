@@ -1,19 +1,25 @@
 """From a job and a view of the cluster to a plan."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from scheduler_app.scheduling.diagnosis import diagnose
 from scheduler_app.scheduling.ledger import Ledger
-from scheduler_app.scheduling.needs import Needs
+from scheduler_app.scheduling.needs import Demand, Needs, Wants
 from scheduler_app.scheduling.placer import BestNodePlacer, EvictingPlacer, OwnNodePlacer, Placer
-from scheduler_app.scheduling.plan import Followup, GroupChanges, Placement, Plan
+from scheduler_app.scheduling.plan import Followup, GroupChanges, Placement, Plan, RolloutStep, Stop
 from scheduler_app.scheduling.preemption import Evictor, may_evict
-from scheduler_app.scheduling.reconcile import reconcile, wanted_groups
-from scheduler_app.scheduling.state import AllocationInfo, JobSubject, Tenant
+from scheduler_app.scheduling.rebalance import rebalance
+from scheduler_app.scheduling.reconcile import Reconciled, reconcile, wanted_groups
+from scheduler_app.scheduling.slots import MIGRATING
+from scheduler_app.scheduling.stage import current_deployment
+from scheduler_app.scheduling.state import AllocationInfo, JobSubject, Release, Tenant
 from scheduler_app.scheduling.view import ClusterView
-from scheduler_app.spec.job import Group
+from scheduler_app.spec.allocation import DesiredStatus, Move
+from scheduler_app.spec.deployment import DeploymentStatus
 from scheduler_app.spec.scheduler_config import INITIAL_CONFIG, SchedulerConfig
+from scheduler_app.spec.shortfall import Shortfall
 from scheduler_app.spec.units import SECOND, Nanos
 
 # Retries that are due this close together share one evaluation, at the time of the last.
@@ -33,121 +39,205 @@ def schedule(
     Only `tenants` can be evicted, and none is until all that fits without has been placed. So they may be left out at
     first, and loaded only if `may_preempt` says so of that plan.
     """
-    job = subject.job
-    needs = reconcile(view, subject, now)
-    groups = wanted_groups(job)
-    stops = tuple(stop for need in needs.values() for stop in need.stops)
     ledger = Ledger(view, subject, seed, config)
-    for old in (stop.allocation for stop in stops if stop.allocation.booked):
-        if (row := view.inventory.rows.get(old.node_id)) is not None:
-            ledger.release(old.group, row, old.grant)
-
-    placed: dict[str, list[Placement]] = {name: [] for name in needs}
-    while _place_round(ledger, groups, needs, placed):
-        pass
-    if tenants and may_evict(job, config) and any(need.missing for need in needs.values()):
-        placed = _place_by_evicting(ledger, Evictor(ledger, subject, tenants), needs, placed)
-    if job.type.runs_on_every_node:
-        for group in groups:
-            _forget_barred_nodes(ledger, group, needs[group.name])
-
+    deployment_id = ledger.new_id()
+    reconciled = reconcile(view, subject, now, deployment_id)
+    needs = reconciled.needs
+    placed = _Placing(ledger, subject, needs).run(tenants)
     plan = Plan(
         placements=tuple(placement for placements in placed.values() for placement in placements),
-        stops=stops,
+        stops=tuple(stop for need in needs.values() for stop in need.stops.values()),
         updates=tuple(allocation for need in needs.values() for allocation in need.updates),
-        followups=_followups(retry for need in needs.values() for retry in need.retries),
-        changes={name: _changes(need, placed[name]) for name, need in needs.items()},
-        all_at_once=job.all_at_once,
+        followups=(
+            *_followups((retry for need in needs.values() for retry in need.retries), timeout=False),
+            *_followups((timeout for need in needs.values() for timeout in need.timeouts), timeout=True),
+        ),
+        unknown=tuple(allocation for need in needs.values() for allocation in need.unknown),
+        staying=tuple(allocation for need in needs.values() for allocation in need.staying),
+        changes={name: _changes(need, placed[name], subject) for name, need in needs.items()},
+        all_at_once=subject.job.all_at_once,
     )
-    short = [group for group in groups if needs[group.name].missing or _has_no_node(ledger, group, needs[group.name])]
-    if not short:
-        return plan
-    stopped = {stop.allocation.id for stop in plan.all_stops}
-    kept = (each for each in subject.allocations if each.booked and each.id not in stopped)
-    own: list[AllocationInfo | Placement] = [*kept, *plan.placements]
-    return replace(plan, unplaced={group.name: diagnose(ledger, group, needs[group.name], own) for group in short})
+    plan = replace(
+        plan,
+        unplaced=_unplaced(ledger, subject, needs, plan),
+        rollout=_rollout_step(subject, reconciled, plan, deployment_id),
+    )
+    if subject.rebalance and not (plan.placements or plan.stops or plan.updates or plan.staying or plan.rollout):
+        return rebalance(ledger, subject, plan)
+    return plan
 
 
-def _place_by_evicting(
-    ledger: Ledger, evictor: Evictor, needs: dict[str, Needs], placed: dict[str, list[Placement]]
-) -> dict[str, list[Placement]]:
-    while _place_round(ledger, wanted_groups(ledger.job), needs, placed, evictor):
-        pass
-    settled: dict[str, list[Placement]] = {name: [] for name in placed}
-    for placement in evictor.settle([placement for placements in placed.values() for placement in placements]):
-        settled[placement.group].append(placement)
-    return settled
+class _Placing:
+    """Meets as many needs as it can, and leaves the rest in them."""
+
+    def __init__(self, ledger: Ledger, subject: JobSubject, needs: dict[str, Needs]) -> None:
+        self._ledger, self._subject, self._needs = ledger, subject, needs
+        # Older versions first: what was running is restored before anything new is tried.
+        self._wants = [need.wants[version] for need in needs.values() for version in sorted(need.wants)]
+        self._placed: dict[str, list[Placement]] = {name: [] for name in needs}
+
+    def run(self, tenants: Sequence[Tenant]) -> dict[str, list[Placement]]:
+        job = self._subject.job
+        self._free(stop for need in self._needs.values() for stop in need.stops.values())
+        self._rounds()
+        if self._give_way():
+            self._rounds()
+        if tenants and may_evict(job, self._ledger.config) and any(wants.missing for wants in self._wants):
+            self._evict(Evictor(self._ledger, self._subject, tenants))
+        if job.type.runs_on_every_node:
+            for wants in self._wants:
+                self._forget_barred_nodes(wants)
+        return self._placed
+
+    def _free(self, stops: Iterable[Stop]) -> None:
+        for old in (stop.allocation for stop in stops if stop.allocation.booked):
+            if (row := self._ledger.inventory.rows.get(old.node_id)) is not None:
+                self._ledger.release(old.group, row, old.grant)
+
+    def _rounds(self, evictor: Evictor | None = None) -> None:
+        """Another round may place more whenever a destructive update has given up room."""
+        gave_up_room = True
+        while gave_up_room:
+            gave_up_room = False
+            for wants in self._wants:
+                if wants.missing:
+                    placements = _meet(wants, self._placer(wants, evictor))
+                    self._placed[wants.group.name] += placements
+                    gave_up_room |= any(map(_displaces, placements))
+
+    def _placer(self, wants: Wants, evictor: Evictor | None) -> Placer:
+        if self._subject.job.type.runs_on_every_node:
+            return OwnNodePlacer(self._ledger, wants, evictor)
+        kind = EvictingPlacer if evictor else BestNodePlacer
+        return kind(self._ledger, wants, len(self._placed[wants.group.name]), evictor)
+
+    def _give_way(self) -> bool:
+        """An allocation that is drained waits for its replacement only if there is room for both."""
+        waiting = (each.previous for wants in self._wants for each in wants.replacements if not each.stop)
+        stops = [Stop(old, MIGRATING, keeps_slot=True) for old in waiting if old and old.move is Move.DRAIN]
+        for stop in stops:
+            self._needs[stop.allocation.group].stops[stop.allocation.id] = stop
+        self._free(stops)
+        return bool(stops)
+
+    def _evict(self, evictor: Evictor) -> None:
+        self._rounds(evictor)
+        placements = [placement for of_group in self._placed.values() for placement in of_group]
+        asks = {(wants.group.name, wants.release.version): self._ledger.ask(wants.group) for wants in self._wants}
+        self._placed = {name: [] for name in self._placed}
+        for placement in evictor.settle(placements, asks):
+            self._placed[placement.group].append(placement)
+
+    def _forget_barred_nodes(self, wants: Wants) -> None:
+        """A job that runs on every node is not meant to run on those that `distinct_property` rules out."""
+        ledger = self._ledger
+        ledger.turn_to(wants.release)
+
+        def allowed(node_id: str) -> bool:
+            node = ledger.inventory.nodes[ledger.inventory.rows[node_id]]
+            return not ledger.census.full_share(wants.group.name, node)
+
+        wants.vacancies = [each for each in wants.vacancies if each.count and allowed(each.node_id)]
+        wants.replacements = [each for each in wants.replacements if each.displaced or allowed(each.node_id)]
 
 
-def _place_round(
-    ledger: Ledger,
-    groups: Iterable[Group],
-    needs: dict[str, Needs],
-    placed: dict[str, list[Placement]],
-    evictor: Evictor | None = None,
-) -> bool:
-    """True if another round may place more, because a destructive update gave up room."""
-    gave_up_room = False
-    for group in groups:
-        if needs[group.name].missing:
-            placer: Placer
-            if ledger.job.type.runs_on_every_node:
-                placer = OwnNodePlacer(ledger, group, evictor)
-            elif evictor:
-                placer = EvictingPlacer(ledger, group, len(placed[group.name]), evictor)
-            else:
-                placer = BestNodePlacer(ledger, group, len(placed[group.name]))
-            placements = _meet(needs[group.name], placer)
-            placed[group.name] += placements
-            gave_up_room |= _displaced(placements) > 0
-    return gave_up_room
-
-
-def _meet(needs: Needs, placer: Placer) -> list[Placement]:
-    """Places what fits, and leaves the rest in `needs`."""
+def _meet(wants: Wants, placer: Placer) -> list[Placement]:
     placements, unmet = [], []
-    for demand in needs.replacements:
+    for demand in wants.replacements:
         if placement := placer.place(demand):
             placements.append(placement)
         else:
             unmet.append(demand)
-    needs.replacements = unmet
-    for vacancies in needs.vacancies:
+    wants.replacements = unmet
+    for vacancies in wants.vacancies:
         while vacancies.count and (placement := placer.place(vacancies.next_demand())):
             placements.append(placement)
             vacancies.fill()
+            wants.allowance -= 1
+    later: list[Demand] = []
+    for demand in wants.rolling:
+        if wants.allowance > 0 and (placement := placer.place(demand)):
+            placements.append(placement)
+            wants.allowance -= 1
+        else:
+            later.append(demand)
+    wants.rolling = later
     return placements
 
 
-def _changes(needs: Needs, placements: list[Placement]) -> GroupChanges:
-    evicted = sum(len(placement.evicts) for placement in placements)
-    return needs.changes(len(placements), _displaced(placements), evicted)
+def _displaces(placement: Placement) -> bool:
+    return placement.stops is not None and placement.stops.allocation.booked
 
 
-def _displaced(placements: list[Placement]) -> int:
-    return sum(placement.stops.allocation.booked for placement in placements if placement.stops)
+def _changes(needs: Needs, placements: list[Placement], subject: JobSubject) -> GroupChanges:
+    drained = {each.id for each in subject.allocations if each.move is Move.DRAIN} if needs.wants else set()
+    kinds: defaultdict[str, int] = defaultdict(int)
+
+    def count(destructive: bool, canary: bool, previous_id: str, number: int = 1) -> None:
+        kind = "destructive_update" if destructive else "migrate" if previous_id in drained else "place"
+        kinds["canary" if canary else kind] += number
+
+    for placement in placements:
+        count(_displaces(placement), placement.canary, placement.previous_id)
+    held_back = 0
+    for wants in needs.wants.values():
+        for demand in wants.demands:
+            count(demand.displaced is not None, demand.canary, demand.previous.id if demand.previous else "")
+        for vacancies in wants.vacancies:
+            count(False, vacancies.canary, "", vacancies.count)
+        held_back += len(wants.rolling[max(0, wants.allowance) :])
+    return GroupChanges(
+        **kinds,
+        stop=sum(stop.allocation.desired is DesiredStatus.RUN for stop in needs.stops.values()),
+        in_place_update=len(needs.updates),
+        ignore=needs.ignored + held_back,
+        preemptions=sum(len(placement.evicts) for placement in placements),
+    )
 
 
-def _forget_barred_nodes(ledger: Ledger, group: Group, needs: Needs) -> None:
-    """A job that runs on every node is not meant to run on those that `distinct_property` rules out."""
-
-    def allowed(node_id: str) -> bool:
-        return not ledger.census.full_share(group.name, ledger.inventory.nodes[ledger.inventory.rows[node_id]])
-
-    needs.vacancies = [vacancies for vacancies in needs.vacancies if vacancies.count and allowed(vacancies.node_id)]
-    needs.replacements = [demand for demand in needs.replacements if demand.displaced or allowed(demand.node_id)]
-
-
-def _has_no_node(ledger: Ledger, group: Group, needs: Needs) -> bool:
-    """A job for every node that finds none lacks nothing by count, but its owner still wants to know why."""
-    runs_or_ran = needs.ignored or any(ledger.copies[group.name].values())
-    return ledger.job.type.runs_on_every_node and group.count > 0 and not runs_or_ran
+def _unplaced(ledger: Ledger, subject: JobSubject, needs: dict[str, Needs], plan: Plan) -> dict[str, Shortfall]:
+    short = dict(_short_groups(ledger, subject, needs))
+    if not short:
+        return {}
+    stopped = {stop.allocation.id for stop in plan.all_stops}
+    kept = (each for each in subject.allocations if each.booked and each.id not in stopped)
+    own: list[AllocationInfo | Placement] = [*kept, *plan.placements]
+    return {
+        name: diagnose(ledger, wants, own).model_copy(update={"coalesced_failures": max(0, needs[name].missing - 1)})
+        for name, wants in short.items()
+    }
 
 
-def _followups(retries: Iterable[tuple[Nanos, str]]) -> tuple[Followup, ...]:
+def _short_groups(ledger: Ledger, subject: JobSubject, needs: dict[str, Needs]) -> Iterator[tuple[str, Wants]]:
+    for group in wanted_groups(subject.job):
+        need = needs[group.name]
+        runs_or_ran = need.ignored or any(ledger.copies[group.name].values())
+        if need.missing:
+            yield group.name, next(wants for _, wants in sorted(need.wants.items()) if wants.missing)
+        elif subject.job.type.runs_on_every_node and group.count and not runs_or_ran:
+            # A job for every node that finds none lacks nothing by count, but its owner still wants to know why.
+            yield group.name, Wants(Release(subject.job, subject.version), group)
+
+
+def _rollout_step(subject: JobSubject, reconciled: Reconciled, plan: Plan, new_id: str) -> RolloutStep | None:
+    progress, current = reconciled.progress, current_deployment(subject)
+    needs = [reconciled.needs[group] for group in progress]
+    adds = any(need.updates for need in needs) or any(placement.group in progress for placement in plan.placements)
+    if current is None:
+        starts = adds or any(need.missing for need in needs)
+        return RolloutStep(new_id, None, progress) if starts else None
+    if not current.status.active:
+        return None
+    deployed = any(each.booked and each.deployment_id == current.id for each in subject.allocations)
+    succeeds = reconciled.healthy and deployed and not adds and current.status is DeploymentStatus.RUNNING
+    return RolloutStep(current.id, current, progress, succeeds)
+
+
+def _followups(dues: Iterable[tuple[Nanos, str]], *, timeout: bool) -> Iterator[Followup]:
     batches: list[list[tuple[Nanos, str]]] = []
-    for due, allocation_id in sorted(retries):
+    for due, allocation_id in sorted(dues):
         if not batches or due - batches[-1][0][0] > _FOLLOWUP_WINDOW:
             batches.append([])
         batches[-1].append((due, allocation_id))
-    return tuple(Followup(batch[-1][0], tuple(allocation_id for _, allocation_id in batch)) for batch in batches)
+    for batch in batches:
+        yield Followup(batch[-1][0], tuple(allocation_id for _, allocation_id in batch), timeout)

@@ -42,7 +42,7 @@ class Scorer:
         self._count = group.count
         self._ask = ask
         self._copies = ledger.copies[group.name]
-        self._affinity = _affinity(ledger, group)
+        self._affinity = affinity_scores(ledger, group)
         self.common_terms = 1 if self._affinity is None else 2  # How many apply to every node.
 
     def terms(self, row: int, room: Room) -> dict[str, float]:
@@ -69,7 +69,8 @@ class Scorer:
         return rows, total / (self.common_terms + (copies > 0))
 
 
-def _affinity(ledger: Ledger, group: Group) -> Floats | None:
+def affinity_scores(ledger: Ledger, group: Group) -> Floats | None:
+    """By row, from -1 to 1."""
     of_tasks = (affinity for task in group.tasks for affinity in task.affinities)
     affinities = (*ledger.job.affinities, *group.affinities, *of_tasks)
     if not affinities:

@@ -32,6 +32,14 @@ class Spreads:
             block.count(row, change)
         self.bonus = self._bonus()
 
+    def gain(self, source: int) -> Floats:
+        """By row: how much nearer to the wanted shares it would come if one allocation moved there from `source`.
+
+        It is the fall in a sum of squares, so moves that each gain something must come to an end.
+        """
+        first, *others = (block.gain(source) for block in self._blocks)
+        return sum(others, first)
+
     def blend(self, own: _Score, bonus: _Score) -> _Score:
         """The mean of a node's terms and the bonus, which is left out where it is 0.
 
@@ -52,7 +60,7 @@ class _Block:
     def __init__(self, inventory: Inventory, spread: Spread, weight: float, count: int, copies: Ints) -> None:
         self.codes, samples = inventory.column(spread.attribute)
         values = [resolve(spread.attribute, inventory.nodes[row]) for row in samples]
-        self._weight = weight
+        self._weight, self._count = weight, count
         self._missing = np.array([value is None for value in values], dtype=np.bool_)
         self._wanted = _wanted(spread, values, count) if spread.spread_target else None
         self._pool = np.arange(len(values))
@@ -75,6 +83,15 @@ class _Block:
         wanted, has_share = self._wanted, self._wanted > 0
         lacking = (wanted - self._used[self._pool] - 1) / np.where(has_share, wanted, 1)
         return np.where(has_share, lacking * self._weight, _UNWANTED)
+
+    def gain(self, source: int) -> Floats:
+        surplus = self._used[self._pool] - (0 if self._wanted is None else self._wanted)
+        # A node that lacks the attribute is worse than any that has it.
+        surplus = np.where(self._missing, self._count + 1, surplus)
+        code = self.codes[source]
+        by_value = np.where(self._pool == self._pool[code], 0, surplus[code] - surplus - 1)
+        gains: Floats = by_value[self.codes] * self._weight
+        return gains
 
     def _evenness(self) -> Floats:
         used = self._used

@@ -1,9 +1,11 @@
 """What a decision is made from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Grant, RescheduleEvent
+from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Grant, Move, RescheduleEvent
+from scheduler_app.spec.deployment import DeploymentStatus, GroupRollout
 from scheduler_app.spec.job import Job
 from scheduler_app.spec.node import NodeSpec, NodeStatus
 from scheduler_app.spec.units import Nanos
@@ -62,17 +64,44 @@ class AllocationInfo:
     finished_at: Nanos | None = None
     followup_eval_id: str = ""
     reschedule_events: tuple[RescheduleEvent, ...] = ()
+    serial: int = 0  # Higher for one that was placed later.
+    holds_slot: bool = True  # Running or not, it is one of its group's count until it is replaced.
+    deployment_id: str = ""
+    canary: bool = False
+    healthy: bool | None = None
+    move: Move = Move.NONE
+    unknown_since: Nanos | None = None
+    # These two are known only where a disconnected allocation has come back to find a rival.
+    score: float = 0.0
+    running_since: Nanos | None = None
 
     @property
     def booked(self) -> bool:
         return self.desired is DesiredStatus.RUN and not self.status.ended
 
 
+class Release(NamedTuple):
+    """A version to place allocations at."""
+
+    job: Job
+    version: int
+    deployment_id: str = ""  # The one that they join.
+
+
+@dataclass(frozen=True, slots=True)
+class DeploymentInfo:
+    id: str
+    job: Job
+    version: int
+    status: DeploymentStatus
+    groups: Mapping[str, GroupRollout]
+
+
 @dataclass(frozen=True, slots=True)
 class JobSubject:
     """A job's latest version, and those of its allocations that still matter.
 
-    These are the ones that have not ended, and the ended ones that are still wanted (a replaced allocation is not).
+    These are the ones that have not ended, and the ended ones that still hold a slot.
     Work that runs to completion starts afresh with each version, so there the ended ones are of the latest only.
     """
 
@@ -80,3 +109,5 @@ class JobSubject:
     version: int
     allocations: Sequence[AllocationInfo] = ()
     force_reschedule: bool = False  # Replace failed allocations now, whatever their policy says.
+    deployments: Sequence[DeploymentInfo] = ()  # Newest first, back to the last that succeeded if it may be needed.
+    rebalance: bool = False  # Also move allocations of the groups that ask for it.

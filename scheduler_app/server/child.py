@@ -46,7 +46,8 @@ def run_scheduler(link: Link) -> None:
     app.set_default()
     bus.connect(link.send)
     leases.take_back_all()
-    for queue, threads in {tasks.EVALUATIONS_QUEUE: _EVALUATION_THREADS, tasks.SWEEPS_QUEUE: 2}.items():
+    queues = {tasks.EVALUATIONS_QUEUE: _EVALUATION_THREADS, tasks.SWEEPS_QUEUE: tasks.SWEEP_THREADS}
+    for queue, threads in queues.items():
         # Celery keeps a worker's choice of queues on its application, so each worker needs its own.
         worker = make_app().WorkController(queues=[queue], concurrency=threads, hostname=queue, **_ALONE)
         threading.Thread(target=worker.start, name=queue, daemon=True).start()

@@ -26,11 +26,25 @@ class ClientStatus(StrEnum):
     COMPLETE = "complete"
     FAILED = "failed"
     LOST = "lost"
+    UNKNOWN = "unknown"  # Its node is down, but its `disconnect` block allows for a return. Only the server says this.
 
     @property
     def ended(self) -> bool:
         """An ended status never changes again."""
-        return self not in (ClientStatus.PENDING, ClientStatus.RUNNING)
+        return self in (ClientStatus.COMPLETE, ClientStatus.FAILED, ClientStatus.LOST)
+
+
+class Move(StrEnum):
+    """Why an allocation is leaving its node. While it is still wanted, it waits for a healthy replacement."""
+
+    NONE = ""
+    DRAIN = "drain"
+    REBALANCE = "rebalance"
+    GIVEN_UP = "given-up"  # Its replacement did not turn healthy, so it is not rebalanced again.
+
+    @property
+    def leaving(self) -> bool:
+        return self in (Move.DRAIN, Move.REBALANCE)
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,10 +21,18 @@ class Submission:
 def load_job(written: Json) -> Submission:
     """Fill in the defaults of a job in Nomad's JSON and check it. Raises SpecError with every problem found."""
     report = Report()
-    job = fill_defaults(read(WrittenJob, written, report))
+    job = fill_defaults(read(WrittenJob, written, report), report)
     if isinstance(written, dict):
         report_unsupported(job, report)
         check_job(job, report)
     if report.problems:
         raise SpecError(*report.problems)
     return Submission(job, report.warnings())
+
+
+def check_again(job: Job) -> None:
+    """For a canonical job that the server has altered."""
+    report = Report()
+    check_job(job, report)
+    if report.problems:
+        raise SpecError(*report.problems)

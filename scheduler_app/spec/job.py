@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from scheduler_app.spec.rollout import Disconnect, Migrate, Update
+from scheduler_app.spec.service import Service
 from scheduler_app.spec.units import HOUR, MINUTE, SECOND, Nanos
 from scheduler_app.spec.wire import Json, Wire
 
@@ -106,6 +108,41 @@ class EphemeralDisk(Wire):
     migrate: bool = False
 
 
+class Lifecycle(Wire):
+    hook: Literal["prestart", "poststart", "poststop"] = "prestart"
+    sidecar: bool = False
+
+
+class DispatchPayload(Wire):
+    file: str = ""  # Within the task's `local` directory.
+
+
+class Scaling(Wire):
+    min: int = 0
+    max: int = 0
+    enabled: bool = True
+    policy: Json | None = None  # For an outside autoscaler to read.
+
+
+class Periodic(Wire):
+    enabled: bool = True
+    spec: str = ""
+    specs: tuple[str, ...] = ()
+    spec_type: str = "cron"
+    prohibit_overlap: bool = False
+    time_zone: str = "UTC"
+
+    @property
+    def crons(self) -> tuple[str, ...]:
+        return (self.spec,) if self.spec else self.specs
+
+
+class Parameterized(Wire):
+    payload: Literal["optional", "required", "forbidden"] = "optional"
+    meta_required: tuple[str, ...] = ()
+    meta_optional: tuple[str, ...] = ()
+
+
 class Task(Wire):
     name: str = ""
     driver: str = ""
@@ -122,12 +159,12 @@ class Task(Wire):
     kill_timeout: Nanos = 5 * SECOND
     leader: bool = False
     shutdown_delay: Nanos = 0
-    lifecycle: Json | None = None
-    services: tuple[Json, ...] = ()
+    lifecycle: Lifecycle | None = None
+    services: tuple[Service, ...] = ()
     templates: tuple[Json, ...] = ()
     artifacts: tuple[Json, ...] = ()
     volume_mounts: tuple[Json, ...] = ()
-    dispatch_payload: Json | None = None
+    dispatch_payload: DispatchPayload | None = None
     identity: Json | None = None
     identities: tuple[Json, ...] = ()
     actions: tuple[Json, ...] = ()
@@ -146,12 +183,18 @@ class Group(Wire):
     restart_policy: RestartPolicy = RestartPolicy()
     reschedule_policy: ReschedulePolicy | None = None  # System and sysbatch jobs have none.
     shutdown_delay: Nanos | None = None
-    update: Json | None = None
-    migrate: Json | None = None
-    disconnect: Json | None = None
-    scaling: Json | None = None
-    services: tuple[Json, ...] = ()
+    max_run_duration: Nanos = 0  # A task that runs for longer is stopped, and has failed. 0 is no limit.
+    update: Update | None = None  # With the job's values filled in. Batch and sysbatch jobs have none.
+    migrate: Migrate | None = None  # Likewise. Only a service job has one.
+    disconnect: Disconnect | None = None
+    scaling: Scaling | None = None
+    services: tuple[Service, ...] = ()
     volumes: dict[str, Json] = Field(default_factory=dict)
+
+    @property
+    def rollout(self) -> Update | None:
+        """Its `update` block, if new versions come by deployment."""
+        return self.update if self.update and self.update.max_parallel else None
 
     @property
     def ports(self) -> tuple[Port, ...]:
@@ -176,24 +219,33 @@ class Job(Wire):
     affinities: tuple[Affinity, ...] = ()
     spreads: tuple[Spread, ...] = ()
     task_groups: tuple[Group, ...] = ()
-    periodic: Json | None = None
-    parameterized_job: Json | None = None
-    update: Json | None = None
-    migrate: Json | None = None
+    periodic: Periodic | None = None
+    parameterized_job: Parameterized | None = None
+    # Set by the server, on the child of a periodic or parameterized job.
+    parent_id: str = ""
+    dispatched: bool = False
+    payload: str = ""  # In base64.
     ui: Json | None = Field(default=None, alias="UI")
 
     def max_parallel(self, group: str) -> int:
         """The group's `migrate.max_parallel`: how many of its allocations should be moved at once. 0 is no limit."""
         found = self.group(group)
-        for block in (found.migrate if found else None, self.migrate):
-            if type(limit := member(block or {}, "MaxParallel")) is int:
-                return max(0, limit)
-        return 1 if self.type is JobType.SERVICE else 0
+        return found.migrate.max_parallel if found and found.migrate else 0
 
     @property
     def is_template(self) -> bool:
         """A periodic or parameterized job describes its children and never runs itself."""
-        return self.periodic is not None or self.parameterized_job is not None
+        return self.periodic is not None or self.takes_dispatches
+
+    @property
+    def takes_dispatches(self) -> bool:
+        return self.parameterized_job is not None and not self.dispatched
+
+    @property
+    def schedule(self) -> Periodic | None:
+        """Its `periodic` block, if that is in force. A parameterized job only hands it to its children."""
+        in_force = self.periodic and self.periodic.enabled and not self.stop and not self.takes_dispatches
+        return self.periodic if in_force else None
 
     def group(self, name: str) -> Group | None:
         return next((group for group in self.task_groups if group.name == name), None)

@@ -1,9 +1,11 @@
 """What a node says about itself."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+
+from scheduler_app.spec.units import Nanos
 
 POOL_NAME = r"^[a-zA-Z0-9_-]{1,128}$"
 
@@ -20,6 +22,18 @@ class Frozen(BaseModel):
 class NodeStatus(StrEnum):
     READY = "ready"
     DOWN = "down"
+
+
+class Drain(Frozen):
+    status: Literal["draining", "complete", "canceled"] = "draining"
+    deadline: Nanos  # As it was asked for: 0 is none, and less than that is at once.
+    force_at: Nanos | None
+    ignore_system_jobs: bool = False
+    started_at: Nanos
+    updated_at: Nanos
+    started_by: str
+    allocations: int  # How many had to leave when it started.
+    meta: dict[str, str] = Field(default_factory=dict)
 
 
 class HostNetwork(Frozen):

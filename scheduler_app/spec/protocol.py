@@ -11,6 +11,7 @@ from pydantic import ConfigDict, Field, TypeAdapter
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Grant, TaskState
 from scheduler_app.spec.job import Job
 from scheduler_app.spec.node import Frozen, NodeSpec
+from scheduler_app.spec.service import Registration
 from scheduler_app.spec.units import Nanos
 
 PROTOCOL_VERSION = 1
@@ -56,6 +57,13 @@ class LogTail(Binary):
     data: bytes = Field(max_length=LOG_TAIL_BYTES)
 
 
+class Verdict(Frozen):
+    """Whether an allocation turned out healthy. It is judged once for each deployment."""
+
+    deployment_id: str  # As in its assignment.
+    healthy: bool
+
+
 class AllocationReport(Frozen):
     """An allocation's whole state. The report that ends it carries the end of each task's output."""
 
@@ -65,6 +73,8 @@ class AllocationReport(Frozen):
     description: str = ""
     tasks: dict[str, TaskState] = Field(default_factory=dict)
     log_tails: tuple[LogTail, ...] = ()
+    verdict: Verdict | None = None
+    services: tuple[Registration, ...] = ()  # Those that are up.
 
 
 class Report(Frozen):
@@ -88,6 +98,12 @@ class Refusal(Frozen):
     reason: str
 
 
+class HealthRule(Frozen):
+    use_checks: bool  # Or else only the states of its tasks.
+    min_healthy_time: Nanos
+    deadline: Nanos  # From when the agent is first asked for this verdict.
+
+
 class Assignment(Frozen):
     id: str
     job_key: int  # Names a job version in `Sync.jobs`. An in-place update changes it.
@@ -97,6 +113,10 @@ class Assignment(Frozen):
     grant: Grant
     previous_id: str = ""  # If that one is on this node, it must exit first.
     evicted_ids: tuple[str, ...] = ()  # These made room for it, and must exit first too.
+    deployment_id: str = ""
+    health: HealthRule | None = None  # Set for as long as the server wants a verdict.
+    unknown: bool = False  # The server has lost track of it, and wants a new report.
+    skip_shutdown_delay: bool = False
 
 
 class Sync(Frozen):
@@ -136,7 +156,23 @@ class StatsRequest(Frozen):
     allocation_id: str = ""
 
 
-StreamRequest = Annotated[LogsRequest | StatsRequest, Field(discriminator="kind")]
+class RestartRequest(Frozen):
+    """Answered with `Done` once the tasks have been told to stop. It uses no restart attempt."""
+
+    kind: Literal["restart"] = "restart"
+    allocation_id: str
+    task: str = ""  # If none is named, those that are running.
+    all_tasks: bool = False  # Those that have finished too, in the order of their lifecycle.
+
+
+class SignalRequest(Frozen):
+    kind: Literal["signal"] = "signal"
+    allocation_id: str
+    task: str = ""  # If none is named, those that are running.
+    signal: str
+
+
+StreamRequest = Annotated[LogsRequest | StatsRequest | RestartRequest | SignalRequest, Field(discriminator="kind")]
 
 
 class OpenStream(Frozen):
@@ -164,6 +200,11 @@ class Stats(Frozen):
     body: dict[str, object]  # In the shape of Nomad's `client/stats` or `client/allocation/:id/stats`.
 
 
+class Done(Frozen):
+    type: Literal["done"] = "done"
+    problem: str = ""  # Why it was not done after all.
+
+
 class NotAvailable(Frozen):
     """The node does not have what was asked for (any more)."""
 
@@ -173,7 +214,7 @@ class NotAvailable(Frozen):
 
 AgentMessage = Hello | Heartbeat | Report
 ServerMessage = Welcome | Refusal | Sync | Ack | OpenStream
-StreamMessage = LogFrame | Stats | NotAvailable
+StreamMessage = LogFrame | Stats | Done | NotAvailable
 
 FROM_AGENT: TypeAdapter[AgentMessage] = TypeAdapter(Annotated[AgentMessage, Field(discriminator="type")])
 FROM_SERVER: TypeAdapter[ServerMessage] = TypeAdapter(Annotated[ServerMessage, Field(discriminator="type")])

@@ -192,4 +192,4 @@ def test_reading_opens_no_transaction(cluster, pages):
             for path in (url(model), url(model, "add"), url(row), url(row, "delete")):
                 pages.get(path)
 
-    assert {query["sql"].split()[0] for query in captured} == {"SELECT"}
+    assert {query["sql"].split()[0] for query in captured} - {"DECLARE"} == {"SELECT"}

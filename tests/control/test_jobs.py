@@ -195,13 +195,3 @@ def test_old_versions_are_dropped_unless_an_allocation_runs_one(cluster, monkeyp
         web = cluster.run(service(memory=9_000 + extra))
 
     assert sorted(web.versions.values_list("number", flat=True)) == [0, 4, 5, 6]
-
-
-def test_a_periodic_job_is_stored_with_a_warning_and_launches_nothing(cluster):
-    cluster.join()
-
-    accepted = cluster.submit(batch(Periodic={"Spec": "* * * * *"}))
-    cluster.schedule()
-
-    assert any("periodic" in warning for warning in accepted.warnings)
-    assert (accepted.evaluation, Allocation.objects.count()) == (None, 0)

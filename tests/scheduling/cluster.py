@@ -53,7 +53,9 @@ def on_a_link(group, mbits):
 
 
 def job(*groups, type="service", id="web", **more):
-    return load_job({"ID": id, "Type": type, "TaskGroups": list(groups or [group()]), **more}).job
+    """With no deployments: those are tested through the server's own write path."""
+    at_once = {"Update": {"MaxParallel": 0}} if type in ("service", "system") else {}
+    return load_job({"ID": id, "Type": type, "TaskGroups": list(groups or [group()]), **at_once, **more}).job
 
 
 def port(label, value=0, **more):
@@ -117,7 +119,7 @@ class Cluster:
 
         def matters(allocation):
             afresh = job.type.runs_to_completion and allocation.version != version
-            return not allocation.status.ended or (allocation.desired is DesiredStatus.RUN and not afresh)
+            return not allocation.status.ended or (allocation.holds_slot and not afresh)
 
         allocations = [a for a in self.allocations.values() if a.job.id == job_id and matters(a)]
         return JobSubject(job, version, allocations, **options)
@@ -152,8 +154,13 @@ class Cluster:
     def commit(self, job_id, plan):
         job, version = self.jobs[job_id]
         for stop in (*plan.stops, *(p.stops for p in plan.placements if p.stops)):
-            status = ClientStatus.LOST if stop.lost else stop.allocation.status
-            self.change(stop.allocation, desired=DesiredStatus.STOP, status=status)
+            old = self.allocations[stop.allocation.id]
+            self.change(
+                old,
+                desired=DesiredStatus.STOP if old.desired is DesiredStatus.RUN else old.desired,
+                status=ClientStatus.LOST if stop.lost else old.status,
+                holds_slot=old.holds_slot and stop.keeps_slot,
+            )
         for eviction in plan.evictions:
             self.change(eviction.tenant, desired=DesiredStatus.EVICT)
         for allocation in plan.updates:

@@ -1,5 +1,4 @@
 from collections.abc import Callable
-from itertools import pairwise
 
 from django.http import HttpResponse
 from django.urls import register_converter
@@ -14,14 +13,13 @@ from scheduler_app.api.lists import Listing, listing
 from scheduler_app.api.shapes.common import query_meta
 from scheduler_app.bus import Table
 from scheduler_app.control import jobs
-from scheduler_app.control.errors import NotFoundError, RefusedError
+from scheduler_app.control.errors import NotFoundError
 from scheduler_app.control.rights import Right
 from scheduler_app.control.status import summary_of
 from scheduler_app.control.why import why
 from scheduler_app.control.writing import cluster_index, table_index
 from scheduler_app.models import Job
 from scheduler_app.spec.canonical import load_job
-from scheduler_app.spec.diff import diff_jobs
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.jobfile import parse_job_file
 from scheduler_app.spec.validate import ROUTE_SUFFIXES
@@ -128,65 +126,32 @@ def plan(request: Request, job_id: str, body: PlanBody, scope: Query[Scope]) -> 
 @router.api_operation(WRITE, "/job/{path:job_id}/evaluate", summary="Have a job evaluated again")
 def evaluate(request: Request, job_id: str, scope: Query[Scope], body: EvaluateBody | None = None) -> HttpResponse:
     force = body is not None and body.eval_options.force_reschedule
-    return _accepted(jobs.evaluate(request.auth, scope.namespace, job_id, force_reschedule=force))
+    return accepted(jobs.evaluate(request.auth, scope.namespace, job_id, force_reschedule=force))
 
 
 @router.get("/job/{path:job_id}/allocations", summary="List a job's allocations")
 def list_allocations(request: Request, job_id: str, query: Query[Read]) -> HttpResponse:
-    return _about(request, job_id, query, lambda job: shapes.allocations.stubs(job.allocations.all()), if_unknown=[])
+    return about(request, job_id, query, lambda job: shapes.allocations.stubs(job.allocations.all()), if_unknown=[])
 
 
 @router.get("/job/{path:job_id}/evaluations", summary="List a job's evaluations")
 def list_evaluations(request: Request, job_id: str, query: Query[Read]) -> HttpResponse:
-    return _about(request, job_id, query, lambda job: shapes.evaluations.each(job.evaluations.all()), if_unknown=[])
+    return about(request, job_id, query, lambda job: shapes.evaluations.each(job.evaluations.all()), if_unknown=[])
 
 
 @router.get("/job/{path:job_id}/summary", summary="Count a job's allocations by status")
 def summary(request: Request, job_id: str, query: Query[Read]) -> HttpResponse:
-    return _about(request, job_id, query, lambda job: shapes.jobs.summary(job, summary_of(job)))
+    return about(request, job_id, query, lambda job: shapes.jobs.summary(job, summary_of(job)))
 
 
 @router.get("/job/{path:job_id}/why", summary="Say why a job is waiting")
 def explain(request: Request, job_id: str, query: Query[Read]) -> HttpResponse:
-    return _about(request, job_id, query, lambda job: shapes.jobs.why(job, why(job)))
-
-
-@router.get("/job/{path:job_id}/versions", summary="List a job's versions, newest first")
-def versions(request: Request, job_id: str, query: Query[Read], diffs: bool = False) -> HttpResponse:
-    def history(job: Job) -> Json:
-        kept, status = list(job.versions.defer("submission").order_by("-number")), summary_of(job).status
-        return {
-            "Versions": [shapes.jobs.full(job, version, status) for version in kept],
-            "Diffs": [diff_jobs(old.spec, new.spec) for new, old in pairwise(kept) if diffs] or None,
-            **query_meta(job.modify_index),
-        }
-
-    return _about(request, job_id, query, history)
-
-
-@router.get("/job/{path:job_id}/submission", summary="Read the file that a version came from")
-def submission(request: Request, job_id: str, query: Query[Read], version: int) -> HttpResponse:
-    def source(job: Job) -> Json:
-        if found := job.versions.filter(number=version, submission__isnull=False).first():
-            return shapes.jobs.submission(job, found)
-        raise NotFoundError("job source")
-
-    return _about(request, job_id, query, source)
-
-
-@router.get("/job/{path:job_id}/deployment", summary="Read a job's latest deployment: there are none yet")
-def deployment(request: Request, job_id: str, query: Query[Read]) -> HttpResponse:
-    return _about(request, job_id, query, lambda job: None, if_unknown=None)
-
-
-@router.get("/job/{path:job_id}/deployments", summary="List a job's deployments: there are none yet")
-def deployments(request: Request, job_id: str, query: Query[Read]) -> HttpResponse:
-    return _about(request, job_id, query, lambda job: [], if_unknown=[])
+    return about(request, job_id, query, lambda job: shapes.jobs.why(job, why(job)))
 
 
 @router.get("/job/{job:job_id}", summary="Read a job")
 def read(request: Request, job_id: str, query: Query[Read]) -> HttpResponse:
-    return _about(request, job_id, query, lambda job: shapes.jobs.full(job, job.latest, summary_of(job).status))
+    return about(request, job_id, query, lambda job: shapes.jobs.full(job, job.latest, summary_of(job).status))
 
 
 @router.api_operation(WRITE, "/job/{job:job_id}", summary="Submit a job under its ID")
@@ -196,10 +161,24 @@ def update(request: Request, job_id: str, body: Registration, scope: Query[Scope
 
 @router.delete("/job/{job:job_id}", summary="Stop a job, or purge it")
 def stop(
-    request: Request, job_id: str, scope: Query[Scope], purge: bool = False, eval_priority: int = 0
+    request: Request,
+    job_id: str,
+    scope: Query[Scope],
+    purge: bool = False,
+    eval_priority: int = 0,
+    no_shutdown_delay: bool = False,
 ) -> HttpResponse:
     try:
-        return _accepted(jobs.stop(request.auth, scope.namespace, job_id, purge=purge, eval_priority=eval_priority))
+        return accepted(
+            jobs.stop(
+                request.auth,
+                scope.namespace,
+                job_id,
+                purge=purge,
+                eval_priority=eval_priority,
+                skip_shutdown_delay=no_shutdown_delay,
+            )
+        )
     except NotFoundError:
         index = cluster_index()
         return reply({"EvalID": "", "EvalCreateIndex": 0, "JobModifyIndex": 0, **query_meta(index)}, index)
@@ -208,11 +187,16 @@ def stop(
 _NOT_FOUND = NotFoundError("job")
 
 
-def _about(
-    request: Request, job_id: str, query: Read, shape: Callable[[Job], object], if_unknown: object = _NOT_FOUND
+def about(
+    request: Request,
+    job_id: str,
+    query: Read,
+    shape: Callable[[Job], object],
+    if_unknown: object = _NOT_FOUND,
+    right: Right = Right.READ_JOB,
 ) -> HttpResponse:
     topics, index_if_unknown = [bus.job_topic(query.namespace, job_id)], table_index(Table.JOBS)
-    if job := jobs.find(request.auth, query.namespace, job_id):
+    if job := jobs.find(request.auth, query.namespace, job_id, right):
         return blocking(request, query, job.modify_index, topics, lambda: shape(job))
     return blocking(request, query, index_if_unknown, topics, lambda: if_unknown)
 
@@ -228,18 +212,18 @@ def _written(request: Request, body: JobBody, scope: Scope, job_id: str | None =
 
 
 def _submit(request: Request, body: Registration, written: Json) -> HttpResponse:
-    if body.preserve_counts or body.preserve_resources:
-        raise RefusedError("PreserveCounts and PreserveResources are not supported yet")
-    return _accepted(
+    return accepted(
         jobs.submit(
             request.auth,
             written,
             source=body.submission.model_dump() if body.submission else None,
             check_index=body.job_modify_index if body.enforce_index else None,
             eval_priority=body.eval_priority,
+            preserve_counts=body.preserve_counts,
+            preserve_resources=body.preserve_resources,
         )
     )
 
 
-def _accepted(result: jobs.Accepted) -> HttpResponse:
+def accepted(result: jobs.Accepted) -> HttpResponse:
     return reply(shapes.jobs.accepted(result), result.index)

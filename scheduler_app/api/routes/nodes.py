@@ -1,16 +1,35 @@
+from typing import Literal
+
 from django.http import HttpResponse
 from ninja import Query, Router
+from pydantic import Field
 
 from scheduler_app import bus
 from scheduler_app.api import shapes
-from scheduler_app.api.http import Read, Request, blocking
+from scheduler_app.api.http import WRITE, Read, Request, blocking, reply
 from scheduler_app.api.lists import Listing, listing
-from scheduler_app.api.routes.allocations import stats_from
+from scheduler_app.api.routes.clients import stats_from
 from scheduler_app.bus import Table
-from scheduler_app.control import allocations, nodes
+from scheduler_app.control import allocations, drains, nodes
 from scheduler_app.control.rights import ALL_NAMESPACES
+from scheduler_app.spec.wire import Wire
 
 router = Router(tags=["Nodes"])
+
+
+class DrainSpec(Wire):
+    deadline: int = Field(default=0, ge=-(2**63), description="In nanoseconds. 0 is none, and -1 is at once.")
+    ignore_system_jobs: bool = False
+
+
+class DrainBody(Wire):
+    drain_spec: DrainSpec | None = Field(default=None, description="Left out, it cancels the drain.")
+    mark_eligible: bool = False
+    meta: dict[str, str] = Field(default_factory=dict)
+
+
+class EligibilityBody(Wire):
+    eligibility: Literal["eligible", "ineligible"]
 
 
 @router.get("/nodes", summary="List nodes")
@@ -35,6 +54,24 @@ def list_allocations(request: Request, node_id: str, query: Query[Read]) -> Http
     return blocking(request, query, node.stamp, [bus.node_topic(node.id)], lambda: shapes.allocations.full(rows))
 
 
+@router.api_operation(WRITE, "/node/{node_id}/drain", summary="Start, change or cancel a drain")
+def drain(request: Request, node_id: str, body: DrainBody) -> HttpResponse:
+    if (spec := body.drain_spec) is None:
+        return _updated(drains.cancel(request.auth, node_id, mark_eligible=body.mark_eligible))
+    return _updated(
+        drains.start(request.auth, node_id, spec.deadline, ignore_system_jobs=spec.ignore_system_jobs, meta=body.meta)
+    )
+
+
+@router.api_operation(WRITE, "/node/{node_id}/eligibility", summary="Say whether a node takes new allocations")
+def set_eligibility(request: Request, node_id: str, body: EligibilityBody) -> HttpResponse:
+    return _updated(drains.set_eligibility(request.auth, node_id, body.eligibility == "eligible"))
+
+
 @router.get("/client/stats", summary="Ask a node what its machine uses")
 def stats(request: Request, node_id: str) -> HttpResponse:
     return stats_from(request, nodes.get(request.auth, node_id))
+
+
+def _updated(index: int) -> HttpResponse:
+    return reply({"NodeModifyIndex": index, "EvalIDs": None, "EvalCreateIndex": 0, "Index": index}, index)

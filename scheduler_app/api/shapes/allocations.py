@@ -12,7 +12,7 @@ from scheduler_app.control.database import chunks
 from scheduler_app.control.status import summarize
 from scheduler_app.models import Allocation, JobVersion, TaskRecord
 from scheduler_app.models.allocation import read_grant
-from scheduler_app.spec.allocation import Grant, TaskEvent, TaskState
+from scheduler_app.spec.allocation import Grant, Move, TaskEvent, TaskState
 from scheduler_app.spec.job import Group, Network, Port, Task
 from scheduler_app.spec.wire import Json
 
@@ -41,6 +41,7 @@ _COLUMNS = {
     "CreateTime": "create_time",
     "ModifyTime": "modify_time",
 }
+_WORKED_ON = ("index", "reschedules", "report_sequence", "deployment", "canary", "healthy", "judged_at", "move")
 _GRANT_COLUMNS = ("version_id", "cpu", "memory_mb", "disk_mb", "pinned")
 
 
@@ -74,12 +75,16 @@ def _read(
     """Each stub, and the values of the `extra` columns."""
     rows: list[tuple[Json, tuple[Any, ...]]] = []
     reported = []
-    for row in allocations.values_list(*_COLUMNS.values(), "index", "reschedules", "report_sequence", *extra):
+    for row in allocations.values_list(*_COLUMNS.values(), *_WORKED_ON, *extra):
         stub = dict(zip(_COLUMNS, row, strict=False))
-        index, reschedules, reports, *rest = row[len(_COLUMNS) :]
+        index, reschedules, reports, deployment, canary, healthy, judged_at, move, *rest = row[len(_COLUMNS) :]
         stub["Name"] = f"{stub['JobID']}.{stub['TaskGroup']}[{index}]"
         stub["RescheduleTracker"] = reschedules and {"Events": [_reschedule(event) for event in reschedules]}
+        stub["DeploymentID"] = deployment or ""
+        stub["DesiredTransition"] = {"Migrate": Move(move).leaving or None} if move else {}
         stub["TaskStates"] = stub["DeploymentStatus"] = None
+        if canary or healthy is not None:
+            stub["DeploymentStatus"] = {"Canary": canary, "Healthy": healthy, "Timestamp": rfc3339(judged_at)}
         rows.append((stub, tuple(rest)))
         if reports and task_states:
             reported.append(stub)

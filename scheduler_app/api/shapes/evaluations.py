@@ -16,7 +16,7 @@ def full(evaluation: Evaluation) -> Json:
         "Priority": evaluation.priority,
         "TriggeredBy": evaluation.triggered_by,
         "NodeID": evaluation.node_id,
-        "DeploymentID": "",
+        "DeploymentID": evaluation.deployment_id,
         "Status": evaluation.status,
         "StatusDescription": evaluation.description,
         "PreviousEval": evaluation.previous_id,

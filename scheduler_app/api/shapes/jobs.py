@@ -1,11 +1,16 @@
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 
-from scheduler_app.api.shapes.common import indexes, query_meta
+from django.db.models import Count
+
+from scheduler_app.api.shapes.common import indexes, query_meta, rfc3339
 from scheduler_app.control.jobs import Accepted, DryRun
 from scheduler_app.control.status import QUEUED, Summary, summarize
 from scheduler_app.control.why import Answer
-from scheduler_app.models import Job, JobVersion
+from scheduler_app.models import Job, JobVersion, ScalingEvent
+from scheduler_app.models.allocation import BOOKED
+from scheduler_app.models.job import JobStatus
 from scheduler_app.spec.allocation import ClientStatus
 from scheduler_app.spec.wire import Json, wire_name
 
@@ -16,14 +21,17 @@ _SUMMARY_COLUMNS = {
     "Complete": ClientStatus.COMPLETE,
     "Failed": ClientStatus.FAILED,
     "Lost": ClientStatus.LOST,
-    "Unknown": "unknown",
+    "Unknown": ClientStatus.UNKNOWN,
 }
+_SCALE_COLUMNS = {"Placed": "placed", "Running": ClientStatus.RUNNING, "Healthy": True, "Unhealthy": False}
 # What the nomad CLI calls each kind of change in a diff.
 _UPDATE_NAMES = {
     "place": "create",
     "stop": "destroy",
     "in_place_update": "in-place update",
     "destructive_update": "create/destroy update",
+    "canary": "canary",
+    "migrate": "migrate",
     "ignore": "ignore",
     "preemptions": "preemption",
 }
@@ -34,8 +42,9 @@ def full(job: Job, version: JobVersion, status: str) -> Json:
         **version.spec.model_dump(mode="json"),
         **_state(job, version, status),
         "Version": version.number,
-        "Stable": False,
-        "Dispatched": False,
+        "Stable": version.stable,
+        "VersionTag": tag(version),
+        "DispatchIdempotencyToken": job.idempotency_token,
     }
 
 
@@ -59,7 +68,7 @@ def summary(job: Job, counted: Summary) -> Json:
             group: {column: counts[key] for column, key in _SUMMARY_COLUMNS.items()}
             for group, counts in counted.groups.items()
         },
-        "Children": {"Pending": 0, "Running": 0, "Dead": 0},
+        "Children": {status.capitalize(): counted.children[status] for status in JobStatus},
         **indexes(job),
     }
 
@@ -71,6 +80,35 @@ def submission(job: Job, version: JobVersion) -> Json:
         "Namespace": job.namespace,
         "Version": version.number,
         "JobModifyIndex": version.create_index,
+    }
+
+
+def tag(version: JobVersion) -> Json | None:
+    if not version.tag:
+        return None
+    return {"Name": version.tag, "Description": version.tag_description, "TaggedTime": version.tag_time}
+
+
+def scale_status(job: Job) -> Json:
+    live = job.allocations.filter(BOOKED).values_list("group", "client_status", "healthy").annotate(Count("pk"))
+    counts: Counter[tuple[str, object]] = Counter()
+    for group, status, healthy, count in live:
+        counts.update(dict.fromkeys([(group, "placed"), (group, status), (group, healthy)], count))
+    events = list(job.scaling_events.order_by("-pk"))
+    return {
+        "JobID": job.slug,
+        "Namespace": job.namespace,
+        "JobCreateIndex": job.create_index,
+        "JobModifyIndex": job.latest.create_index,
+        "JobStopped": job.stopped,
+        "TaskGroups": {
+            group.name: {
+                "Desired": group.count,
+                **{column: counts[group.name, key] for column, key in _SCALE_COLUMNS.items()},
+                "Events": [_scaling_event(event) for event in events if event.group == group.name] or None,
+            }
+            for group in job.latest.spec.task_groups
+        },
     }
 
 
@@ -96,15 +134,14 @@ def dry_run(result: DryRun, victims: list[Json], *, with_diff: bool) -> Json:
         "Diff": {**result.diff, "TaskGroups": groups} if with_diff else None,
         "FailedTGAllocs": {group: why.model_dump(mode="json") for group, why in result.plan.unplaced.items()} or None,
         "CreatedEvals": None,
-        "NextPeriodicLaunch": None,
+        "NextPeriodicLaunch": rfc3339(result.next_launch),
         "Warnings": warnings(result.warnings),
         "Index": result.job_modify_index,
     }
 
 
 def annotations(changes: Mapping[str, Mapping[str, int]]) -> Json:
-    never = dict.fromkeys(("Canary", "Migrate"), 0)
-    updates = {group: never | {wire_name(kind): n for kind, n in counts.items()} for group, counts in changes.items()}
+    updates = {group: {wire_name(kind): n for kind, n in counts.items()} for group, counts in changes.items()}
     return {"DesiredTGUpdates": updates, "PreemptedAllocs": None}
 
 
@@ -125,9 +162,22 @@ def why(job: Job, answer: Answer) -> Json:
     }
 
 
+def _scaling_event(event: ScalingEvent) -> Json:
+    return {
+        "Time": event.create_time,
+        "Count": event.count,
+        "PreviousCount": event.previous_count,
+        "Message": event.message,
+        "Error": event.error,
+        "Meta": event.meta,
+        "EvalID": event.evaluation_id or None,
+        "CreateIndex": event.create_index,
+    }
+
+
 def _state(job: Job, version: JobVersion, status: str) -> Json:
     return {
-        "ParentID": "",
+        "ParentID": job.parent_slug,
         "Status": status,
         "StatusDescription": "",
         "SubmitTime": version.create_time,
@@ -149,7 +199,7 @@ def _stub(job: Job, counted: Summary) -> Json:
         "Meta": spec.meta,
         "Stop": job.stopped,
         "Periodic": spec.periodic is not None,
-        "ParameterizedJob": spec.parameterized_job is not None,
+        "ParameterizedJob": spec.takes_dispatches,
         "JobSummary": summary(job, counted),
         **_state(job, job.latest, counted.status),
     }

@@ -1,10 +1,13 @@
 from collections.abc import Iterable
 
 from scheduler_app.api.shapes.common import indexes, rfc3339
+from scheduler_app.control.database import chunks
 from scheduler_app.control.snapshots import usage_of
-from scheduler_app.models import Node
+from scheduler_app.models import Allocation, Node
+from scheduler_app.models.allocation import LIVE
 from scheduler_app.scheduling.state import Usage
-from scheduler_app.spec.node import NodeSpec
+from scheduler_app.spec.allocation import ClientStatus
+from scheduler_app.spec.node import Drain, NodeSpec, NodeStatus
 from scheduler_app.spec.units import SECOND
 from scheduler_app.spec.wire import Json
 
@@ -14,8 +17,9 @@ _EVENTS_SHOWN = 10
 def stubs(nodes: Iterable[Node], *, resources: bool = False, os: bool = False) -> list[Json]:
     page = list(nodes)
     usage = usage_of([node.id for node in page]) if resources else {}
+    awaited = _awaited(page)
     return [
-        _stub(node)
+        _stub(node, awaited)
         | (_resources(node, usage[node.id]) if resources else {})
         | ({"Attributes": {"os.name": node.spec.attributes.get("os.name", "")}} if os else {})
         for node in page
@@ -26,13 +30,13 @@ def full(node: Node) -> Json:
     spec = node.spec
     events = reversed(node.events.order_by("-pk")[:_EVENTS_SHOWN])
     return {
-        **_stub(node),
+        **_stub(node, _awaited([node])),
         **_resources(node, usage_of([node.id])[node.id]),
         "HTTPAddr": "",  # Agents listen on nothing. This sends the nomad CLI through the server.
         "Attributes": spec.attributes,
         "Meta": spec.meta,
         "StatusUpdatedAt": node.status_time // SECOND,
-        "DrainStrategy": None,
+        "DrainStrategy": _strategy(node.drain) if node.draining and node.drain else None,
         "HostNetworks": {
             network.name: {
                 "Name": network.name,
@@ -55,7 +59,33 @@ def full(node: Node) -> Json:
     }
 
 
-def _stub(node: Node) -> Json:
+def _awaited(nodes: list[Node]) -> set[str]:
+    """Nomad calls a node `disconnected`, not `down`, while allocations wait for its return."""
+    down = chunks(node.id for node in nodes if node.status == NodeStatus.DOWN)
+    unknown = Allocation.objects.filter(LIVE, client_status=ClientStatus.UNKNOWN)
+    return {key for ids in down for key in unknown.filter(node__in=ids).values_list("node", flat=True)}
+
+
+def _strategy(drain: Drain) -> Json:
+    return {
+        "Deadline": drain.deadline,
+        "IgnoreSystemJobs": drain.ignore_system_jobs,
+        "ForceDeadline": rfc3339(drain.force_at),
+        "StartedAt": rfc3339(drain.started_at),
+    }
+
+
+def _last_drain(drain: Drain) -> Json:
+    return {
+        "Status": drain.status,
+        "StartedAt": rfc3339(drain.started_at),
+        "UpdatedAt": rfc3339(drain.updated_at),
+        "StartedBy": drain.started_by,
+        "Meta": drain.meta or None,
+    }
+
+
+def _stub(node: Node, awaited: set[str]) -> Json:
     spec = node.spec
     driver = {
         "Detected": True,
@@ -71,10 +101,11 @@ def _stub(node: Node) -> Json:
         "NodePool": node.node_pool,
         "NodeClass": spec.node_class,
         "Version": spec.attributes.get("corral.version", ""),
-        "Status": node.status,
+        "Status": "disconnected" if node.id in awaited else node.status,
         "StatusDescription": "",
-        "SchedulingEligibility": "eligible",
-        "Drain": False,
+        "SchedulingEligibility": "eligible" if node.eligible else "ineligible",
+        "Drain": node.draining,
+        "LastDrain": node.drain and _last_drain(node.drain),
         "Drivers": dict.fromkeys(spec.drivers, driver),
         **indexes(node),
     }

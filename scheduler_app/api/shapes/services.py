@@ -1,0 +1,56 @@
+import hashlib
+from collections.abc import Iterable, Mapping
+
+from scheduler_app.control.services import Instance
+from scheduler_app.spec.job import Group
+from scheduler_app.spec.units import SECOND
+from scheduler_app.spec.wire import Json
+
+
+def catalog(tags: Mapping[str, Mapping[str, set[str]]]) -> list[Json]:
+    return [
+        {"Namespace": namespace, "Services": [{"ServiceName": name, "Tags": sorted(own[name])} for name in own]}
+        for namespace, own in tags.items()
+    ]
+
+
+def instance(found: Instance) -> Json:
+    allocation, registration = found.allocation, found.registration
+    return {
+        "ID": found.id,
+        "ServiceName": registration.name,
+        "Namespace": allocation.job.namespace,
+        "NodeID": allocation.node_id,
+        "Datacenter": allocation.node.datacenter,
+        "JobID": allocation.job.slug,
+        "AllocID": allocation.id,
+        "Tags": found.tags,
+        "Meta": found.meta,
+        "Address": registration.address,
+        "Port": registration.port,
+        "Healthy": found.healthy,
+        "CreateIndex": found.row.create_index,
+        "ModifyIndex": found.row.modify_index,
+    }
+
+
+def checks(instances: Iterable[Instance], group: Group) -> Json:
+    services = (*group.services, *(service for task in group.tasks for service in task.services))
+    ignored = {check.name for service in services for check in service.checks if check.on_update == "ignore"}
+    shaped = (
+        {
+            "ID": hashlib.sha256(f"{each.id}|{position}".encode()).hexdigest()[:32],
+            "Check": result.name,
+            "Service": each.registration.name,
+            "Group": each.allocation.name,
+            "Task": each.registration.task,
+            "Mode": "readiness" if result.name in ignored else "healthiness",
+            "Status": result.status,
+            "StatusCode": result.status_code,
+            "Output": result.output,
+            "Timestamp": result.time // SECOND,
+        }
+        for each in instances
+        for position, result in enumerate(each.registration.checks)
+    )
+    return {check["ID"]: check for check in shaped}

@@ -1,0 +1,160 @@
+"""Emptying a node, and keeping new work off it."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from django.db.models import QuerySet
+
+from scheduler_app.bus import Table
+from scheduler_app.control import evaluations, nodes
+from scheduler_app.control.database import chunks
+from scheduler_app.control.errors import ConflictError
+from scheduler_app.control.rights import Actor, Right
+from scheduler_app.control.writing import Change, write
+from scheduler_app.models import Allocation, Job, Node
+from scheduler_app.models.allocation import BOOKED, LIVE
+from scheduler_app.models.evaluation import Trigger
+from scheduler_app.scheduling.slots import MIGRATING
+from scheduler_app.spec.allocation import DesiredStatus, Move
+from scheduler_app.spec.errors import SpecError
+from scheduler_app.spec.job import JobType
+from scheduler_app.spec.limits import MAX_DURATION
+from scheduler_app.spec.node import Drain
+from scheduler_app.spec.settings import settings_of
+from scheduler_app.spec.units import Nanos, format_duration
+
+
+@dataclass(frozen=True)
+class Progress:
+    total: int
+    left: int  # Still on the node, those that are on their way out included.
+
+
+def start(
+    actor: Actor,
+    node_id: str,
+    deadline: Nanos,
+    *,
+    ignore_system_jobs: bool = False,
+    meta: Mapping[str, str] | None = None,
+) -> int:
+    """Or change the drain that is under way. A `deadline` of 0 is none, and one below that stops everything now."""
+    if deadline > MAX_DURATION:
+        raise SpecError("Deadline: must be at most 100 years")
+    with write() as change:
+        node = _node(actor, node_id)
+        under_way = node.drain if node.draining else None
+        drain = Drain(
+            deadline=deadline,
+            force_at=change.now + max(deadline, 0) if deadline else None,
+            ignore_system_jobs=ignore_system_jobs,
+            started_at=under_way.started_at if under_way else change.now,
+            updated_at=change.now,
+            started_by=actor.name,
+            allocations=under_way.allocations if under_way else _to_leave(node, ignore_system_jobs).count(),
+            meta=dict(meta or {}),
+        )
+        node.eligible = False
+        _set_drain(change, node, drain, f"Node drain strategy {'updated' if under_way else 'set'}")
+        limit = f"deadline {format_duration(deadline)}" if deadline > 0 else "at once" if deadline else "no deadline"
+        change.audit(actor, "drain node", node, limit)
+        _advance(change)
+    return change.index
+
+
+def cancel(actor: Actor, node_id: str, *, mark_eligible: bool = True) -> int:
+    """What is on its way out still leaves."""
+    with write() as change:
+        node = _node(actor, node_id)
+        if node.draining:
+            _finish(change, node, "canceled", "Node drain disabled")
+        change.audit(actor, "cancel drain", node)
+        change.touch(Table.NODES)
+        if mark_eligible:
+            _set_eligible(change, node, True)
+    return change.index
+
+
+def set_eligibility(actor: Actor, node_id: str, eligible: bool) -> int:
+    with write() as change:
+        node = _node(actor, node_id)
+        if eligible and node.draining:
+            raise ConflictError("can not set node's scheduling eligibility to eligible while it is draining")
+        change.audit(actor, f"mark node {'eligible' if eligible else 'ineligible'}", node)
+        change.touch(Table.NODES)
+        _set_eligible(change, node, eligible)
+    return change.index
+
+
+def progress(node: Node) -> Progress | None:
+    if not node.draining or (drain := node.drain) is None:
+        return None
+    left = _to_leave(node, drain.ignore_system_jobs).count()
+    return Progress(max(drain.allocations, left), left)
+
+
+def advance() -> None:
+    """Release what may go by now from the nodes that are draining."""
+    if Node.objects.filter(draining=True).exists():
+        with write() as change:
+            _advance(change)
+
+
+def _advance(change: Change) -> None:
+    for node in Node.objects.filter(draining=True):
+        drain = node.drain
+        assert drain is not None
+        # System jobs go last, as the others may rely on them.
+        emptied = not _to_leave(node, ignore_system_jobs=True).exists()
+        if emptied or (drain.force_at is not None and drain.force_at <= change.now):
+            _release(change, list(_to_leave(node, drain.ignore_system_jobs).filter(BOOKED).select_related("job")))
+            _finish(change, node, "complete", "Node drain complete")
+    waiting = Allocation.objects.filter(BOOKED, node__draining=True, job__type=JobType.SERVICE).exclude(move=Move.DRAIN)
+    by_group: defaultdict[tuple[Job, str], list[Allocation]] = defaultdict(list)
+    for row in waiting.select_related("job").defer("metrics").order_by("index", "id"):
+        by_group[row.job, row.group].append(row)
+    for (job, name), rows in by_group.items():
+        spec = job.latest.spec
+        if group := spec.group(name):
+            proven = job.allocations.filter(BOOKED, group=name, healthy__isnull=False, unknown_since__isnull=True)
+            spare = proven.exclude(move__in=[Move.DRAIN, Move.REBALANCE]).count() - group.count
+            released = rows[: max(0, spare + spec.max_parallel(name))]
+            _release(change, released, start_first=settings_of(spec, group).start_first)
+
+
+def _release(change: Change, rows: Sequence[Allocation], *, start_first: bool = False) -> None:
+    stop = {} if start_first else {"desired_status": DesiredStatus.STOP, "desired_description": MIGRATING}
+    for ids in chunks(row.id for row in rows):
+        Allocation.objects.filter(id__in=ids).update(move=Move.DRAIN, **stop, **change.modified)
+    change.touch_nodes({row.node_id for row in rows}, new_work=True)
+    for job, node_id in {row.job: row.node_id for row in rows}.items():
+        change.touch_job(job, Table.ALLOCATIONS)
+        evaluations.enqueue(change, job, Trigger.NODE_DRAIN, node_id=node_id)
+
+
+def _to_leave(node: Node, ignore_system_jobs: bool) -> QuerySet[Allocation]:
+    live = node.allocations.filter(LIVE)
+    return live.exclude(job__type=JobType.SYSTEM) if ignore_system_jobs else live
+
+
+def _node(actor: Actor, node_id: str) -> Node:
+    actor.require(Right.WRITE_NODES)
+    return nodes.get(actor, node_id)
+
+
+def _finish(change: Change, node: Node, status: str, event: str) -> None:
+    assert node.drain is not None
+    _set_drain(change, node, node.drain.model_copy(update={"status": status, "updated_at": change.now}), event)
+
+
+def _set_drain(change: Change, node: Node, drain: Drain, event: str) -> None:
+    node.draining, node.drain_document = drain.status == "draining", drain.model_dump_json()
+    nodes.store(change, node, event)
+
+
+def _set_eligible(change: Change, node: Node, eligible: bool) -> None:
+    if node.eligible != eligible:
+        node.eligible = eligible
+        nodes.store(change, node, f"Node marked as {'eligible' if eligible else 'ineligible'} for scheduling")
+        nodes.tell_jobs(change, [node])

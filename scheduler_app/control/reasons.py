@@ -1,0 +1,21 @@
+"""What `why` answers with."""
+
+from dataclasses import dataclass
+
+from scheduler_app.spec.units import SECOND, Nanos, format_duration
+
+
+@dataclass(frozen=True)
+class Reason:
+    summary: str
+    group: str = ""
+    details: tuple[str, ...] = ()
+    waiting: bool = True  # Something is still to come.
+
+
+def allocations(count: int) -> str:
+    return "1 allocation" if count == 1 else f"{count:,} allocations"
+
+
+def roughly(duration: Nanos) -> str:
+    return format_duration(max(1, round(duration / SECOND)) * SECOND)

@@ -1,0 +1,74 @@
+"""A job's history: adding a version, and marking those that are worth going back to."""
+
+from django.db.models import Exists, OuterRef
+
+from scheduler_app.control import rollouts
+from scheduler_app.control.errors import ConflictError, NotFoundError
+from scheduler_app.control.rights import Actor
+from scheduler_app.control.writing import Change
+from scheduler_app.models import Allocation, Job, JobVersion
+from scheduler_app.models.allocation import ENDED_IN_SLOT
+from scheduler_app.spec import job as spec
+from scheduler_app.spec.cron import next_launch
+from scheduler_app.spec.errors import SpecError, quoted
+from scheduler_app.spec.limits import MAX_NAME_BYTES
+from scheduler_app.spec.settings import settings_of
+from scheduler_app.spec.wire import Json
+
+VERSIONS_KEPT = 50  # And any older one that is tagged, in use or the latest stable one.
+MAX_TAG_DESCRIPTION = 1_000
+
+
+def add(change: Change, actor: Actor, job: Job, wanted: spec.Job, source: Json | None) -> None:
+    number = job.current.number + 1 if job.current else 0
+    job.type, job.priority, job.node_pool = wanted.type, wanted.priority, wanted.node_pool
+    job.stopped, job.is_template = wanted.stop, wanted.is_template
+    job.rebalances = not wanted.stop and any(settings_of(wanted, group).rebalance for group in wanted.task_groups)
+    if job.current is None or job.current.spec.schedule != wanted.schedule:  # Or else a launch that is due stays so.
+        job.next_launch = next_launch(wanted.schedule, change.now)
+    if job.current is None or job.current.spec.schedule != wanted.schedule:  # Or else a launch that is due stays so.
+        job.next_launch = next_launch(wanted.schedule, change.now)
+    if job.pk is None:
+        job.save()
+    job.current = JobVersion.objects.create(
+        job=job,
+        number=number,
+        document=wanted.model_dump_json(),
+        submitted_by=actor.name,
+        submission=source,
+        create_index=change.index,
+        create_time=change.now,
+    )
+    job.save()
+    change.touch_job(job)
+    if number and wanted.type.runs_to_completion:
+        job.allocations.filter(ENDED_IN_SLOT).update(holds_slot=False)  # It starts afresh.
+    elif number:
+        rollouts.cancel_active(change, job)
+    if number >= VERSIONS_KEPT:
+        in_use = Exists(Allocation.objects.filter(version=OuterRef("pk")))
+        stable = job.versions.filter(stable=True).order_by("-number").values_list("pk", flat=True)[:1]
+        job.versions.filter(~in_use, number__lte=number - VERSIONS_KEPT, tag="").exclude(pk__in=list(stable)).delete()
+
+
+def numbered(job: Job, number: int) -> JobVersion:
+    if 0 <= number <= job.latest.number and (version := job.versions.filter(number=number).first()):
+        return version
+    raise NotFoundError(f"job version {number}")
+
+
+def tagged(job: Job, tag: str) -> JobVersion:
+    if tag and (version := job.versions.filter(tag=tag).first()):
+        return version
+    raise NotFoundError(f"tag {quoted(tag)}")
+
+
+def set_tag(change: Change, version: JobVersion, tag: str, description: str) -> None:
+    if not 0 < len(tag.encode()) <= MAX_NAME_BYTES or not tag.isprintable() or "/" in tag:
+        raise SpecError(f"Name: must be 1 to {MAX_NAME_BYTES} bytes of printable text, with no slash")
+    if len(description) > MAX_TAG_DESCRIPTION:
+        raise SpecError(f"Description: is longer than the limit of {MAX_TAG_DESCRIPTION:,} characters")
+    if other := JobVersion.objects.filter(job=version.job_id, tag=tag).exclude(pk=version.pk).first():
+        raise ConflictError(f"tag {quoted(tag)} already exists on version {other.number}")
+    version.tag, version.tag_description, version.tag_time = tag, description, change.now
+    version.save(update_fields=["tag", "tag_description", "tag_time"])

@@ -1,0 +1,109 @@
+"""What takes over the slot of an allocation that is not simply running in it, and when."""
+
+from scheduler_app.scheduling.needs import Demand, Needs
+from scheduler_app.scheduling.plan import Stop
+from scheduler_app.scheduling.reschedule import history_after, next_attempt
+from scheduler_app.scheduling.slots import await_timeout, disconnect_of
+from scheduler_app.scheduling.stage import has_failed
+from scheduler_app.scheduling.state import AllocationInfo, JobSubject, Release
+from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Move
+from scheduler_app.spec.changes import is_destructive
+from scheduler_app.spec.job import Job, JobType, ReschedulePolicy
+from scheduler_app.spec.units import SECOND, Nanos
+
+UPDATING = "alloc is being updated due to job update"
+RESCHEDULED = "alloc was rescheduled because it failed"
+ENDED = "alloc was replaced because it ended"
+
+# Any evaluation places a failed system allocation again. The failure itself may cause one, so there must be a pause.
+SYSTEM_RETRY_PAUSE = 30 * SECOND
+
+
+class Succession:
+    def __init__(self, subject: JobSubject, now: Nanos) -> None:
+        self._subject, self._type, self._now = subject, subject.job.type, now
+        self._destructive: dict[tuple[int, int, str], bool] = {}
+
+    def successor(self, old: AllocationInfo, release: Release, needs: Needs) -> Demand | None:
+        """None if nothing does now. If something will later, `needs` gets the time."""
+        if old.status is ClientStatus.UNKNOWN:
+            return self._stand_in(old, release, needs)
+        if old.booked:
+            return self._beside(old)
+        if old.desired is not DesiredStatus.RUN:
+            return self._after_stop(old, release, needs)
+        if old.status is ClientStatus.FAILED:
+            return self._retry(old, release, needs)
+        if old.status is ClientStatus.COMPLETE and self._type.runs_to_completion:
+            return None
+        return self.replacing(old, ENDED)._replace(events=old.reschedule_events)
+
+    def replacing(self, old: AllocationInfo, reason: str) -> Demand:
+        node_id = old.node_id if self._type.runs_on_every_node else ""
+        return Demand(old.index, node_id, old, Stop(old, reason), canary=old.canary)
+
+    def needs_new_allocation(self, allocation: AllocationInfo, job: Job, version: int) -> bool:
+        key = (allocation.version, version, allocation.group)
+        if key not in self._destructive:
+            self._destructive[key] = is_destructive(allocation.job, job, allocation.group)
+        return self._destructive[key]
+
+    def _beside(self, old: AllocationInfo) -> Demand:
+        return Demand(old.index, previous=old, events=old.reschedule_events, canary=old.canary)
+
+    def _after_stop(self, old: AllocationInfo, release: Release, needs: Needs) -> Demand | None:
+        """It was lost, evicted, drained or stopped by hand, none of which uses a reschedule attempt."""
+        if is_abandoned(old, self._type) and old.version == release.version and not self._subject.force_reschedule:
+            return None
+        wait = disconnect_of(old).stop_on_client_after if old.status is ClientStatus.LOST else 0
+        if wait and not self._is_due(old, (old.finished_at or 0) + wait, needs):
+            return None  # Its agent may not have stopped it yet.
+        return self.replacing(old, ENDED)._replace(events=old.reschedule_events)
+
+    def _stand_in(self, unknown: AllocationInfo, release: Release, needs: Needs) -> Demand | None:
+        disconnect, policy, since = disconnect_of(unknown), _policy(unknown, release), unknown.unknown_since or 0
+        due = next_attempt(unknown, policy) if disconnect.replace else None
+        if due is not None and due < since + disconnect.lost_after and not self._is_due(unknown, due, needs):
+            return None
+        await_timeout(unknown, needs)
+        if due is None or due > self._now:
+            return None
+        return self._beside(unknown)._replace(events=history_after(unknown, policy, self._now))
+
+    def _retry(self, failed: AllocationInfo, release: Release, needs: Needs) -> Demand | None:
+        policy, forced = _policy(failed, release), self._subject.force_reschedule
+        if self._type is JobType.SYSTEM:
+            due: Nanos | None = (failed.finished_at or failed.started_at) + SYSTEM_RETRY_PAUSE
+        elif not (failed.healthy or forced) and has_failed(self._subject, release.version):
+            return None
+        else:
+            due = next_attempt(failed, policy)
+        if failed.version != release.version and (due is None or not self._keeps_waiting(failed, release)):
+            return self.replacing(failed, UPDATING)
+        if forced or (due is not None and self._is_due(failed, due, needs)):
+            events = history_after(failed, policy, self._now)
+            shunned = frozenset(event.previous_node_id for event in events)
+            return self.replacing(failed, RESCHEDULED)._replace(events=events, shunned=shunned)
+        return None
+
+    def _is_due(self, old: AllocationInfo, due: Nanos, needs: Needs) -> bool:
+        if due > self._now and not (old.followup_eval_id or self._type.runs_on_every_node):
+            needs.retries.append((due, old.id))
+        return due <= self._now
+
+    def _keeps_waiting(self, failed: AllocationInfo, release: Release) -> bool:
+        """A new version cuts the wait short if it may cure the failure, or would move the time of the followup."""
+        old = failed.job.group(failed.group)
+        same_policy = old is not None and old.reschedule_policy == _policy(failed, release)
+        same_tasks = not self.needs_new_allocation(failed, release.job, release.version)
+        return same_policy and same_tasks and not self._type.runs_on_every_node
+
+
+def is_abandoned(allocation: AllocationInfo, job_type: JobType) -> bool:
+    """Batch work that a drain's deadline cut short is not run again."""
+    return job_type.runs_to_completion and allocation.move is Move.DRAIN and not allocation.booked
+
+
+def _policy(old: AllocationInfo, release: Release) -> ReschedulePolicy | None:
+    group = release.job.group(old.group)
+    return group.reschedule_policy if group else None

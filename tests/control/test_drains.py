@@ -1,0 +1,195 @@
+import pytest
+
+from scheduler_app.control import agents, allocations, drains, jobs
+from scheduler_app.control.errors import ConflictError, DeniedError
+from scheduler_app.control.why import why
+from scheduler_app.spec.units import HOUR, SECOND
+from tests.control.rollouts import crash, release
+from tests.jobs import batch, service, system
+
+START_FIRST = {"Meta": {"corral_drain": "start_first"}}
+
+
+@pytest.fixture
+def node(cluster):
+    return cluster.join("old")
+
+
+def drain(cluster, node, deadline=HOUR, **options):
+    drains.start(cluster.admin, node.id, deadline, **options)
+    cluster.schedule()
+
+
+def state(node):
+    node.refresh_from_db()
+    return node.drain.status, node.eligible
+
+
+def test_services_move_one_by_one_and_the_deadline_forces_off_the_rest(cluster, node):
+    web, work, daemon = cluster.settle(cluster.run(service(count=3))), cluster.run(batch()), cluster.run(system())
+    cluster.join("new")
+
+    drain(cluster, node, 12 * SECOND)
+    cluster.wait(5)
+    assert cluster.by_node(web) == {"old": 2, "new": 1}
+
+    cluster.settle(web)
+    cluster.wait(1)
+    assert (cluster.by_node(web), cluster.by_node(work)) == ({"old": 1, "new": 2}, {"old": 1})
+
+    cluster.wait(6)
+    cluster.exit_stopped()
+    assert (cluster.by_node(web), cluster.by_node(work), cluster.by_node(daemon)) == ({"new": 3}, {}, {"new": 1})
+    assert state(node) == ("complete", False)
+
+
+def test_batch_work_that_was_cut_short_says_so_and_runs_again_only_on_request(cluster, node):
+    work = cluster.run(batch())
+    cluster.join("new")
+    drain(cluster, node, -1)
+    cluster.exit_stopped()
+
+    jobs.evaluate(cluster.admin, "default", "work")
+    cluster.schedule()
+    assert cluster.booked(work) == []
+    assert "cut short by the drain of its node" in why(work).reasons[0].summary
+
+    jobs.evaluate(cluster.admin, "default", "work", force_reschedule=True)
+    cluster.schedule()
+    assert cluster.by_node(work) == {"new": 1}
+
+
+@pytest.mark.parametrize(("ignored", "left"), [(False, {}), (True, {"old": 1})])
+def test_batch_work_may_finish_and_system_jobs_go_last_unless_ignored(cluster, node, ignored, left):
+    work, daemon = cluster.run(batch()), cluster.run(system())
+    drain(cluster, node, 0, ignore_system_jobs=ignored)
+    cluster.wait(100 * 3_600)
+    node.refresh_from_db()
+    assert cluster.by_node(daemon) == {"old": 1}
+    assert drains.progress(node) == drains.Progress(total=2 - ignored, left=2 - ignored)
+
+    cluster.report(cluster.booked(work), "complete")
+    cluster.wait(1)
+
+    assert (cluster.by_node(daemon), state(node)) == (left, ("complete", False))
+
+
+def test_max_parallel_holds_across_nodes_that_drain_together(cluster, node):
+    other = cluster.join("other")
+    web = cluster.settle(cluster.run(service(count=6, group={"Migrate": {"MaxParallel": 2}})))
+    cluster.join("new")
+
+    drain(cluster, node)
+    drain(cluster, other)
+    cluster.wait(1)
+
+    assert len(cluster.unjudged(web)) == 2
+
+
+def test_a_drain_without_room_elsewhere_stalls_rather_than_take_the_service_down(cluster, node):
+    web = cluster.settle(cluster.run(service(count=3)))
+
+    drain(cluster, node)
+    cluster.exit_stopped()
+    cluster.wait(60)
+
+    assert cluster.by_node(web) == {"old": 2}
+
+
+def test_start_first_keeps_the_old_allocation_until_its_replacement_is_healthy(cluster, node):
+    web = cluster.settle(cluster.run(release("one", 1, group=START_FIRST)))
+    cluster.join("new")
+
+    drain(cluster, node)
+    cluster.report(cluster.unjudged(web), "failed")
+    assert cluster.by_node(web) == {"old": 1}
+    cluster.wait(5)
+    assert cluster.by_node(web) == {"old": 1, "new": 1}
+
+    cluster.settle(web)
+    cluster.wait(1)
+    assert (cluster.by_node(web), state(node)) == ({"new": 1}, ("complete", False))
+
+
+def test_start_first_stops_first_when_there_is_no_room_for_both(cluster, node):
+    one_per_datacenter = {"Constraints": [{"LTarget": "${node.datacenter}", "Operand": "distinct_property"}]}
+    web = cluster.settle(cluster.run(release("one", 1, group=START_FIRST | one_per_datacenter)))
+    cluster.join("new")
+
+    drain(cluster, node)
+
+    assert cluster.by_node(web) == {"new": 1}
+
+
+def test_a_scale_down_takes_the_allocation_that_is_leaving_anyway(cluster, node):
+    web = cluster.settle(cluster.run(release("one", 1, group=START_FIRST)))
+    cluster.join("new")
+    drain(cluster, node)
+
+    cluster.run(release("one", 0, group=START_FIRST))
+
+    assert cluster.booked(web) == []
+
+
+def test_an_ineligible_node_keeps_its_work_takes_no_more_and_wakes_what_waits_when_it_is_back(cluster, node):
+    web = cluster.run(service())
+    drains.set_eligibility(cluster.admin, node.id, False)
+    late, daemon = cluster.run(service("late")), cluster.run(system())
+    assert (cluster.by_node(web), cluster.booked(late), cluster.booked(daemon)) == ({"old": 1}, [], [])
+    cluster.join("old")
+
+    drains.set_eligibility(cluster.admin, node.id, True)
+    cluster.schedule()
+
+    assert cluster.by_node(late) == cluster.by_node(daemon) == {"old": 1}
+
+
+def test_a_plan_made_before_a_drain_places_nothing_on_that_node(cluster, node):
+    web = cluster.submit(service()).job
+    stale = cluster.plan()
+
+    drains.start(cluster.admin, node.id, HOUR)
+    cluster.commit(stale)
+
+    assert cluster.booked(web) == []
+
+
+def test_a_draining_node_becomes_eligible_only_by_cancelling_the_drain(cluster, node):
+    daemon = cluster.run(system())
+    cluster.run(batch())
+    drain(cluster, node)
+    with pytest.raises(ConflictError, match="while it is draining"):
+        drains.set_eligibility(cluster.admin, node.id, True)
+
+    drains.cancel(cluster.admin, node.id)
+    cluster.wait(2 * 3_600)
+
+    assert (state(node), cluster.by_node(daemon)) == (("canceled", True), {"old": 1})
+
+
+def test_draining_and_stopping_need_their_rights(cluster, node):
+    [allocation] = cluster.booked(cluster.run(service()))
+    reader = cluster.actor_with('node { policy = "read" }\nnamespace "default" { policy = "read" }')
+
+    for attempt in (
+        lambda: drains.start(reader, node.id, HOUR),
+        lambda: drains.cancel(reader, node.id),
+        lambda: drains.set_eligibility(reader, node.id, False),
+        lambda: allocations.stop(reader, allocation.id),
+    ):
+        with pytest.raises(DeniedError):
+            attempt()
+
+
+def test_stopping_by_hand_replaces_at_once_uses_no_attempt_and_can_skip_the_shutdown_delay(cluster, node):
+    web = cluster.settle(cluster.run(release("one", 1)))
+    crash(cluster, cluster.booked(web))
+    [old] = cluster.booked(web)
+
+    allocations.stop(cluster.admin, old.id, skip_shutdown_delay=True)
+    cluster.schedule()
+
+    [new] = cluster.booked(web)
+    assert (new.previous_id, new.reschedule_events) == (old.id, old.reschedule_events)
+    told = {each.id: each.skip_shutdown_delay for each in agents.work_for([node.id]).by_node[node.id]}
+    assert told == {old.id: True, new.id: False}
