@@ -63,7 +63,8 @@ def end(change: Change, deployment: Deployment, status: DeploymentStatus, descri
     deployment.status, deployment.description = status, description
     _store(change, deployment, over)
     # Those that were waiting for a verdict by hand now get one from their agents, which drains go by.
-    unjudged = deployment.allocations.filter(BOOKED, healthy__isnull=True)
+    by_hand = [name for name in over if deployment.update_of(name).health_check == "manual"]
+    unjudged = deployment.allocations.filter(BOOKED, group__in=by_hand, healthy__isnull=True)
     change.touch_nodes(unjudged.values_list("node", flat=True).distinct(), new_work=True)
 
 

@@ -61,7 +61,6 @@ def test_a_job_id_may_hold_slashes_and_any_letters(api):
         ({"Job": service(task={"Vault": {"Policies": ["x"]}})}, "Vault"),
         ({"Job": service(), "JobModifyIndex": "x"}, "JobModifyIndex"),
         ({"Job": service(), "EvalPriority": 101}, "EvalPriority"),
-        ({"Job": service(), "PreserveCounts": True}, "PreserveCounts"),
         ({"Job": service(), "Submission": {"Source": "a\0b"}}, "NUL"),
     ],
 )
@@ -78,10 +77,10 @@ def test_the_id_in_the_address_must_be_the_jobs(api):
 
 
 def test_a_block_that_does_nothing_yet_is_stored_and_warned_about(api):
-    response = api.put("jobs", {"Job": service(group={"Update": {"MaxParallel": 2}})})
+    response = api.put("jobs", {"Job": service(UI={"Description": "A shop"})})
 
-    assert "update" in response.json()["Warnings"]
-    assert api.get("job/web").json()["TaskGroups"][0]["Update"]["MaxParallel"] == 2
+    assert "ui" in response.json()["Warnings"]
+    assert api.get("job/web").json()["UI"] == {"Description": "A shop"}
 
 
 def test_a_namespace_in_the_address_wins(api, cluster):
@@ -121,7 +120,7 @@ def test_an_unknown_job_is_answered_as_nomad_does(api):
 def test_a_route_that_is_not_supported_is_not_taken_for_a_missing_job(api):
     api.put("jobs", {"Job": service()})
 
-    replies = [api.get("job/web/scale"), api.put("job/web/periodic/force")]
+    replies = [api.get("job/web/actions"), api.put("job/web/action")]
 
     assert {(each.status_code, each.text.partition(" ")[2]) for each in replies} == {
         (404, "is not a route that Corral supports")

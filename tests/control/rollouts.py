@@ -5,6 +5,8 @@ from scheduler_app.spec.units import SECOND
 from tests.jobs import service
 
 QUICK_RETRY = {"ReschedulePolicy": {"Delay": 5 * SECOND, "DelayFunction": "constant"}}
+OPTED_IN = {"Meta": {"corral_rebalance": "true"}}
+BY_RACK = {"Spreads": [{"Attribute": "${meta.rack}"}]}
 
 
 def release(name, count=3, *, group=None, update=None, **options):
@@ -25,6 +27,14 @@ def in_canary(cluster, count=3, *, healthy=True, old=None, **new):
     job = cluster.settle(cluster.run(release("old", count, **old or {})))
     cluster.run(release("new", count, Canary=1, **new))
     return cluster.settle(job) if healthy else job
+
+
+def lopsided(cluster, count=6, **group):
+    """All on rack a, and then rack b joins."""
+    cluster.join("a", meta={"rack": "a"})
+    job = cluster.settle(cluster.run(release("one", count, group=OPTED_IN | BY_RACK | group)))
+    cluster.join("b", meta={"rack": "b"})
+    return job
 
 
 def regulars(cluster, job, group="g"):

@@ -187,7 +187,7 @@ def test_a_narrow_capability_gives_its_own_command_only(cluster):
 
 
 def test_old_versions_are_dropped_unless_an_allocation_runs_one(cluster, monkeypatch):
-    monkeypatch.setattr(jobs, "VERSIONS_KEPT", 3)
+    monkeypatch.setattr("scheduler_app.control.versions.VERSIONS_KEPT", 3)
     cluster.join()
     cluster.run(service())
 

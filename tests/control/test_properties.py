@@ -33,9 +33,8 @@ class History:
         ports = pick([{}, {"ReservedPorts": [{"Label": "p", "Value": static}]}, {"DynamicPorts": [{"Label": "p"}]}])
         resources = pick([{"CPU": 300}, {"CPU": 1_500}, {"Cores": 1}]) | {"MemoryMB": pick([200, 1_500])}
         count = 1 if TYPES[name] == "system" else self.random.randint(0, 4)
-        self.cluster.submit(
-            job(name, TYPES[name], count=count, group={"Networks": [ports]}, task={"Resources": resources})
-        )
+        group = {"Networks": [ports]} | ({} if TYPES[name] == "batch" else {"Update": {"MaxParallel": 0}})
+        self.cluster.submit(job(name, TYPES[name], count=count, group=group, task={"Resources": resources}))
 
     def stop(self):
         if slugs := sorted(Job.objects.filter(purged=False).values_list("slug", flat=True)):

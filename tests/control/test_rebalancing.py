@@ -4,18 +4,7 @@ from scheduler_app.control import rebalancing
 from scheduler_app.control.errors import ConflictError, DeniedError
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.units import SECOND
-from tests.control.rollouts import release
-
-OPTED_IN = {"Meta": {"corral_rebalance": "true"}}
-BY_RACK = {"Spreads": [{"Attribute": "${meta.rack}"}]}
-
-
-def lopsided(cluster, count=6, **group):
-    """All on rack a, and then rack b joins."""
-    cluster.join("a", meta={"rack": "a"})
-    job = cluster.settle(cluster.run(release("one", count, group=OPTED_IN | BY_RACK | group)))
-    cluster.join("b", meta={"rack": "b"})
-    return job
+from tests.control.rollouts import BY_RACK, OPTED_IN, lopsided, release
 
 
 def rounds(cluster, job, number):

@@ -1,5 +1,6 @@
-from scheduler_app.control import worker_pool
+from scheduler_app.control import deployments, worker_pool
 from scheduler_app.control.why import why
+from tests.control.rollouts import in_canary
 from tests.jobs import NO_RETRIES, batch, service
 
 
@@ -54,6 +55,8 @@ def test_a_placed_job_waits_for_its_agent_and_then_for_nothing(cluster):
     assert "its agent has not reported yet" in told(web)[1]
 
     cluster.report(cluster.booked(web), "running")
+    assert told(web)[1].startswith("Version 0 of g is being deployed, with 0 of 1 allocation healthy.")
+    cluster.settle(web)
 
     assert told(web) == (False, "Nothing is waiting: 1 running, 0 complete.")
 
@@ -87,3 +90,21 @@ def test_a_stopped_job_says_so(cluster):
     cluster.stop(web)
 
     assert told(web) == (False, "The job is stopped.")
+
+
+def test_a_deployment_says_what_it_waits_for_at_each_stage(cluster):
+    cluster.join()
+    web = in_canary(cluster, healthy=False)
+    key = cluster.deployment(web).id
+    assert "with 0 of 1 canaries healthy. It fails in 10m0s, unless another turns healthy." in told(web)[1]
+
+    cluster.settle(web)
+    assert told(web) == (True, "The canaries of version 1 of g are healthy, and wait for you to promote them.")
+
+    deployments.pause(cluster.admin, key)
+    assert told(web)[1].startswith("The deployment of version 1 is paused.")
+
+    deployments.fail(cluster.admin, key)
+    cluster.schedule()
+    assert told(web)[0] is False
+    assert told(web)[1].startswith("The deployment of version 1 has failed. Deployment marked as failed.")

@@ -184,7 +184,7 @@ def test_work_on_a_node_that_is_down_or_gone_is_lost_and_replaced_without_an_att
 
     assert [(stop.reason, stop.lost) for stop in plan.stops] == [("alloc is lost since its node is down", True)]
     [second] = plan.placements
-    assert (second.previous_id, second.stops, second.reschedule_events) == (first.id, None, ())
+    assert (second.previous_id, second.reschedule_events) == (first.id, ())
     assert second.node_id != first.node_id
 
 
