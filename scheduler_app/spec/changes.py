@@ -1,9 +1,7 @@
 """Which changes to a job need new allocations, and which can be made in place."""
 
 from scheduler_app.spec.job import Group, Job, Task
-
-# Settings that Nomad lacks travel as `meta` keys with this prefix. They steer Corral, not the task.
-SETTING_PREFIX = "corral_"
+from scheduler_app.spec.settings import PREFIX
 
 
 def is_destructive(old: Job, new: Job, group: str) -> bool:
@@ -36,7 +34,7 @@ def _task_shape(task: Task, meta: dict[str, str]) -> tuple[object, ...]:
         task.user,
         task.config,
         task.env,
-        {key: value for key, value in meta.items() if not key.startswith(SETTING_PREFIX)},
+        {key: value for key, value in meta.items() if not key.startswith(PREFIX)},  # Those steer Corral, not the task.
         task.artifacts,
         task.templates,
         task.resources,

@@ -9,9 +9,9 @@ from scheduler_app.spec.job import Job
 from scheduler_app.spec.wire import Json
 
 # Maps whose keys are the user's. Their entries are shown as fields, such as `Env[PORT]`.
-_MAPS = ("Meta", "Env")
-# Blocks that mean something even when empty.
-_SWITCHES = ("Periodic", "ParameterizedJob")
+_MAPS = ("Meta", "CanaryMeta", "Env")
+# Lists whose order means nothing.
+_SETS = ("Datacenters", "Tags", "CanaryTags", "Specs", "MetaRequired", "MetaOptional")
 _OBJECT_NAMES = {
     "Actions": "Action",
     "Affinities": "Affinity",
@@ -72,12 +72,12 @@ def _diff_level(before: Json | None, after: Json | None, skipped: tuple[str, ...
 def _diff_children(old: Json, new: Json) -> Iterator[Json]:
     for key in old | new:
         before, after = old.get(key), new.get(key)
-        if key in _MAPS or before == after or not (before or after or key in _SWITCHES):
+        if key in _MAPS or before == after or not (before or after):
             continue
         if key == "Config":
             fields = _diff_fields(*(dict(_flatten("", side or {})) for side in (before, after)))
             yield from _object(key, before or None, after or None, fields, [])
-        elif key == "Datacenters":
+        elif key in _SETS:
             yield from _diff_set(key, before, after)
         else:
             for pair in _pair_blocks(_blocks(before), _blocks(after)):
@@ -101,13 +101,16 @@ def _object(name: str, before: Any, after: Any, fields: list[Json], objects: lis
 
 
 def _pair_blocks(before: list[Json], after: list[Json]) -> list[tuple[Json | None, Json | None]]:
-    """Blocks that are on both sides drop out. If that leaves one on each side, it was edited."""
+    """Blocks that are on both sides drop out. One that kept its name, or is alone on each side, was edited."""
     old, new = ({json.dumps(block, sort_keys=True): block for block in side} for side in (before, after))
     deleted = [block for text, block in old.items() if text not in new]
     added = [block for text, block in new.items() if text not in old]
     if len(deleted) == len(added) == 1:
         return [(deleted[0], added[0])]
-    return [*((None, block) for block in added), *((block, None) for block in deleted)]
+    by_name = {block["Name"]: block for block in deleted if isinstance(block.get("Name"), str)}
+    pairs: list[tuple[Json | None, Json | None]] = [(by_name.pop(str(each.get("Name")), None), each) for each in added]
+    edited = {id(block) for block, _ in pairs}
+    return [*pairs, *((block, None) for block in deleted if id(block) not in edited)]
 
 
 def _blocks(value: Any) -> list[Json]:
@@ -115,7 +118,7 @@ def _blocks(value: Any) -> list[Json]:
 
 
 def _fields(block: Json) -> dict[str, str]:
-    plain = (key for key in block if key in _MAPS or not (key in ("Config", "Datacenters") or _blocks(block[key])))
+    plain = (key for key in block if key in _MAPS or not (key in ("Config", *_SETS) or _blocks(block[key])))
     return {name: text for key in plain for name, text in _flatten(key, block[key])}
 
 

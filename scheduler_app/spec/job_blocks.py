@@ -10,6 +10,8 @@ from scheduler_app.spec.job_schema import Key, Nested, Schema
 from scheduler_app.spec.limits import MAX_PROBLEMS, excess_of
 from scheduler_app.spec.wire import Json, wire_name
 
+_ONLY_IF_SET = ("CSIPluginConfig", "MaxRunDuration")  # Nomad's JSON has no null for these.
+
 
 def decode_job(document: Body, filename: str) -> Json:
     """Raises SpecError with the line of each problem."""
@@ -33,7 +35,7 @@ def complete_json(written: Any, schema: Schema = job_schema.JOB) -> Any:
     if not isinstance(written, dict):
         return written
     fields = _finished(schema.blank(), schema)
-    spellings = {field.lower(): field for field in (*fields, "Name", "Label", "Value", "CSIPluginConfig")}
+    spellings = {field.lower(): field for field in (*fields, "Name", "Label", "Value", *_ONLY_IF_SET)}
     nested = {schema.field_of(name): each.schema for name, each in schema.members.items() if isinstance(each, Nested)}
     for key, value in written.items():
         field = spellings.get(key.lower(), str(key))
@@ -152,6 +154,9 @@ def _finished(fields: Json, schema: Schema) -> Json:
     """Rearrange what JSON keeps in another shape than the file."""
     if finish := _FINISHERS.get(schema):
         finish(fields)
+    for field in _ONLY_IF_SET:
+        if fields.get(field) is None:
+            fields.pop(field, None)
     return fields
 
 
@@ -182,8 +187,6 @@ def _finish_task(task: Json) -> None:
     task["Identities"] = [each for each in identities if each is not task["Identity"]] if identities else None
     for policy in task["ScalingPolicies"] or []:
         policy["Type"] = f"vertical_{policy['Type']}"
-    if task["CSIPluginConfig"] is None:
-        del task["CSIPluginConfig"]
 
 
 def _finish_group(group: Json) -> None:
@@ -195,7 +198,7 @@ def _finish_job(job: Json) -> None:
     """A task written directly in the job gets a group of its own."""
     groups = [job_schema.GROUP.blank() | {"Name": task["Name"], "Tasks": [task]} for task in job.pop("Tasks") or []]
     for group in groups:
-        _finish_group(group)
+        _finished(group, job_schema.GROUP)
     job["TaskGroups"] = groups + (job["TaskGroups"] or []) or None
     _hand_down(job, [task for group in job["TaskGroups"] or [] for task in group["Tasks"] or []])
 

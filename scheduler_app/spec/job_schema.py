@@ -227,7 +227,7 @@ _VOLUME = _schema(
 )
 GROUP = _schema(
     _PLACEMENT,
-    _keys(DURATION, "shutdown_delay stop_after_client_disconnect max_client_disconnect"),
+    _keys(DURATION, "shutdown_delay max_run_duration stop_after_client_disconnect max_client_disconnect"),
     count=NUMBER,
     meta=MAP,
     task=_TASKS,

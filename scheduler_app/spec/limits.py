@@ -9,8 +9,11 @@ MAX_NESTING = 64
 MAX_CONTAINERS = 50_000  # Objects and lists in one job.
 MAX_COUNT = 100_000
 MAX_NAME_BYTES = 200  # Leaves room for the suffixes of log files and child jobs in a name of 255.
+MAX_CHILD_ID_BYTES = 255
 MAX_INTEGER = 2**31 - 1  # Resources are stored in 32-bit columns.
 MAX_DURATION = 100 * 365 * DAY  # Added to a timestamp, it still fits in 64 bits.
+MAX_CRONS = 100
+MAX_PAYLOAD_BYTES = 16 * 1024
 MAX_PROBLEMS = 100
 MAX_WARNINGS = 1_000
 

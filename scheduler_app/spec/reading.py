@@ -23,11 +23,15 @@ Model = TypeVar("Model", bound=Wire)
 Reader: TypeAlias = Callable[[Any, Report], Any]
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-_DURATIONS = {"interval", "delay", "max_delay", "kill_timeout", "shutdown_delay"}
+_DURATIONS = {
+    *("interval", "delay", "max_delay", "kill_timeout", "shutdown_delay", "max_run_duration", "timeout", "grace"),
+    *("min_healthy_time", "healthy_deadline", "progress_deadline", "stagger", "lost_after", "stop_on_client_after"),
+}
 _SCOPES: dict[type[Wire], str] = {Group: "group", Task: "task"}
 # Messages call a field what a job file calls it.
 _FILE_NAMES = {
     "affinities": "affinity",
+    "checks": "check",
     "constraints": "constraint",
     "dynamic_ports": "dynamic_port",
     "l_target": "attribute",
@@ -39,14 +43,19 @@ _FILE_NAMES = {
     "networks": "network",
     "operand": "operator",
     "parameterized_job": "parameterized",
+    "port_label": "port",
     "r_target": "value",
     "reschedule_policy": "reschedule",
     "reserved_ports": "static_port",
     "restart_policy": "restart",
+    "services": "service",
     "size_mb": "size",
+    "spec": "cron",
+    "specs": "crons",
     "spread_target": "target",
     "spreads": "spread",
     "task_groups": "group",
+    "task_name": "task",
     "tasks": "task",
 }
 
@@ -153,7 +162,7 @@ def _read_text(value: Any, report: Report) -> Any:
 
 
 def _read_choice(choices: tuple[str, ...], value: Any, report: Report) -> Any:
-    if _read_text(value, report) is None:
+    if not _read_text(value, report):  # Nomad's clients send "" for a choice that was not made.
         return None
     if value not in choices:
         return _refuse(report, f"{quoted(value)} is not one of {', '.join(choices)}{did_you_mean(value, choices)}")

@@ -65,6 +65,7 @@ class Service(Wire):
 
 class CheckResult(Frozen):
     name: str
+    on_update: OnUpdate = "require_healthy"
     status: CheckStatus = "pending"
     output: str = Field(default="", max_length=MAX_CHECK_OUTPUT)
     status_code: Annotated[int, Field(ge=0, lt=1_000)] = 0

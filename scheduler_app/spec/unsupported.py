@@ -2,17 +2,18 @@
 
 from typing import Any
 
-from scheduler_app.spec.changes import SETTING_PREFIX
 from scheduler_app.spec.errors import did_you_mean, quoted
-from scheduler_app.spec.job import Group, Job, Network, Resources, RestartPolicy, Task, member
+from scheduler_app.spec.job import Group, Job, Network, Resources, RestartPolicy, Scaling, Task, member
 from scheduler_app.spec.report import Report
-from scheduler_app.spec.wire import Json, Wire
+from scheduler_app.spec.service import Check, Service
+from scheduler_app.spec.wire import Wire
 
 # Set by the server, and so present in a job that was read back from it.
 _SERVER_KEYS = {
     *("status", "statusdescription", "stable", "version", "versiontag", "submittime", "nomadtokenid"),
-    *("createindex", "modifyindex", "jobmodifyindex", "parentid", "dispatched", "dispatchidempotencytoken"),
+    *("createindex", "modifyindex", "jobmodifyindex", "dispatchidempotencytoken"),
 }
+_SCALING_KEYS = {"id", "namespace", "target", "type", "createindex", "modifyindex"}
 
 # By key: its name in a job file, and the feature. A job that relies on one of these cannot work without it.
 _REFUSED_KEYS = {
@@ -22,41 +23,50 @@ _REFUSED_KEYS = {
     "vaultnamespace": ("vault_namespace", "Vault"),
     "csipluginconfig": ("csi_plugin", "CSI"),
     "kind": ("kind", "Consul Connect"),
+    "connect": ("connect", "Consul Connect"),
     "secrets": ("secret", "fetching secrets from a provider"),
     "schedule": ("schedule", "pausing a task on a schedule"),
     "numa": ("numa", "NUMA-aware placement"),
     "cni": ("cni", "CNI"),
 }
 
-_UPDATE = ("update", "a new version replaces all allocations at once, with no canaries or health checks")
-_MIGRATE = ("migrate", "it does not pace the moving of allocations, though max_parallel spreads evictions")
-_SERVICE = ("service", "nothing is registered and no check is run")
-_SHUTDOWN_DELAY = ("shutdown_delay", "tasks are signalled at once")
+_NODE_ADDRESS = ("address_mode", "is not supported; the address of the node is used")
+
+
+def _ignored(names: str) -> dict[str, tuple[str, str]]:
+    return {name.replace("_", ""): (name, "is not supported, and is ignored") for name in names.split()}
+
+
+# Left out of the stored job. By key: its name in a job file, and the warning.
+_DROPPED: dict[type[Wire], dict[str, tuple[str, str]]] = {
+    Group: {
+        "maxclientdisconnect": ("max_client_disconnect", "is obsolete and ignored; use disconnect.lost_after"),
+        "stopafterclientdisconnect": (
+            "stop_after_client_disconnect",
+            "is obsolete and ignored; use disconnect.stop_on_client_after",
+        ),
+        "preventrescheduleonlost": ("prevent_reschedule_on_lost", "is obsolete and ignored; use disconnect.replace"),
+    },
+    Service: {"addressmode": _NODE_ADDRESS}
+    | _ignored("cluster namespace enable_tag_override tagged_addresses weights identity kind"),
+    Check: {"addressmode": _NODE_ADDRESS}
+    | _ignored("advertise initial_status notes expose failures_before_warning grpc_service grpc_use_tls"),
+}
+# Values of keys that Corral has no field for, which ask for what it does anyway.
+_HARMLESS = {"addressmode": ("auto", "host"), "cluster": ("default",), "namespace": ("default",)}
+
 _IDENTITY = ("identity", "the task gets no identity token")
 
 # By field: its name in a job file, and what happens instead.
 _STORED_ONLY: dict[type[Wire], dict[str, tuple[str, str]]] = {
-    Job: {"update": _UPDATE, "migrate": _MIGRATE, "ui": ("ui", "the dashboard does not show it")},
-    Group: {
-        "update": _UPDATE,
-        "migrate": _MIGRATE,
-        "services": _SERVICE,
-        "shutdown_delay": _SHUTDOWN_DELAY,
-        "disconnect": ("disconnect", "the allocations of a node that goes down are lost and replaced at once"),
-        "scaling": ("scaling", "its bounds and policy are not applied to count"),
-        "volumes": ("volume", "the group is placed without regard to volumes"),
-    },
+    Job: {"ui": ("ui", "the dashboard does not show it")},
+    Group: {"volumes": ("volume", "the group is placed without regard to volumes")},
     Task: {
-        "services": _SERVICE,
-        "shutdown_delay": _SHUTDOWN_DELAY,
         "identity": _IDENTITY,
         "identities": _IDENTITY,
-        "leader": ("leader", "the other tasks go on when this one ends"),
-        "lifecycle": ("lifecycle", "the task starts with the others, as a main task"),
         "templates": ("template", "no file is rendered and no variable is set"),
         "artifacts": ("artifact", "nothing is downloaded"),
         "volume_mounts": ("volume_mount", "nothing is mounted"),
-        "dispatch_payload": ("dispatch_payload", "no payload is written"),
         "actions": ("action", "it cannot be run"),
     },
     Resources: {"devices": ("device", "the task is placed without devices")},
@@ -71,7 +81,14 @@ _STORED_ONLY: dict[type[Wire], dict[str, tuple[str, str]]] = {
 def report_unknown_key(model: type[Wire], key: str, value: Any, report: Report) -> None:
     """Account for a key that `model` has no field for. Clients send many that are empty, which say nothing."""
     folded = key.lower()
-    if folded in _REFUSED_KEYS and (value or isinstance(value, dict)):
+    if folded in _DROPPED.get(model, ()):
+        name, warning = _DROPPED[model][folded]
+        if not _is_empty(value) and value not in _HARMLESS.get(folded, ()):
+            report.at(name).warn(warning)
+    elif model is Scaling and folded in _SCALING_KEYS:
+        if folded == "type" and value not in ("", "horizontal"):
+            report.at("type").refuse('must be "horizontal"')
+    elif folded in _REFUSED_KEYS and (value or isinstance(value, dict)):
         name, feature = _REFUSED_KEYS[folded]
         report.at(name).refuse(f"{feature} is not supported")
     elif folded == "enabled" and "disabled" in model.model_fields:
@@ -85,10 +102,6 @@ def report_unknown_key(model: type[Wire], key: str, value: Any, report: Report) 
 
 def report_unsupported(job: Job, report: Report) -> None:
     _report_stored(job, report)
-    _report_settings(job.meta, report)
-    for name, block in (("periodic", job.periodic), ("parameterized", job.parameterized_job)):
-        if block is not None:
-            _not_yet(report.at(name), "the job is stored but launches nothing")
     if job.region != "global":
         report.at("region").warn(f"Corral has a single region, so the job runs here and not in {quoted(job.region)}")
     for group in job.task_groups:
@@ -98,11 +111,9 @@ def report_unsupported(job: Job, report: Report) -> None:
 def _report_group(group: Group, report: Report) -> None:
     _report_stored(group, report)
     _report_stored(group.restart_policy, report.at("restart"))
-    _report_settings(group.meta, report)
     _report_networks(group.networks, report.at("network"))
     if any(network.m_bits for network in group.networks):
         report.at("network.mbits").warn("has no effect here; bandwidth is reserved only in a task's resources.network")
-    _refuse_connect(group.services, report)
     if any(member(volume, "Type") == "csi" for volume in group.volumes.values()):
         report.at("volume.type").refuse("CSI is not supported")
     for name in ("sticky", "migrate"):
@@ -119,11 +130,9 @@ def _report_task(task: Task, report: Report) -> None:
     _report_stored(task, report)
     _report_stored(task.restart_policy, report.at("restart"))
     _report_stored(task.resources, report.at("resources"))
-    _report_settings(task.meta, report)
     _report_networks(task.resources.networks, report.at("resources.network"))
     for network in task.resources.networks:
         report.require("resources.network.mbits", network.m_bits, 0)
-    _refuse_connect(task.services, report)
     if task.driver not in ("", "raw_exec"):
         report.at("driver").warn(f"{quoted(task.driver)} is not supported yet; the task waits for a node that has it")
 
@@ -139,21 +148,10 @@ def _report_networks(networks: tuple[Network, ...], report: Report) -> None:
             report.at("mode").refuse(f"{quoted(network.mode)} is not one of host, bridge, none")
 
 
-def _refuse_connect(services: tuple[Json, ...], report: Report) -> None:
-    if any(member(service, "Connect") is not None for service in services):
-        report.at("service.connect").refuse("Consul Connect is not supported")
-
-
 def _report_stored(block: Wire, report: Report) -> None:
     for field, (name, instead) in _STORED_ONLY[type(block)].items():
         if not _is_empty(getattr(block, field)):
             _not_yet(report.at(name), instead)
-
-
-def _report_settings(meta: dict[str, str], report: Report) -> None:
-    for key in meta:
-        if key.startswith(SETTING_PREFIX):
-            _not_yet(report.at(f"meta.{quoted(key)[1:-1]}"), "it is passed to the task like any other key")
 
 
 def _not_yet(report: Report, instead: str) -> None:

@@ -7,10 +7,13 @@ from collections.abc import Iterable
 
 from scheduler_app.spec.errors import did_you_mean, quoted
 from scheduler_app.spec.job import Group, Job, JobType, Port, ReschedulePolicy, Resources, RestartPolicy, Task
-from scheduler_app.spec.limits import MAX_COUNT, MAX_INTEGER, MAX_NAME_BYTES
+from scheduler_app.spec.limits import MAX_CHILD_ID_BYTES, MAX_COUNT, MAX_INTEGER, MAX_NAME_BYTES
 from scheduler_app.spec.report import Report
 from scheduler_app.spec.units import SECOND, Nanos, format_duration
+from scheduler_app.spec.validate_launches import check_launches
 from scheduler_app.spec.validate_placement import check_placement
+from scheduler_app.spec.validate_rollout import check_rollout
+from scheduler_app.spec.validate_services import check_services
 from scheduler_app.spec.wire import Json
 
 _CONTROL_CHARACTER = re.compile("[\x00-\x1f\x7f-\x9f]")
@@ -25,7 +28,7 @@ ROUTE_SUFFIXES = tuple(f"/{route}" for route in _JOB_ROUTES.split())
 
 
 def check_job(job: Job, report: Report) -> None:
-    _check_name(job.id, report.at("id"))
+    _check_name(job.id, report.at("id"), MAX_CHILD_ID_BYTES if job.parent_id else MAX_NAME_BYTES)
     if " " in job.id or job.id in (".", ".."):
         report.at("id").refuse('must not hold a space, nor be "." or ".."')
     if job.id.endswith(ROUTE_SUFFIXES):
@@ -37,8 +40,7 @@ def check_job(job: Job, report: Report) -> None:
     for index, datacenter in enumerate(job.datacenters):
         _check_name(datacenter, report.at("datacenters").item(index))
     report.require("priority", job.priority, 1, 100)
-    if job.is_template and not job.type.runs_to_completion:
-        report.at("parameterized" if job.periodic is None else "periodic").refuse("needs a batch or sysbatch job")
+    check_launches(job, report)
     check_placement(job, job.type, report)
     _check_members([group.name for group in job.task_groups], report.at("group"))
     for group in job.task_groups:
@@ -60,6 +62,8 @@ def _check_group(group: Group, job_type: JobType, report: Report) -> None:
         report.at("reschedule").refuse(f"is not allowed in a {job_type} job")
     elif group.reschedule_policy:
         _check_reschedule(group.reschedule_policy, report.at("reschedule"))
+    check_rollout(group, job_type, report)
+    check_services(group, group, report)
     _check_totals([task.resources for task in group.tasks], report.at("resources"))
     _check_members([task.name for task in group.tasks], report.at("task"))
     for task in group.tasks:
@@ -80,6 +84,7 @@ def _check_task(task: Task, group: Group, job_type: JobType, report: Report) -> 
         hint = did_you_mean(task.kill_signal, signal.Signals.__members__)
         report.at("kill_signal").refuse(f"{quoted(task.kill_signal)} is not a signal{hint}")
     check_placement(task, job_type, report)
+    check_services(task, group, report)
     _check_resources(task.resources, report.at("resources"))
     _check_logs(task, group.ephemeral_disk.size_mb, report.at("logs"))
     # Nomad holds only a group's restart block to the other rules, and job files rely on that.
@@ -87,11 +92,11 @@ def _check_task(task: Task, group: Group, job_type: JobType, report: Report) -> 
         report.require("restart.attempts", task.restart_policy.attempts, 0)
 
 
-def _check_name(name: str, report: Report) -> None:
+def _check_name(name: str, report: Report, limit: int = MAX_NAME_BYTES) -> None:
     if not name:
         report.refuse("is required")
-    elif len(name.encode()) > MAX_NAME_BYTES:
-        report.refuse(f"is longer than the limit of {MAX_NAME_BYTES} bytes")
+    elif len(name.encode()) > limit:
+        report.refuse(f"is longer than the limit of {limit} bytes")
     elif _CONTROL_CHARACTER.search(name):
         report.refuse("must not hold control characters")
 

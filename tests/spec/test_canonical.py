@@ -9,16 +9,7 @@ from scheduler_app.spec.diff import diff_jobs
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.job import Job, RestartPolicy
 from scheduler_app.spec.units import DAY, HOUR, MINUTE, SECOND
-from tests.spec.jobs import loaded, written
-
-GROUP = 'group "web": '
-TASK = 'group "web", task "app": '
-
-
-def problems(job):
-    with pytest.raises(SpecError) as refusal:
-        load_job(job)
-    return refusal.value.problems
+from tests.spec.jobs import GROUP, TASK, loaded, problems, written
 
 
 def constraint(operand, attribute="${meta.a}", value=""):
@@ -31,14 +22,27 @@ def static_ports(*ports):
 
 def full_job():
     return written(
-        job={"Type": "batch", "Periodic": {"Spec": "@daily"}, "Reschedule": {"Attempts": 2}, **constraint("is_set")},
-        group={"Spreads": [{"Attribute": "${meta.rack}", "SpreadTarget": [{"Value": "a"}]}], **static_ports({})},
+        job={
+            "Type": "batch",
+            "Periodic": {"Spec": "@daily"},
+            "ParameterizedJob": {},
+            "Reschedule": {"Attempts": 2},
+            **constraint("is_set"),
+        },
+        group={
+            "Spreads": [{"Attribute": "${meta.rack}", "SpreadTarget": [{"Value": "a"}]}],
+            **static_ports({}),
+            "Disconnect": {"LostAfter": HOUR},
+            "Scaling": {"Max": 3},
+            "Meta": {"corral_max_run_duration": "1h"},
+        },
         task={
             "Config": {"command": "sleep", "args": [5]},
             "Env": {"A": "b"},
             "Resources": {"Cores": 2},
             "RestartPolicy": {"Attempts": 1},
-            "Services": [{"Name": "app", "Checks": [{"Type": "tcp", "Path": None}]}],
+            "Services": [{"PortLabel": "p0", "Checks": [{"Type": "tcp", "Interval": SECOND, "Timeout": SECOND}]}],
+            "DispatchPayload": {"File": "input"},
         },
     )
 
@@ -112,7 +116,7 @@ def test_one_static_port_may_be_used_on_two_host_networks():
         ({"job": {"Datacenters": "dc1"}}, "datacenters: must be a list"),
         ({"job": {"TaskGroups": []}}, "group: at least one is required"),
         ({"job": {"TaskGroups": written()["TaskGroups"] * 2}}, 'group: "web" is defined more than once'),
-        ({"job": {"Periodic": {}}}, "periodic: needs a batch"),
+        ({"job": {"Periodic": {"Spec": "@daily"}}}, "periodic: needs a batch"),
         ({"job": {"Meta": {"a": "\0"}}}, "meta.a: must not hold a NUL"),
         ({"job": {"Meta": {"\ud800": "a"}}}, "meta.\\ud800: must not hold"),
         ({"job": {"Multiregion": {}}}, "multiregion: multi-region deployment is not supported"),
@@ -135,7 +139,7 @@ def test_one_static_port_may_be_used_on_two_host_networks():
         ({"group": static_ports({"Value": 70_000})}, GROUP + "network.port.p0.static: must be at most 65,535"),
         ({"group": static_ports({}, {"Label": "p0", "Value": 81})}, GROUP + 'network.port: "p0" is defined more'),
         ({"group": {"Networks": [{"Mode": "cni/a"}]}}, GROUP + "network.mode: CNI is not supported"),
-        ({"group": {"Services": [{"connect": {}}]}}, GROUP + "service.connect: Consul Connect is not supported"),
+        ({"group": {"Services": [{"connect": {}}]}}, GROUP + "service[0].connect: Consul Connect is not supported"),
         ({"group": {"Volumes": {"a": {"Type": "csi"}}}}, GROUP + "volume.type: CSI is not supported"),
         ({"group": {"RestartPolicy": {"Interval": 29 * SECOND}}}, GROUP + "restart.interval: must be at least 30s"),
         ({"group": {"RestartPolicy": {"Attempts": 0, "Mode": "delay"}}}, GROUP + "restart.mode"),
@@ -195,16 +199,12 @@ def test_deep_nesting_is_refused_before_it_is_walked():
 @pytest.mark.parametrize(
     ("change", "start"),
     [
-        ({"job": {"Update": {"Canary": 1}}}, "update: not supported yet; a new version replaces all"),
-        ({"job": {"Type": "batch", "ParameterizedJob": {}}}, "parameterized: not supported yet; the job is stored"),
-        ({"job": {"Meta": {"corral_gang": "true"}}}, "meta.corral_gang: not supported yet"),
         ({"job": {"Priorty": 70}}, 'Priorty: is not a field that Corral knows, and is ignored; did you mean "Pri'),
         ({"job": {"Region": "north"}}, "region: Corral has a single region"),
         ({"group": {"Networks": [{"Mode": "bridge"}]}}, GROUP + 'network.mode: "bridge" is not supported yet'),
         ({"group": {"EphemeralDisk": {"Sticky": True}}}, GROUP + "ephemeral_disk.sticky: not supported yet"),
         ({"group": {"Networks": [{"MBits": 10}]}}, GROUP + "network.mbits: has no effect here"),
         ({"task": {"Resources": {"IOPS": 5, "Networks": [{"MBits": 10}]}}}, TASK + "resources.iops: is obsolete"),
-        ({"task": {"Leader": True}}, TASK + "leader: not supported yet"),
         ({"task": {"Resources": {"Devices": [{"Name": "gpu"}]}}}, TASK + "resources.device: not supported yet"),
         ({"task": {"Config": {"command": "a", "oom_score_adj": 5}}}, TASK + "config.oom_score_adj: is not supported"),
     ],
@@ -216,13 +216,13 @@ def test_what_is_not_acted_on_gets_one_warning(change, start):
 
 
 def test_a_block_used_in_many_places_is_kept_and_warned_about_once():
-    job = written(group={"Services": [{"Name": "a"}]}, task={"Services": [{"Name": "b"}, {"Name": "c", "Tags": None}]})
+    tasks = [{"Name": name, "Driver": "docker", "Templates": [{"DestPath": name, "Perms": None}]} for name in "ab"]
 
-    submission = load_job(job)
+    submission = load_job(written(group={"Tasks": tasks}))
 
-    assert submission.job.task_groups[0].tasks[0].services == ({"Name": "b"}, {"Name": "c"})
-    (warning,) = submission.warnings
-    assert warning.startswith('group "web" and 1 more: service: not supported yet')
+    assert submission.job.task_groups[0].tasks[0].templates == ({"DestPath": "a"},)
+    assert submission.warnings[0].startswith('group "web", task "a" and 1 more: template: not supported yet')
+    assert len(submission.warnings) == 2  # The other is about the driver.
 
 
 def slots(value):

@@ -21,11 +21,17 @@ DESTRUCTIVE = [
 IN_PLACE = [
     {"job": {"Priority": 70}},
     {"job": {"Datacenters": ["dc1"]}},
-    {"job": {"Meta": {"corral_queue": "fast"}}},
+    {"job": {"Meta": {"corral_drain": "start_first"}}},
     {"job": {"Constraints": [{"LTarget": "${node.class}", "RTarget": "big"}]}},
     {"group": {"Count": 5}},
     {"group": {"RestartPolicy": {"Attempts": 1}}},
     {"group": {"Services": [{"Name": "web"}]}},
+    {"job": {"Update": {"Canary": 1}}},
+    {"job": {"Migrate": {"MaxParallel": 2}}},
+    {"group": {"Disconnect": {}}},
+    {"group": {"Scaling": {"Max": 5}}},
+    {"task": {"Leader": True}},
+    {"task": {"ShutdownDelay": 1}},
     {"task": {"KillTimeout": 1}},
     {"task": {"LogConfig": {"MaxFiles": 2}}},
 ]
@@ -83,6 +89,17 @@ def test_an_edit_names_its_fields_and_what_it_forces():
     assert [(block["Name"], changed_fields(block)) for block in task["Objects"]] == [
         ("Config", {"args[1]": ("b", "c")})
     ]
+
+
+def test_edited_services_are_paired_by_name():
+    old = loaded(group={"Services": [{"Name": "a", "Tags": ["x", "y"]}, {"Name": "b"}, {"Name": "gone"}]})
+    new = loaded(group={"Services": [{"Name": "b", "PortLabel": "80"}, {"Name": "a", "Tags": ["y"]}]})
+
+    b, a, gone = diff_jobs(old, new)["TaskGroups"][0]["Objects"]
+
+    assert (b["Type"], changed_fields(b)) == ("Edited", {"PortLabel": ("", "80")})
+    assert [(each["Name"], changed_fields(each)) for each in a["Objects"]] == [("Tags", {"Tags": ("x", "")})]
+    assert (gone["Type"], changed_fields(gone)["Name"]) == ("Deleted", ("gone", ""))
 
 
 def test_an_edit_that_keeps_the_process_says_so():

@@ -89,7 +89,7 @@ def test_of_every_block_only_the_features_that_corral_lacks_are_refused():
 
     refused = {problem.split(": ")[-2] for problem in raised.value.problems if problem.endswith("is not supported")}
     assert refused == {
-        *("multiregion", "vault", "service.connect", "kind", "volume.type", "csi_plugin"),
+        *("multiregion", "vault", "service[0].connect", "kind", "volume.type", "csi_plugin"),
         *("secret", "schedule", "resources.numa", "network[0].cni"),
     }
 
@@ -114,6 +114,13 @@ def test_how_a_file_is_saved_makes_no_difference(save):
 @pytest.mark.parametrize("document", [written(), {"job": written()}], ids=["bare", "wrapped"])
 def test_json_gives_the_same_job_as_hcl(document):
     assert parse_job_file(json.dumps(document).lower()) == parse_job_file(SHOP) | {"Name": None}
+
+
+def test_max_run_duration_is_in_the_json_only_when_a_file_has_it():
+    limited = SHOP.replace('group "web" {', 'type = "batch"\ngroup "web" {\nmax_run_duration = "1s"')
+
+    assert "MaxRunDuration" not in parse_job_file(SHOP)["TaskGroups"][0]
+    assert load_job(parse_job_file(limited)).job.task_groups[0].max_run_duration == 10**9
 
 
 def test_a_misspelt_json_key_is_kept_for_its_warning():
