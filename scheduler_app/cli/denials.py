@@ -9,6 +9,7 @@ from scheduler_app.cli.target import Target
 _NEEDS = {
     "GET jobs": 'the capability "list-jobs" in the namespace "{namespace}"',
     "GET (job|evaluation|allocation)": 'the capability "read-job" in the namespace "{namespace}"',
+    "PUT job/.*/dispatch$": 'the capability "dispatch-job" in the namespace "{namespace}"',
     "(PUT|DELETE) job": 'the capability "submit-job" in the namespace "{namespace}"',
     "GET client/fs/logs": 'the capability "read-logs" in the namespace "{namespace}"',
     "GET node": '`node {{ policy = "read" }}`',

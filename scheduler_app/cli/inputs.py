@@ -13,18 +13,18 @@ def display_name(path: Path) -> str:
 
 
 def read_text(path: Path) -> str:
-    """`-` is standard input."""
+    return read_source(read_start(path, MAX_FILE_BYTES), display_name(path))
+
+
+def read_start(path: Path, limit: int) -> bytes:
+    """Enough to tell whether it passes the limit. `-` is standard input."""
     try:
-        data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1) if str(path) == "-" else _start_of(path)
+        if str(path) == "-":
+            return sys.stdin.buffer.read(limit + 1)
+        with path.open("rb") as file:
+            return file.read(limit + 1)
     except OSError as error:
         raise CliError(f"Cannot read {display_name(path)}: {error.strerror}.") from None
-    return read_source(data, display_name(path))
-
-
-def _start_of(path: Path) -> bytes:
-    """Enough to tell whether it is too large."""
-    with path.open("rb") as file:
-        return file.read(MAX_FILE_BYTES + 1)
 
 
 def pairs(texts: list[str], flag: str) -> dict[str, str]:

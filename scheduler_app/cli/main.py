@@ -27,6 +27,8 @@ app.add_typer(workers_app, name="workers", rich_help_panel=_CLUSTER)
 
 JobFile = Annotated[Path, Argument(help="A job file in HCL or JSON, or - for standard input.", allow_dash=True)]
 JobPrefix = Annotated[str, Argument(help="The job's ID, or the start of it.")]
+WholeJobId = Annotated[str, Argument(help="The job's whole ID.")]
+WaitForChild = Annotated[bool, Option("--wait", help="Show its output until it ends.")]
 Namespace = Annotated[str, Option(envvar=["CORRAL_NAMESPACE", "NOMAD_NAMESPACE"], help="Default: default.")]
 Variables = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Set a variable of the job file.")]
 VariableFiles = Annotated[list[Path] | None, Option(metavar="FILE", help="Read variables from an HCL or JSON file.")]
@@ -145,7 +147,7 @@ def logs(
 
 @app.command(rich_help_panel=_JOBS)
 def stop(
-    job: Annotated[str, Argument(help="The job's whole ID.")],
+    job: WholeJobId,
     purge: Annotated[bool, Option("--purge", help="Also forget the job and its history.")] = False,
     namespace: Namespace = "",
 ) -> None:
@@ -153,6 +155,29 @@ def stop(
     from scheduler_app.cli import client, stop
 
     stop.stop(client.connect(namespace), job, purge=purge)
+
+
+@app.command(rich_help_panel=_JOBS)
+def dispatch(
+    job: WholeJobId,
+    payload: Annotated[Path | None, Argument(help="A file, or - for standard input.", allow_dash=True)] = None,
+    meta: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Set a key that the job permits.")] = None,
+    idempotency_token: Annotated[str, Option(help="A second dispatch with this token launches nothing.")] = "",
+    wait: WaitForChild = False,
+    namespace: Namespace = "",
+) -> None:
+    """Launch a child of a parameterized job. Exits as 'run' does."""
+    from scheduler_app.cli import client, launch
+
+    raise _Finished(launch.dispatch(client.connect(namespace), job, payload, meta or [], idempotency_token, wait=wait))
+
+
+@app.command(rich_help_panel=_JOBS)
+def launch(job: WholeJobId, wait: WaitForChild = False, namespace: Namespace = "") -> None:
+    """Launch a periodic job now, whatever its schedule. Exits as 'run' does."""
+    from scheduler_app.cli import client, launch
+
+    raise _Finished(launch.force(client.connect(namespace), job, wait=wait))
 
 
 @app.command(rich_help_panel=_CLUSTER)

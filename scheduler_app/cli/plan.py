@@ -34,6 +34,8 @@ def plan(client: Client, source: JobSource) -> int:
         changes = ", ".join(f"{counts[key]:,} {words}" for key, words in _UPDATES.items() if counts.get(key))
         out.line(f'Group "{group}": {changes or "nothing to do"}.')
     evictions.print_planned(reply["Annotations"])
+    if launch := reply["NextPeriodicLaunch"]:
+        out.line(f"Its next launch would be at {launch[:19].replace('T', ' ')} UTC.")
     changed = any(counts.get(key) for counts in updates.values() for key in _DISRUPTIVE)
     if failures := reply["FailedTGAllocs"]:
         print_shortfalls(failures)

@@ -22,10 +22,18 @@ _OTHER_CHANGES = {
 
 
 def run(client: Client, source: JobSource, *, wait: bool) -> int:
+    job, evaluation_id, ran_before = _submit(client, source, err if wait else out)
+    return follow(client, job, evaluation_id, wait=wait, ran_before=ran_before)
+
+
+def follow(client: Client, job: Json, evaluation_id: str, *, wait: bool, ran_before: bool = False) -> int:
+    """Tell what becomes of a job that has just been stored. Returns the exit code."""
     writer = err if wait else out  # While we wait, stdout belongs to the tasks.
-    job, evaluation_id, ran_before = _submit(client, source, writer)
     if job["Stop"] or not evaluation_id:
-        writer.line("It is marked as stopped." if job["Stop"] else "It is a template: nothing runs now.")
+        if job["Stop"]:
+            writer.line("It is marked as stopped.")
+        else:
+            jobs.print_reasons(client.get(jobs.job_path(job["ID"], "why")), writer)
         if wait:
             raise CliError("There is nothing to wait for.")
         return 0

@@ -26,8 +26,6 @@ def add(change: Change, actor: Actor, job: Job, wanted: spec.Job, source: Json |
     job.rebalances = not wanted.stop and any(settings_of(wanted, group).rebalance for group in wanted.task_groups)
     if job.current is None or job.current.spec.schedule != wanted.schedule:  # Or else a launch that is due stays so.
         job.next_launch = next_launch(wanted.schedule, change.now)
-    if job.current is None or job.current.spec.schedule != wanted.schedule:  # Or else a launch that is due stays so.
-        job.next_launch = next_launch(wanted.schedule, change.now)
     if job.pk is None:
         job.save()
     job.current = JobVersion.objects.create(

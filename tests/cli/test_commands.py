@@ -183,7 +183,7 @@ def test_a_namespace_comes_from_the_job_else_the_flag_else_the_environment(corra
 def test_the_servers_refusals_and_warnings_are_passed_on(corral):
     refused = corral("plan", "-", job=batch("bad", Priority=-1))
     denied = corral("status", CORRAL_TOKEN="wrong")
-    warned = corral("run", "-", job=service("warned", count=0, Update={"MaxParallel": 2}))
+    warned = corral("run", "-", job=service("warned", count=0, Update={"Stagger": MILLISECOND}))
 
     assert (refused.code, "priority" in refused.err) == (255, True)
     assert (denied.code, "The token in CORRAL_TOKEN" in denied.err) == (1, True)

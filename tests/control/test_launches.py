@@ -49,7 +49,7 @@ def test_a_periodic_job_launches_a_child_at_each_time_and_never_runs_itself(clus
     newest = launches.children(parent).first()
     assert (launched_at(parent), cluster.booked(parent), len(cluster.booked(newest))) == ([60, 120], [], 1)
     assert (newest.slug, newest.latest.spec.periodic) == (f"tick/periodic-{START + 120}", None)
-    assert cluster.evaluations(newest)[0].trigger == "periodic-job"
+    assert cluster.evaluations(newest)[0].triggered_by == "periodic-job"
 
 
 def test_two_sweeps_that_both_find_a_job_due_launch_it_once(cluster, monkeypatch):
