@@ -29,7 +29,7 @@ def obstacle(
     for other in occupants:
         if other.id in victims:
             return waiting_for_victim(other.id)
-        if other.id in predecessors:
+        if other.id in predecessors and other.exiting:  # One that is still wanted waits for its replacement.
             return f"Waiting for the previous allocation {other.id[:8]} to exit"
         if held_ports and (ports := held_ports & other.grant.held_ports):
             return f"Waiting for allocation {other.id[:8]} to exit and free port {min(port for _, port in ports)}"

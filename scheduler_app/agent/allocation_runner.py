@@ -1,21 +1,27 @@
 """Runs the tasks of one allocation, and derives its status from theirs."""
 
 import asyncio
+import base64
 import logging
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from scheduler_app.agent import health, lifecycle
 from scheduler_app.agent.drivers.base import Driver
+from scheduler_app.agent.environment import Scope, task_scope
 from scheduler_app.agent.layout import AllocationPaths, write_atomically
 from scheduler_app.agent.outbox import Outbox
-from scheduler_app.agent.records import JOB_FILE, Record, TaskRecord
+from scheduler_app.agent.records import JOB_FILE, Record, TaskRecord, Trial
+from scheduler_app.agent.services import Services
 from scheduler_app.agent.task_runner import TaskRunner
-from scheduler_app.spec.allocation import ClientStatus
-from scheduler_app.spec.job import Group, Job
+from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
+from scheduler_app.spec.job import Group, Job, Task
 from scheduler_app.spec.node import NodeSpec
-from scheduler_app.spec.protocol import Assignment
-from scheduler_app.spec.units import Nanos
+from scheduler_app.spec.protocol import Assignment, Verdict
+from scheduler_app.spec.units import SECOND, Nanos, format_duration
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +48,10 @@ class AllocationRunner:
         self.saved = True
         self._job_saved = record.admitted
         self._obstacle = ""
+        self._services = Services(self)
+        self._reported = (record.status, record.description), record.details()
+        self._alarm: asyncio.TimerHandle | None = None
+        self._changed = asyncio.Event()
         self._decided = asyncio.Event()  # It is admitted, or will never be.
         if record.admitted or record.stopping:
             self._decided.set()
@@ -60,11 +70,18 @@ class AllocationRunner:
     def waiting(self) -> bool:
         return not self._decided.is_set()
 
+    @property
+    def members(self) -> list[lifecycle.Member]:
+        return [task.member for task in self.tasks.values()]
+
     async def run(self) -> None:
         """Returns once the allocation has ended. Cancelling it leaves the tasks running."""
-        await self._decided.wait()
-        await asyncio.gather(*(task.run() for task in self.tasks.values()))
-        self.publish()
+        try:
+            await self._decided.wait()
+            await asyncio.gather(*(task.run() for task in self.tasks.values()))
+        finally:
+            self._set_alarm(None)
+            await self._services.close()
 
     def hold(self, obstacle: str) -> None:
         if obstacle != self._obstacle:
@@ -73,53 +90,77 @@ class AllocationRunner:
                 task.note("Waiting", obstacle)
             self.publish()
 
-    def admit(self) -> None:
+    def admit(self, *, previous_gone: bool) -> None:
         for task in self.tasks.values():
             task.note("Task Setup", "Building Task Directory")
         self.record.admitted = True
         self._decided.set()
         try:
-            self._build_directories()
+            self._build_directories(previous_gone)
             # Nothing may start that a later agent would not know of.
             self._save()
-        except OSError as error:
+        except (OSError, ValueError) as error:
             for task in self.tasks.values():
                 task.note("Setup Failure", f"Cannot set up the allocation: {error}", fails_task=True)
                 task.finish(failed=True)
+            self.publish()
 
     def update(self, assignment: Assignment, job: Job) -> None:
-        """Processes stay. Kill and restart settings apply at once, the rest at a task's next start."""
-        if assignment == self.assignment and (job is self.job or job == self.job):
+        """Processes stay. What they were started with changes at their next start, and all else at once."""
+        same_job = job is self.job or job == self.job
+        if same_job and assignment == self.assignment and not assignment.unknown and not self.record.cut_off_since:
             return
         group = job.group(assignment.group)
         if group is None or {task.name for task in group.tasks} != self.tasks.keys():
             logger.warning("Allocation %r cannot be updated in place to a group with other tasks.", self.id)
             return
         self.assignment = self.record.assignment = assignment
-        self.job, self.group, self._job_saved = job, group, False
-        for task in self.tasks.values():
-            task.refresh()
-        self.try_save()
+        self.record.cut_off_since = None
+        if not same_job:
+            self.job, self.group, self._job_saved = job, group, False
+            self._services.read_job()
+        self.publish(afresh=assignment.unknown)
 
-    def stop(self, failed_task: str | None = None) -> None:
-        if self.record.stopping:
+    def cut_off(self, since: Nanos) -> None:
+        """The server has been out of reach since then. The next `update` says that it is back."""
+        if self.group.disconnect and self.group.disconnect.stop_on_client_after and not self.record.cut_off_since:
+            self.record.cut_off_since = since
+            self.publish()
+
+    def stop(self) -> None:
+        if not self.record.stopping:
+            self._begin_stopping()
+            self.publish()
+
+    def publish(self, *, afresh: bool = False) -> None:
+        """Called after any change. Draws its consequences, and reports if there is news, or `afresh`."""
+        if self.record.status.ended:
             return
-        self.record.stopping = True
-        for task in self.tasks.values():
-            if failed_task is not None and not task.dead:
-                task.note("Sibling Task Failed", f'Task\'s sibling "{failed_task}" failed')
-            task.note_stop()
-        # Saved first: a later agent must not take these exits for the node's shutdown, and start the tasks again.
-        self.publish()
-        self._decided.set()
-        for task in self.tasks.values():
-            task.refresh()
-
-    def publish(self) -> None:
-        if not self.record.status.ended:
-            self.record.advance(*self._status())
-            self.try_save()
+        now = time.time_ns()
+        alarms = [self._consider_stopping(now), *self._steer_tasks(now)]
+        self.record.services = self._services.sync()
+        alarms.append(self._judge(now))
+        status, details = self._status(), self.record.details()
+        if afresh or (status, details) != self._reported:
+            self._reported = status, details
+            self.record.advance(*status)
             self.host.outbox.put(self.record.report())
+        # Saved first: a later agent must not take these exits for the node's shutdown.
+        self.try_save()
+        for task in self.tasks.values():
+            task.enforce()
+        self._set_alarm(min(filter(None, alarms), default=None))
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def changed(self, by: Nanos | None = None) -> None:
+        """Waits for the next `publish`, but not beyond `by`."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(by and (by - time.time_ns()) / SECOND):
+                await self._changed.wait()
+
+    def scope(self, base: Scope, task: Task | None) -> Scope:
+        return task_scope(base, self.job, self.group, task, self.assignment, self.paths)
 
     def try_save(self) -> None:
         try:
@@ -137,11 +178,77 @@ class AllocationRunner:
         self.record.save(self.paths)
         self.saved = True
 
-    def _build_directories(self) -> None:
+    def _build_directories(self, previous_gone: bool) -> None:
         names, disk = list(self.tasks), self.group.ephemeral_disk
         self.paths.build(names, other_users=any(task.user for task in self.group.tasks))
-        if self.assignment.previous_id and (disk.sticky or disk.migrate):
+        if self.assignment.previous_id and previous_gone and (disk.sticky or disk.migrate):
             self.paths.inherit(AllocationPaths(self.host.data_dir, self.assignment.previous_id), names)
+        for task in self.group.tasks:
+            if task.dispatch_payload and self.job.payload:
+                self.paths.deliver(task.name, task.dispatch_payload.file, base64.b64decode(self.job.payload))
+
+    def _begin_stopping(self, reason: tuple[str, str] | None = None) -> None:
+        self.record.stopping_since = time.time_ns()
+        self._decided.set()
+        for task in self.tasks.values():
+            if reason and task.unwanted and not task.dead:
+                task.note(*reason)
+            if (delay := self._shutdown_delay()) and task.unwanted and task.state.state == "running":
+                task.note("Waiting for shutdown delay", f"Waiting {format_duration(delay)} before stopping the group")
+
+    def _consider_stopping(self, now: Nanos) -> Nanos | None:
+        """Like those below, it gives the time at which it should be asked again."""
+        if self.record.stopping:
+            return None
+        patience = self.group.disconnect.stop_on_client_after if self.group.disconnect else 0
+        give_up_at = self.record.cut_off_since + patience if self.record.cut_off_since and patience else None
+        if reason := lifecycle.reason_to_stop(self.members):
+            self._begin_stopping(reason)
+        elif give_up_at and now >= give_up_at:
+            self.record.abandoned = True
+            self._begin_stopping(("Disconnected", f"The server has been out of reach for {format_duration(patience)}"))
+        return None if self.record.stopping else give_up_at
+
+    def _steer_tasks(self, now: Nanos) -> list[Nanos | None]:
+        since, delay, members = self.record.stopping_since, self._shutdown_delay(), self.members
+        delayed_until = since + delay if since and delay and now < since + delay else None
+        alarms = [
+            task.steer(now, turn_to_stop=not delayed_until and lifecycle.may_stop(task.task, members))
+            for task in self.tasks.values()
+        ]
+        return [delayed_until, *alarms]
+
+    def _judge(self, now: Nanos) -> Nanos | None:
+        record, rule, deployment_id = self.record, self.assignment.health, self.assignment.deployment_id
+        judged = record.verdict is not None and record.verdict.deployment_id == deployment_id
+        if rule is None or judged or self.assignment.desired != DesiredStatus.RUN:
+            record.trial = None
+            return None
+        if record.trial is None or record.trial.deployment_id != deployment_id:
+            record.trial = Trial(deployment_id=deployment_id, since=now)
+        tasks = self.tasks.values()
+        if any(task.state.failed for task in tasks):
+            record.verdict = Verdict(deployment_id=deployment_id, healthy=False)
+        if record.stopping:
+            return None
+        signs = [health.task_sign(task.task, task.state, serving=task.serving, confirmed=task.alive) for task in tasks]
+        signs += self._services.signs if rule.use_checks else ()
+        judgement = health.judge(rule, record.trial.since, filter(None, signs), now)
+        if judgement.healthy is not None:
+            record.verdict = Verdict(deployment_id=deployment_id, healthy=judgement.healthy)
+        for task in tasks:
+            if judgement.reason and not task.dead:
+                task.note("Alloc Unhealthy", judgement.reason)
+        return judgement.look_again
+
+    def _shutdown_delay(self) -> Nanos:
+        return 0 if self.assignment.skip_shutdown_delay else self.group.shutdown_delay or 0
+
+    def _set_alarm(self, at: Nanos | None) -> None:
+        if self._alarm is not None:
+            self._alarm.cancel()
+        if at is not None:
+            self._alarm = asyncio.get_running_loop().call_later((at - time.time_ns()) / SECOND, self.publish)
 
     def _status(self) -> tuple[ClientStatus, str]:
         """It ends only with its last process, because until then it occupies the node."""
@@ -150,6 +257,8 @@ class AllocationRunner:
             return ClientStatus.RUNNING, "Tasks are running"
         if any(state.state == "pending" for state in states):
             return ClientStatus.PENDING, self._obstacle if self.waiting else "No tasks are running"
+        if self.record.abandoned:
+            return ClientStatus.LOST, "Stopped by its node, which could not reach the server"
         if any(state.failed for state in states):
             return ClientStatus.FAILED, "Failed tasks"
         return ClientStatus.COMPLETE, "All tasks have completed"

@@ -10,6 +10,7 @@ from scheduler_app.spec.allocation import GrantedPort
 from scheduler_app.spec.job import Group, Job, Task
 from scheduler_app.spec.node import NodeSpec
 from scheduler_app.spec.protocol import Assignment
+from scheduler_app.spec.settings import PREFIX
 
 _INHERITED = re.compile(r"PATH|LANG|LANGUAGE|LC_[A-Z]+|TZ")
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -58,15 +59,20 @@ def inherited(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def task_scope(
-    base: Scope, job: Job, group: Group, task: Task, assignment: Assignment, paths: AllocationPaths
+    base: Scope, job: Job, group: Group, task: Task | None, assignment: Assignment, paths: AllocationPaths
 ) -> Scope:
-    """Each layer may refer to those before it: the placement, then `meta`, then `env`."""
-    scope = base.plus(_placement(base.node, job, task, assignment, paths))
+    """Each layer may refer to those before it: the placement, then `meta`, then `env`. No task means the group."""
+    scope = base.plus(_placement(base.node, job, assignment, paths))
+    if task is None:
+        task = Task()
+    else:
+        scope = scope.plus(_share(base.node, task, assignment, paths))
     for port in assignment.grant.ports:
         scope = scope.plus(_port(port))
     meta = {
         _variable_name(f"NOMAD_META_{scope.expand(key)}"): scope.expand(value)
         for key, value in (job.meta | group.meta | task.meta).items()
+        if not key.startswith(PREFIX)
     }
     scope = scope.plus({name.upper(): value for name, value in meta.items()} | meta)
     # An `env` value may name another; its own name means the value that it replaces, as in "/opt/bin:${PATH}".
@@ -78,23 +84,28 @@ def task_scope(
     return scope.plus(env)
 
 
-def _placement(node: NodeSpec, job: Job, task: Task, assignment: Assignment, paths: AllocationPaths) -> dict[str, str]:
-    cores = assignment.grant.cores.get(task.name, ())
-    variables = {
-        "NOMAD_ALLOC_DIR": paths.shared,
-        "NOMAD_TASK_DIR": paths.task(task.name) / "local",
-        "NOMAD_SECRETS_DIR": paths.task(task.name) / "secrets",
+def _placement(node: NodeSpec, job: Job, assignment: Assignment, paths: AllocationPaths) -> dict[str, str]:
+    return {
+        "NOMAD_ALLOC_DIR": str(paths.shared),
         "NOMAD_ALLOC_ID": assignment.id,
         "NOMAD_SHORT_ALLOC_ID": assignment.id[:8],
-        "NOMAD_ALLOC_INDEX": assignment.index,
+        "NOMAD_ALLOC_INDEX": str(assignment.index),
         "NOMAD_ALLOC_NAME": f"{job.id}.{assignment.group}[{assignment.index}]",
-        "NOMAD_TASK_NAME": task.name,
         "NOMAD_GROUP_NAME": assignment.group,
         "NOMAD_JOB_ID": job.id,
         "NOMAD_JOB_NAME": job.name,
         "NOMAD_NAMESPACE": job.namespace,
         "NOMAD_REGION": job.region,
         "NOMAD_DC": node.datacenter,
+    } | ({"NOMAD_JOB_PARENT_ID": job.parent_id} if job.parent_id else {})
+
+
+def _share(node: NodeSpec, task: Task, assignment: Assignment, paths: AllocationPaths) -> dict[str, str]:
+    cores = assignment.grant.cores.get(task.name, ())
+    variables = {
+        "NOMAD_TASK_NAME": task.name,
+        "NOMAD_TASK_DIR": paths.task(task.name) / "local",
+        "NOMAD_SECRETS_DIR": paths.task(task.name) / "secrets",
         "NOMAD_CPU_LIMIT": len(cores) * node.mhz_per_core or task.resources.cpu,
         "NOMAD_CPU_CORES": ",".join(map(str, cores)),
         "NOMAD_MEMORY_LIMIT": task.resources.memory_mb,

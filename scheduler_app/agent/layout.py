@@ -69,6 +69,18 @@ class AllocationPaths:
             with suppress(OSError):
                 source.rename(target)
 
+    def deliver(self, task: str, name: str, data: bytes) -> None:
+        """Writes a file within the task's `local`, which may hold links that an earlier task left."""
+        local = self.task(task) / "local"
+        target = Path(os.path.realpath(local / name))
+        if local not in target.parents:
+            raise ValueError(f'the file "{name}" is outside the task\'s local directory')
+        for folder in reversed(target.relative_to(local).parents):
+            make_directory(local / folder, 0o755)
+        target.unlink(missing_ok=True)
+        target.write_bytes(data)
+        target.chmod(0o644)
+
 
 def task_state_directories(state: Path) -> list[Path]:
     return sorted(state.glob("tasks/*"))

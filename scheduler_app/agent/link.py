@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+import time
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
 from http import HTTPStatus
@@ -10,10 +11,11 @@ from typing import NoReturn, Protocol
 
 from pydantic import ValidationError
 from websockets.asyncio.client import ClientConnection
-from websockets.exceptions import InvalidStatus, WebSocketException
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.frames import CloseCode
 
 from scheduler_app.agent.config import AgentError
-from scheduler_app.agent.dialer import Dialer
+from scheduler_app.agent.dialer import PING_INTERVAL, PING_TIMEOUT, Dialer
 from scheduler_app.agent.identity import Identity
 from scheduler_app.agent.outbox import Outbox
 from scheduler_app.racing import first_of
@@ -21,7 +23,7 @@ from scheduler_app.spec import protocol
 from scheduler_app.spec.job import Job
 from scheduler_app.spec.node import NodeSpec
 from scheduler_app.spec.protocol import AllocationReport, Assignment, StreamMessage, StreamRequest
-from scheduler_app.spec.units import SECOND
+from scheduler_app.spec.units import SECOND, Nanos
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +41,9 @@ class Node(Protocol):
     wants_work: bool
 
     def sync(self, assignments: Sequence[Assignment], jobs: Mapping[int, Job]) -> None: ...
+
+    def cut_off(self, since: Nanos) -> None:
+        """A connection has ended or failed. The next `sync` says that the server is back."""
 
     def log_tails(self, allocation_id: str) -> tuple[protocol.LogTail, ...]: ...
 
@@ -68,6 +73,7 @@ class Link:
                     await self._session()
                 except _CONNECTION_ERRORS as error:
                     self._note(error)
+                    self._node.cut_off(time.time_ns() - _silence_before(error))
                 lasted = clock() - began > MAX_BACKOFF
                 backoff = FIRST_BACKOFF if lasted else min(backoff * 2, MAX_BACKOFF)
                 await asyncio.sleep(random.uniform(backoff / 2, backoff))
@@ -165,3 +171,9 @@ class Link:
             async for message in messages:
                 await socket.send(message.model_dump_json())
                 await asyncio.sleep(0)  # Sending does not yield while the reader keeps up.
+
+
+def _silence_before(error: Exception) -> Nanos:
+    """A connection that is dropped for an unanswered ping was last known to work at the ping before."""
+    ours = error.sent if isinstance(error, ConnectionClosed) and error.rcvd is None else None
+    return int((PING_INTERVAL + PING_TIMEOUT) * SECOND) if ours and ours.code == CloseCode.INTERNAL_ERROR else 0

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from typing import NoReturn
 
-from scheduler_app.agent import stats
+from scheduler_app.agent import commands, stats
 from scheduler_app.agent.admission import Occupant, obstacle
 from scheduler_app.agent.allocation_runner import AllocationRunner, Host
 from scheduler_app.agent.archive import Archive
@@ -24,7 +24,7 @@ from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
 from scheduler_app.spec.job import Job
 from scheduler_app.spec.node import NodeSpec
 from scheduler_app.spec.protocol import Assignment, LogsRequest, LogStream, NotAvailable, StreamMessage, StreamRequest
-from scheduler_app.spec.units import SECOND
+from scheduler_app.spec.units import SECOND, Nanos
 
 # How long a starting agent waits for the server before it restarts tasks, which may have been replaced meanwhile.
 FIRST_SYNC_WAIT = 2.0
@@ -61,6 +61,9 @@ class LocalNode:
             if runner.record.sequence:
                 self.outbox.put(runner.record.report())
         self._admit()
+        self.cut_off(time.time_ns())
+        for runner in runners:
+            runner.publish()  # Its checks and deadlines run on.
         asyncio.get_running_loop().call_later(FIRST_SYNC_WAIT, self._host.may_start.set)
 
     async def keep_house(self) -> NoReturn:
@@ -95,6 +98,10 @@ class LocalNode:
         self._synced.set()
         self._synced = asyncio.Event()
 
+    def cut_off(self, since: Nanos) -> None:
+        for runner in self._live.values():
+            runner.cut_off(since)
+
     def end_acknowledged(self, allocation_id: str) -> None:
         if record := self._record(allocation_id):
             record.acknowledged = True
@@ -115,8 +122,12 @@ class LocalNode:
         try:
             if request.allocation_id and not await self._arrived(request.allocation_id):
                 yield NotAvailable(reason="the node does not have this allocation")
-            elif not isinstance(request, LogsRequest):
+            elif isinstance(request, protocol.StatsRequest):
                 yield protocol.Stats(body=await self._stats(request.allocation_id))
+            elif not isinstance(request, LogsRequest):
+                async with aclosing(commands.obey(self._live.get(request.allocation_id), request)) as answers:
+                    async for answer in answers:
+                        yield answer
             elif reason := self._why_no_logs(request):
                 yield NotAvailable(reason=reason)
             else:
@@ -174,7 +185,7 @@ class LocalNode:
             if reason := obstacle(assignment.grant, predecessors, occupants, self.spec.usable_memory_mb, victims):
                 runner.hold(reason)
             else:
-                runner.admit()
+                runner.admit(previous_gone=not any(each.id == assignment.previous_id for each in occupants))
                 occupants.append(_occupant(runner))
 
     def _line_before(self, assignment: Assignment) -> list[Assignment]:

@@ -1,6 +1,7 @@
 """What the agent remembers of each allocation across its own restarts."""
 
 import time
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -8,16 +9,36 @@ from scheduler_app.agent.layout import AllocationPaths, write_atomically
 from scheduler_app.agent.outbox import next_sequence
 from scheduler_app.agent.restarts import Window
 from scheduler_app.spec.allocation import ClientStatus, TaskState
-from scheduler_app.spec.protocol import AllocationReport, Assignment
+from scheduler_app.spec.protocol import AllocationReport, Assignment, Verdict
+from scheduler_app.spec.service import Registration
 from scheduler_app.spec.units import Nanos
 
 RECORD_FILE, JOB_FILE = "record.json", "job.json"
+
+Cause = Literal["stop", "restart", "unhealthy", "overdue"]
+
+
+class Interruption(BaseModel):
+    """The agent is ending the task's current run."""
+
+    cause: Cause
+    since: Nanos  # Its `shutdown_delay` runs from here.
+    signalled: bool = False
+
+
+class Trial(BaseModel):
+    """The server has asked for a verdict."""
+
+    deployment_id: str
+    since: Nanos
 
 
 class TaskRecord(BaseModel):
     state: TaskState = TaskState()
     window: Window | None = None
     restart_at: Nanos = 0
+    in_order: bool = True  # Its next start waits for the tasks that come before it.
+    interruption: Interruption | None = None
     started_run: str = ""  # The latest run whose start, and
     ended_run: str = ""  # the latest whose exit, `state` accounts for.
 
@@ -30,19 +51,31 @@ class Record(BaseModel):
     status: ClientStatus = ClientStatus.PENDING
     description: str = ""
     admitted: bool = False  # It occupies its share of the node.
-    stopping: bool = False
+    stopping_since: Nanos | None = None
+    cut_off_since: Nanos | None = None  # From the server. Kept only for `stop_on_client_after`.
+    abandoned: bool = False  # It was stopped for that.
+    trial: Trial | None = None
+    verdict: Verdict | None = None
+    services: tuple[Registration, ...] = ()
     ended_at: Nanos = 0
     acknowledged: bool = False  # The server has committed its end.
+
+    @property
+    def stopping(self) -> bool:
+        return self.stopping_since is not None
 
     def advance(self, status: ClientStatus, description: str) -> None:
         self.status, self.description, self.sequence = status, description, next_sequence(self.sequence)
         if status.ended:
             self.ended_at = time.time_ns()
 
-    def report(self) -> AllocationReport:
+    def details(self) -> dict[str, Any]:
         tasks = {name: task.state for name, task in self.tasks.items()}
+        return {"tasks": tasks, "verdict": self.verdict, "services": self.services}
+
+    def report(self) -> AllocationReport:
         return AllocationReport(
-            id=self.id, sequence=self.sequence, status=self.status, description=self.description, tasks=tasks
+            id=self.id, sequence=self.sequence, status=self.status, description=self.description, **self.details()
         )
 
     def save(self, paths: AllocationPaths) -> None:

@@ -244,8 +244,12 @@ class Shim:
             command = json.loads(self._clients[fd].recv(STATUS_BYTES))
         except (OSError, ValueError):
             self._clients.pop(fd).close()
+            if self._orders.get("attended"):  # Nobody is left to enforce its timeout.
+                self._stop()
             return
         self._kill = command.get("kill", self._kill)
+        if number := command.get("signal"):
+            self._signal(number)
         if command.get("stop"):
             self._stop()
 

@@ -5,13 +5,17 @@ import logging
 import random
 import signal
 import time
-from contextlib import closing, suppress
+from collections.abc import Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
+from scheduler_app.agent import lifecycle
 from scheduler_app.agent.drivers.base import Driver, Exit, KillPolicy, Launch, Run, StartError
-from scheduler_app.agent.environment import Scope, task_scope
+from scheduler_app.agent.environment import Scope
+from scheduler_app.agent.lifecycle import Member, Phase
+from scheduler_app.agent.records import Cause, Interruption
 from scheduler_app.agent.restarts import Window, next_restart
-from scheduler_app.spec.allocation import TaskEvent
+from scheduler_app.spec.allocation import TaskEvent, TaskState
 from scheduler_app.spec.job import Task
 from scheduler_app.spec.units import HOUR, MINUTE, SECOND, Nanos
 
@@ -20,7 +24,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_KEPT_EVENTS = 10
+KEPT_EVENTS = 10
 _LONGEST_MESSAGE = 1_000
 _PAUSE_AFTER_ERROR = 2
 
@@ -33,42 +37,103 @@ class TaskRunner:
         self.current: Run | None = None
         self._allocation, self._host = allocation, allocation.host
         self._record = allocation.record.tasks[name]
-        self._stop_asked = asyncio.Event()
 
     @property
     def task(self) -> Task:
         return next(task for task in self._allocation.group.tasks if task.name == self.name)
 
     @property
+    def state(self) -> TaskState:
+        return self._record.state
+
+    @property
     def dead(self) -> bool:
-        return self._record.state.state == "dead"
+        return self.state.state == "dead"
+
+    @property
+    def alive(self) -> bool:
+        """Seen to be. Just after the agent's start, `state` is only what the last agent saw."""
+        return self.current is not None and self.current.alive
+
+    @property
+    def unwanted(self) -> bool:
+        """A poststop task has its turn however its allocation ends, if that ever began."""
+        record = self._allocation.record
+        return record.stopping and not (record.admitted and lifecycle.hook(self.task) == "poststop")
+
+    @property
+    def serving(self) -> bool:
+        return self.state.state == "running" and self._record.interruption is None and not self.unwanted
+
+    @property
+    def member(self) -> Member:
+        if self.dead:
+            return Member(self.task, Phase.DEAD, self.state.failed)
+        if self._record.interruption and self._record.in_order:
+            return Member(self.task, Phase.MAKING_WAY)
+        return Member(self.task, Phase.RUNNING if self.alive else Phase.WAITING)
 
     def note(self, kind: str, message: str, **details: Any) -> None:
         event = TaskEvent(type=kind, message=message[:_LONGEST_MESSAGE], **{"time": time.time_ns()} | details)
-        self._set(events=(*self._record.state.events, event)[-_KEPT_EVENTS:])
+        self._set(events=(*self.state.events, event)[-KEPT_EVENTS:])
 
-    def note_stop(self) -> None:
-        if self._record.state.state == "running":
-            kill = self._kill_policy()
+    def interrupt(self, cause: Cause) -> None:
+        """Ends its current run, after its `shutdown_delay`. The first cause stands."""
+        if self._record.interruption is None:
+            self._record.interruption = Interruption(cause=cause, since=time.time_ns())
+            if delay := self._shutdown_delay():
+                self.note("Waiting for shutdown delay", f"Waiting {_duration(delay)} before stopping the task")
+
+    def start_over(self) -> None:
+        """Whatever it is doing, it starts again in its turn."""
+        self._record.in_order, self._record.restart_at = True, 0
+        if self.state.state == "running":
+            self.interrupt("restart")
+        elif self.dead:
+            self._restart(0, "Task restarting with its allocation")
+
+    def steer(self, now: Nanos, *, turn_to_stop: bool) -> Nanos | None:
+        """Decides whether its run must end by now. Gives the time at which that could next change."""
+        if not self.alive:
+            return None
+        limit = 0 if lifecycle.is_sidecar(self.task) else self._allocation.group.max_run_duration
+        overdue_at = (self.state.started_at or now) + limit if limit and self.serving else None
+        if self.unwanted and turn_to_stop:
+            self.interrupt("stop")
+        elif overdue_at and now >= overdue_at:
+            message = f"Task ran for longer than its max_run_duration of {_duration(limit)}"
+            self.note("Max Run Duration Exceeded", message, fails_task=True)
+            self.interrupt("overdue")
+        if (interruption := self._record.interruption) is None:
+            return overdue_at
+        if not interruption.signalled:
+            if (delay := self._shutdown_delay()) and now < interruption.since + delay:
+                return interruption.since + delay
+            interruption.signalled, kill = True, self._kill_policy()
             name = signal.Signals(kill.signal).name
             self.note("Killing", f"Sent {name}. Waiting {_duration(kill.timeout)} before force killing")
+        return None
 
-    def refresh(self) -> None:
-        """Acts on the allocation's latest wishes."""
+    def enforce(self) -> None:
+        """Does what `steer` decided."""
         if self.current is not None:
             self.current.set_kill_policy(self._kill_policy())
-        if self._allocation.record.stopping:
-            self._stop_asked.set()
-            if self.current is not None:
+            if self._record.interruption and self._record.interruption.signalled:
                 self.current.stop()
 
     def finish(self, *, failed: bool = False, at: Nanos | None = None) -> None:
         self._set(state="dead", failed=failed, pid=None, finished_at=at or time.time_ns())
 
+    async def execute(self, argv: Sequence[str], timeout: Nanos) -> tuple[Exit, bytes]:
+        driver = self._driver()
+        scope = self._scope(driver)
+        return await driver.execute(self._launch(scope), scope.expand_all(argv), timeout)
+
     async def run(self) -> None:
-        while not self.dead:
+        """Returns only with its allocation's end, since a restart of all tasks brings dead ones back."""
+        while not self._allocation.record.status.ended:
             try:
-                await self._step()
+                await (self._allocation.changed() if self.dead else self._step())
             except Exception:
                 # Giving up could report a process as gone that is still running.
                 logger.exception("Task %r of allocation %r: trying again.", self.name, self._allocation.id)
@@ -81,8 +146,6 @@ class TaskRunner:
                 ending = await self._watch(run)
             self._record.ended_run = run.id
             self._after(ending)
-        if self._record.state.failed:
-            self._allocation.stop(failed_task=self.name)
         self._allocation.publish()
 
     async def _unfinished_run(self) -> Run | None:
@@ -94,12 +157,15 @@ class TaskRunner:
         return run
 
     async def _start_when_due(self) -> Run | None:
-        self.refresh()
         await self._host.may_start.wait()
-        if (delay := self._record.restart_at - time.time_ns()) > 0:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._stop_asked.wait(), delay / SECOND)
-        if self._allocation.record.stopping:
+        while not self.unwanted:
+            if self._record.in_order and not lifecycle.may_start(self.task, self._allocation.members):
+                await self._allocation.changed()
+            elif time.time_ns() < self._record.restart_at:
+                await self._allocation.changed(by=self._record.restart_at)
+            else:
+                break
+        if self.unwanted:
             self.note("Killed", "Task stopped while it was waiting to start")
             self.finish()
             return None
@@ -113,14 +179,21 @@ class TaskRunner:
         return None
 
     async def _start(self) -> Run:
-        allocation, task, driver = self._allocation, self.task, self._driver()
-        if _kill_signal(task) is None:
-            raise StartError(f'kill_signal "{task.kill_signal}" is not a signal of this node')
-        base = Scope(self._host.node_id, self._host.spec, driver.base_environment(task))
-        scope = task_scope(base, allocation.job, allocation.group, task, allocation.assignment, allocation.paths)
+        driver = self._driver()
+        if _kill_signal(self.task) is None:
+            raise StartError(f'kill_signal "{self.task.kill_signal}" is not a signal of this node')
+        return await driver.start(self._launch(self._scope(driver)))
+
+    def _scope(self, driver: Driver) -> Scope:
+        base = Scope(self._host.node_id, self._host.spec, driver.base_environment(self.task))
+        return self._allocation.scope(base, self.task)
+
+    def _launch(self, scope: Scope) -> Launch:
+        allocation, task = self._allocation, self.task
         cores = allocation.assignment.grant.cores.get(self.name, ())
-        config = scope.expand_all(task.config)
-        return await driver.start(Launch(task, config, scope.variables, allocation.paths, cores, self._kill_policy()))
+        return Launch(
+            task, scope.expand_all(task.config), scope.variables, allocation.paths, cores, self._kill_policy()
+        )
 
     def _driver(self) -> Driver:
         if self.task.driver not in self._host.spec.drivers:
@@ -129,15 +202,12 @@ class TaskRunner:
 
     async def _watch(self, run: Run) -> Exit:
         if run.pid is not None and run.id != self._record.started_run:
-            self._record.started_run = run.id
+            self._record.started_run, self._record.in_order = run.id, False
             self._set(state="running", pid=run.pid, started_at=run.started_at)
             self.note("Started", "Task started by client", time=run.started_at)
-            if self._allocation.record.stopping:
-                self.note_stop()
-            self._allocation.publish()
         self.current = run
         try:
-            self.refresh()
+            self._allocation.publish()
             return await run.wait()
         finally:
             self.current = None
@@ -147,15 +217,22 @@ class TaskRunner:
             self.note("Driver Failure", str(ending.start_error), time=ending.time)
         else:
             self.note("Terminated", _describe(ending), time=ending.time, exit_code=ending.code, signal=ending.signal)
-        if self._allocation.record.stopping:
+        interruption, self._record.interruption = self._record.interruption, None
+        cause = interruption and interruption.cause
+        if self.unwanted or cause == "overdue":
             if ending.interrupted:
                 self.note(
                     "Killed", "Task force killed after its timeout" if ending.forced else "Task successfully killed"
                 )
-            self.finish(at=ending.time)
+            self.finish(failed=cause == "overdue", at=ending.time)
+        elif cause == "restart":
+            self._restart(0, "Task restarting on request, which uses no attempt")
+        elif cause == "unhealthy":
+            self._apply_restart_policy()
         elif ending.interrupted:
+            self._record.in_order = True
             self._restart(0, "Task was stopped with its node; restarting it uses no attempt", counted=False)
-        elif ending.code == 0 and self._allocation.job.type.runs_to_completion:
+        elif ending.code == 0 and lifecycle.runs_to_completion(self.task, self._allocation.job.type):
             self.finish(at=ending.time)
         elif ending.start_error and not ending.start_error.transient:
             self._give_up("Error was unrecoverable")
@@ -164,6 +241,8 @@ class TaskRunner:
 
     def _apply_restart_policy(self) -> None:
         policy, now = self.task.restart_policy, time.time_ns()
+        if lifecycle.hook(self.task) == "poststop":  # Or its allocation might never end.
+            policy = policy.model_copy(update={"mode": "fail"})
         limit = f"allowed attempts {policy.attempts} in interval {_duration(policy.interval)}"
         restart = next_restart(policy, self._record.window or Window(now), now, random.random())
         if restart is None:
@@ -177,13 +256,16 @@ class TaskRunner:
         now = time.time_ns()
         self._record.restart_at = now + delay
         self.note("Restarting", message)
-        self._set(state="pending", pid=None)
+        self._set(state="pending", pid=None, finished_at=None)
         if counted:
-            self._set(restarts=self._record.state.restarts + 1, last_restart=now)
+            self._set(restarts=self.state.restarts + 1, last_restart=now)
 
     def _give_up(self, reason: str) -> None:
         self.note("Not Restarting", reason, fails_task=True)
         self.finish(failed=True)
+
+    def _shutdown_delay(self) -> Nanos:
+        return 0 if self._allocation.assignment.skip_shutdown_delay else self.task.shutdown_delay
 
     def _kill_policy(self) -> KillPolicy:
         timeout = min(self.task.kill_timeout, self._host.max_kill_timeout)

@@ -10,13 +10,15 @@ from http import HTTPStatus
 import psutil
 from websockets.asyncio.server import serve
 from websockets.exceptions import ConnectionClosed
+from websockets.protocol import State
 
 from scheduler_app.agent import main
 from scheduler_app.agent.config import AgentConfig
 from scheduler_app.spec import protocol
 from scheduler_app.spec.allocation import Grant
-from scheduler_app.spec.job import Group, Job, RestartPolicy, Task
-from scheduler_app.spec.units import HOUR, SECOND
+from scheduler_app.spec.job import Group, Job, Lifecycle, RestartPolicy, Task
+from scheduler_app.spec.service import Check, Service
+from scheduler_app.spec.units import HOUR, MILLISECOND, SECOND
 
 TOKEN = "join-token"
 FOREVER = "exec sleep 300"
@@ -54,6 +56,31 @@ def shell(script, name="main", **settings):
 
 def job(*tasks, kind="batch", group=None, **settings):
     return Job(id="web", name="web", type=kind, task_groups=(Group(name="g", tasks=tasks, **group or {}),), **settings)
+
+
+def hooked(hook, script, name=None, sidecar=False, **settings):
+    return shell(script, name or hook, lifecycle=Lifecycle(hook=hook, sidecar=sidecar), **settings)
+
+
+def check(kind, **settings):
+    return Check(**{"name": kind, "type": kind, "interval": 20 * MILLISECOND, "timeout": HOUR} | settings)
+
+
+def script_check(script, **settings):
+    return check("script", command="sh", args=("-c", script), **settings)
+
+
+def checked(*checks, script=FOREVER, **settings):
+    """A service job whose one task has one service."""
+    return job(shell(script, services=(Service(name="web", checks=checks),), **settings), kind="service")
+
+
+def rule(min_healthy_time=0, deadline=HOUR, use_checks=True):
+    return protocol.HealthRule(use_checks=use_checks, min_healthy_time=min_healthy_time, deadline=deadline)
+
+
+def results(report):
+    return {result.name: result for service in report.services for result in service.checks}
 
 
 def wait_for_file(name):
@@ -103,7 +130,7 @@ class FakeServer:
         self._server.close()
         await self._server.wait_closed()
 
-    async def assign(self, job, id=None, desired="run", previous_id="", evicted_ids=(), **grant):
+    async def assign(self, job, id=None, desired="run", previous_id="", evicted_ids=(), health=None, **grant):
         id = id or str(uuid.uuid4())
         self.assignments[id] = protocol.Assignment(
             id=id,
@@ -113,6 +140,7 @@ class FakeServer:
             desired=desired,
             previous_id=previous_id,
             evicted_ids=evicted_ids,
+            health=health,
             grant=Grant(**{"cpu": 100, "memory_mb": 10, "disk_mb": 10} | grant),
         )
         await self.sync()
@@ -128,8 +156,8 @@ class FakeServer:
             await self._sync(socket)
 
     async def send(self, text):
-        await until(lambda: self.sockets)
-        await list(self.sockets)[-1].send(text)
+        open_sockets = await until(lambda: [socket for socket in self.sockets if socket.state is State.OPEN])
+        await open_sockets[-1].send(text)
 
     def history(self, id):
         return [report for report in self.reports if report.id == id]
@@ -143,6 +171,18 @@ class FakeServer:
 
     async def ended(self, id):
         return await self.report(id, lambda report: report.status.ended)
+
+    async def checks(self, id, *statuses):
+        """Its checks' results, once they have these statuses."""
+        return results(await self.report(id, lambda each: tuple(r.status for r in results(each).values()) == statuses))
+
+    async def verdict(self, id, deployment_id=""):
+        return await self.report(id, lambda report: report.verdict and report.verdict.deployment_id == deployment_id)
+
+    async def caught_up(self, id):
+        """Its latest report, once the agent has acted on all that it was sent."""
+        await self.ask(protocol.StatsRequest(allocation_id=id))
+        return self.history(id)[-1]
 
     async def run(self, job, **options):
         return await self.ended(await self.assign(job, **options))

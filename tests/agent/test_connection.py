@@ -1,14 +1,13 @@
-import shutil
-import ssl
 import stat
-import subprocess
 
 import pytest
 
 from scheduler_app.agent import dialer, identity, main
 from scheduler_app.agent.config import AgentError, HostNetworkConfig
 from scheduler_app.spec import protocol
-from tests.agent.harness import FakeServer, job, shell, until
+from scheduler_app.spec.rollout import Disconnect
+from scheduler_app.spec.units import SECOND
+from tests.agent.harness import FOREVER, FakeServer, job, shell, until
 
 
 async def test_a_node_keeps_its_identity_in_a_private_file(server, agent):
@@ -68,6 +67,20 @@ async def test_a_connection_that_goes_silent_is_replaced(server, idle_agent, mon
     assert server.hellos[0] == server.hellos[1]
 
 
+async def test_the_time_it_takes_to_notice_silence_counts_as_being_cut_off(server, idle_agent, monkeypatch):
+    monkeypatch.setattr(dialer, "PING_INTERVAL", 0.05)
+    monkeypatch.setattr(dialer, "PING_TIMEOUT", 0.2)
+    idle_agent.start()
+    id = await server.assign(job(shell(FOREVER), group={"disconnect": Disconnect(stop_on_client_after=25 * SECOND)}))
+    await server.report(id, lambda report: report.status != "pending")
+    silent = list(server.sockets)[-1]
+
+    silent.transport.pause_reading()
+
+    assert (await server.ended(id)).status == "lost"
+    silent.transport.abort()
+
+
 async def test_a_message_of_an_unknown_type_is_skipped(server, agent):
     await server.send('{"type": "from_the_future"}')
 
@@ -98,13 +111,8 @@ async def test_credentials_go_through_no_proxy_on_loopback_and_follow_no_redirec
     assert other.handshakes == []
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
-async def test_a_servers_certificate_is_checked_against_the_ca_file(server, idle_agent, tmp_path, caplog):
-    certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, key)
+async def test_a_servers_certificate_is_checked_against_the_ca_file(server, idle_agent, self_signed, caplog):
+    certificate, context = self_signed
     await server.stop()
     await server.start(ssl=context)
     address = server.address.replace("http", "https")

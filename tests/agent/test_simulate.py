@@ -3,10 +3,10 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 
-from scheduler_app.agent import simulate
+from scheduler_app.agent import simulate, simulated_node
 from scheduler_app.agent.config import AgentError, SimulationConfig
 from scheduler_app.spec import protocol
-from tests.agent.harness import TOKEN, event, job, output, shell, until
+from tests.agent.harness import TOKEN, check, checked, event, job, output, rule, shell, until
 
 
 @asynccontextmanager
@@ -36,7 +36,7 @@ async def test_a_second_run_takes_over_the_same_nodes_and_a_prefix_adds_others(s
 
 
 async def test_services_run_until_they_are_stopped_and_batch_work_completes(server, monkeypatch):
-    monkeypatch.setattr(simulate, "BATCH_SECONDS", 0.01)
+    monkeypatch.setattr(simulated_node, "BATCH_SECONDS", 0.01)
     async with simulation(server):
         service = await server.assign(job(shell(""), kind="service"))
         batch = await server.run(job(shell("")))
@@ -65,6 +65,32 @@ async def test_a_winner_starts_after_its_victim_has_ended_whatever_their_order_i
         winner = await server.running("winner")
         assert event(winner, "Started").time >= event(await server.ended(victim), "Killed").time
         assert victim[:8] in event(winner, "Waiting").message
+
+
+async def test_simulated_services_pass_their_checks_and_each_deployment(server):
+    async with simulation(server):
+        id = await server.assign(checked(check("tcp")), health=rule())
+        await server.checks(id, "success")
+        first = await server.verdict(id)
+
+        await server.change(id, job(shell(""), kind="service"), deployment_id="next")
+
+        second = await server.verdict(id, "next")
+    assert (first.verdict.healthy, second.verdict.healthy, second.services) == (True, True, ())
+
+
+async def test_a_simulated_node_answers_commands_and_a_server_that_has_lost_track(server):
+    async with simulation(server):
+        id = await server.assign(job(shell(""), kind="service"))
+        await server.running(id)
+
+        assert await server.ask(protocol.RestartRequest(allocation_id=id)) == [protocol.Done()]
+        assert await server.ask(protocol.SignalRequest(allocation_id=id, signal="SIGHUP")) == [protocol.Done()]
+        last = await server.report(id, lambda report: report.tasks["main"].events[-1].type == "Signaling")
+        await server.change(id, unknown=True)
+
+        fresh = await server.report(id, lambda report: report.sequence > last.sequence)
+    assert fresh.tasks["main"].restarts == 1
 
 
 async def test_passive_nodes_report_nothing(server):

@@ -1,6 +1,6 @@
 """What the agent needs of a driver."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -67,6 +67,9 @@ class Run(Protocol):
     def stop(self) -> None:
         """Begins to stop it, by the latest kill policy. Asking twice changes nothing."""
 
+    def send_signal(self, number: int) -> None:
+        """To its main process."""
+
     async def wait(self) -> Exit:
         """Returns once none of its processes is left."""
 
@@ -85,3 +88,9 @@ class Driver(Protocol):
 
     async def attach(self, task_state: Path) -> Run | None:
         """The task's latest run, alive or not."""
+
+    async def execute(self, launch: Launch, argv: Sequence[str], timeout: Nanos) -> tuple[Exit, bytes]:
+        """Runs a further command the way the task is run, and gives the end of its output.
+
+        It is `interrupted` by the timeout. None of its processes outlives this call or the agent.
+        """

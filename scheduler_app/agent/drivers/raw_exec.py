@@ -1,16 +1,26 @@
 """Runs a command as a plain process, with no isolation and no limits."""
 
+import asyncio
 import os
 import pwd
 import shutil
+import signal
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from scheduler_app.agent.drivers.base import Launch, Run, StartError
+from scheduler_app.agent.drivers.base import Exit, KillPolicy, Launch, Run, StartError
 from scheduler_app.agent.drivers.supervised import SupervisedRun
 from scheduler_app.agent.environment import inherited
+from scheduler_app.agent.logs import read_tail
 from scheduler_app.spec.job import Task
+from scheduler_app.spec.units import SECOND, Nanos
 from scheduler_app.spec.wire import Json
+
+_AT_ONCE = KillPolicy(signal.SIGKILL, 0)
+_OUTPUT_BYTES = 1_500  # Of each stream.
 
 
 class RawExec:
@@ -21,21 +31,37 @@ class RawExec:
         return variables
 
     async def start(self, launch: Launch) -> Run:
-        command, args, work_dir = _settings(launch.config)
-        home = launch.paths.task(launch.task.name)
-        orders = {
-            "argv": [_locate(command, home, launch.env.get("PATH", "")), *args],
-            "env": dict(launch.env),
-            "cwd": str(home / work_dir),
-            "user": _hand_over(launch.task, home),
-            "cores": launch.cores if os.sched_getaffinity(0).issuperset(launch.cores) else (),
-            "kill": asdict(launch.kill),
-            "logs": _logs(launch),
-        }
+        command, args, _ = _settings(launch.config)
+        orders = _orders(launch, [command, *args]) | {"kill": asdict(launch.kill), "logs": _logs(launch)}
         return await SupervisedRun.start(launch.paths.task_state(launch.task.name), orders)
 
     async def attach(self, task_state: Path) -> Run | None:
         return await SupervisedRun.attach(task_state)
+
+    async def execute(self, launch: Launch, argv: Sequence[str], timeout: Nanos) -> tuple[Exit, bytes]:
+        with TemporaryDirectory(prefix="command-", dir=launch.paths.state) as directory:
+            outputs = {stream: Path(directory, stream) for stream in ("stdout", "stderr")}
+            logs = {stream: str(path) for stream, path in outputs.items()} | {"max_files": 2, "max_bytes": 2**16}
+            orders = _orders(launch, argv) | {"kill": asdict(_AT_ONCE), "logs": logs, "attended": True}
+            with closing(await SupervisedRun.start(Path(directory), orders)) as run:
+                waiting = asyncio.ensure_future(run.wait())
+                try:
+                    await asyncio.wait([waiting], timeout=timeout / SECOND)
+                finally:
+                    run.stop()
+                    ending = await waiting
+            return ending, b"".join(read_tail(path, _OUTPUT_BYTES) for path in outputs.values())
+
+
+def _orders(launch: Launch, argv: Sequence[str]) -> Json:
+    home, (*_, work_dir) = launch.paths.task(launch.task.name), _settings(launch.config)
+    return {
+        "argv": [_locate(argv[0], home, launch.env.get("PATH", "")), *argv[1:]],
+        "env": dict(launch.env),
+        "cwd": str(home / work_dir),
+        "user": _hand_over(launch.task, home),
+        "cores": launch.cores if os.sched_getaffinity(0).issuperset(launch.cores) else (),
+    }
 
 
 def _settings(config: Json) -> tuple[str, list[str], str]:

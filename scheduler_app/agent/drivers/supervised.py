@@ -98,6 +98,9 @@ class SupervisedRun:
     def stop(self) -> None:
         self._send({"stop": True})
 
+    def send_signal(self, number: int) -> None:
+        self._send({"signal": number})
+
     async def wait(self) -> Exit:
         while await self._receive():
             pass

@@ -1,0 +1,101 @@
+"""One run of an HTTP, TCP or script check."""
+
+import asyncio
+import ssl
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from http import HTTPStatus
+from typing import TypeAlias
+from urllib.parse import quote
+
+import httpx
+
+from scheduler_app.agent.drivers.base import Exit, StartError
+from scheduler_app.spec.service import MAX_CHECK_OUTPUT, Check, CheckStatus
+from scheduler_app.spec.units import SECOND, Nanos, format_duration
+
+# Runs a command as the named task would be run, and gives its exit and output.
+Execute: TypeAlias = Callable[[str, Sequence[str], Nanos], Awaitable[tuple[Exit, bytes]]]
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A check with its `${...}` filled in, and where it is aimed."""
+
+    check: Check
+    address: str
+    port: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: CheckStatus
+    output: str
+    status_code: int = 0
+
+
+async def run_probe(probe: Probe, execute: Execute) -> Outcome:
+    check = probe.check
+    try:
+        if check.type == "script":
+            return await _script(check, execute)
+        if not probe.port:
+            return Outcome("failure", f'There is no port "{_text(check.port_label.encode())}" to check')
+        async with asyncio.timeout(check.timeout / SECOND):
+            return await (_http(probe) if check.type == "http" else _tcp(probe))
+    except TimeoutError:
+        return Outcome("failure", f"Timed out after {format_duration(check.timeout)}")
+    except (OSError, ValueError, StartError, httpx.HTTPError, httpx.InvalidURL) as error:
+        return Outcome("failure", _text((str(error) or type(error).__name__).encode(errors="replace")))
+
+
+async def _script(check: Check, execute: Execute) -> Outcome:
+    ending, output = await execute(check.task_name, (check.command, *check.args), check.timeout)
+    if ending.start_error:
+        raise ending.start_error
+    if ending.interrupted:
+        raise TimeoutError
+    status: CheckStatus = "success" if ending.code == 0 else "warning" if ending.code == 1 else "failure"
+    return Outcome(status, _text(output) or ending.problem or f"Exit Code: {ending.code}")
+
+
+async def _tcp(probe: Probe) -> Outcome:
+    transport, _ = await asyncio.get_running_loop().create_connection(asyncio.Protocol, probe.address, probe.port)
+    transport.close()
+    return Outcome("success", "Connected")
+
+
+async def _http(probe: Probe) -> Outcome:
+    """A bare transport uses no proxy, follows no redirect and logs nothing."""
+    check = probe.check
+    path = quote("/" + check.path.removeprefix("/"), safe="/?&=%:@!$'()*+,;")
+    request = httpx.Request(
+        check.method or "GET",
+        httpx.URL(scheme=check.protocol or "http", host=probe.address, port=probe.port, raw_path=path.encode()),
+        headers=[(name.encode(), value.encode()) for name, values in check.header.items() for value in values],
+        content=check.body.encode(),
+        extensions={"sni_hostname": check.tls_server_name or None},
+    )
+    verify = check.protocol == "https" and not check.tls_skip_verify
+    async with httpx.AsyncHTTPTransport(verify=_tls(verify=verify)) as transport:
+        response = await transport.handle_async_request(request)
+        body = b""
+        async for chunk in response.aiter_raw():
+            if len(body := body + chunk) >= MAX_CHECK_OUTPUT:
+                break
+    code = response.status_code
+    if code < HTTPStatus.BAD_REQUEST:
+        return Outcome("success", f"HTTP {code}", code)
+    status: CheckStatus = "warning" if code == HTTPStatus.TOO_MANY_REQUESTS else "failure"
+    return Outcome(status, _text(b"HTTP %d %b" % (code, body)), code)
+
+
+@cache
+def _tls(*, verify: bool) -> ssl.SSLContext:
+    return ssl.create_default_context() if verify else httpx.create_ssl_context(verify=False)
+
+
+def _text(output: bytes) -> str:
+    """The server refuses an agent that sends it a NUL."""
+    return output[:MAX_CHECK_OUTPUT].decode(errors="replace").replace("\0", "\ufffd").strip()

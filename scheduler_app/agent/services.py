@@ -1,0 +1,124 @@
+"""Keeps an allocation's services in step with its tasks, and runs their checks."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from scheduler_app.agent.checks import Tally
+from scheduler_app.agent.drivers.base import Exit, StartError
+from scheduler_app.agent.environment import Scope
+from scheduler_app.agent.health import Sign
+from scheduler_app.agent.lifecycle import hook
+from scheduler_app.agent.offers import Offer, offers_of
+from scheduler_app.agent.probes import Outcome, Probe, run_probe
+from scheduler_app.spec.service import CheckResult, Registration
+from scheduler_app.spec.units import SECOND, Nanos
+
+if TYPE_CHECKING:
+    from scheduler_app.agent.allocation_runner import AllocationRunner
+    from scheduler_app.agent.task_runner import TaskRunner
+
+logger = logging.getLogger(__name__)
+
+_Key = tuple[str, str, int, str]  # The service's task, name and port, and the check's name.
+
+
+@dataclass(frozen=True)
+class _Watch:
+    key: _Key
+    probe: Probe
+    tally: Tally
+    loop: asyncio.Task[None]
+
+
+class Services:
+    def __init__(self, allocation: "AllocationRunner") -> None:
+        self._allocation = allocation
+        self._watches: list[_Watch] = []
+        self._loops: set[asyncio.Task[None]] = set()
+        self.read_job()
+
+    @property
+    def signs(self) -> list[Sign]:
+        return [sign for watch in self._watches if (sign := watch.tally.sign)]
+
+    def read_job(self) -> None:
+        allocation = self._allocation
+        base = Scope(allocation.host.node_id, allocation.host.spec, {})
+        self._offers = offers_of(
+            allocation.group, allocation.assignment.grant, lambda task: allocation.scope(base, task)
+        )
+
+    def sync(self) -> tuple[Registration, ...]:
+        """Starts and ends checks as need be, and gives what is up."""
+        # A check that is changed in place, or taken over from an earlier agent, keeps its status until it has run.
+        known = {_key(each, result.name): result for each in self._allocation.record.services for result in each.checks}
+        before, self._watches = self._watches, []
+        registrations = []
+        for offer in filter(self._is_up, self._offers):
+            results = []
+            for probe in offer.probes:
+                key = _key(offer.registration, probe.check.name)
+                watch = next((each for each in before if (each.key, each.probe) == (key, probe)), None)
+                watch = watch or self._start(key, probe, known.get(key))
+                self._watches.append(watch)
+                results.append(watch.tally.result)
+            registrations.append(offer.with_results(results))
+        self._end_unwatched()
+        return tuple(registrations)
+
+    async def close(self) -> None:
+        self._watches = []
+        self._end_unwatched()
+        await asyncio.gather(*self._loops, return_exceptions=True)
+
+    def _end_unwatched(self) -> None:
+        for loop in self._loops - {watch.loop for watch in self._watches}:
+            if not loop.cancelling():  # A second time would cut its clean-up short.
+                loop.cancel()
+
+    def _is_up(self, offer: Offer) -> bool:
+        return bool(self._serving(offer.registration.task))
+
+    def _serving(self, name: str) -> list["TaskRunner"]:
+        """The named task, or else the main ones, as far as they run and are to go on."""
+        tasks = self._allocation.tasks.values()
+        return [each for each in tasks if each.serving and (each.name == name if name else hook(each.task) == "main")]
+
+    def _start(self, key: _Key, probe: Probe, known: CheckResult | None) -> _Watch:
+        tally = Tally(probe.check, known or CheckResult(name=probe.check.name, time=time.time_ns()))
+        loop = asyncio.create_task(self._keep_checking(probe, tally))
+        self._loops.add(loop)
+        loop.add_done_callback(self._loops.discard)
+        return _Watch(key, probe, tally, loop)
+
+    async def _keep_checking(self, probe: Probe, tally: Tally) -> None:
+        while True:
+            try:
+                outcome = await run_probe(probe, self._execute)
+            except Exception:
+                logger.exception("Check %r of allocation %r could not be run.", probe.check.name, self._allocation.id)
+                outcome = Outcome("failure", "The agent could not run this check; its log says why")
+            now, tasks = time.time_ns(), self._serving(probe.check.task_name)
+            news = tally.count(outcome, now)
+            if tally.calls_for_restart(max((task.state.started_at or now for task in tasks), default=None), now):
+                for task in tasks:
+                    task.note("Restart Signaled", f'The check "{probe.check.name}" is unhealthy: {outcome.output}')
+                    task.interrupt("unhealthy")
+                news = True
+            if news:
+                self._allocation.publish()
+            await asyncio.sleep(probe.check.interval / SECOND)
+
+    async def _execute(self, task_name: str, argv: Sequence[str], timeout: Nanos) -> tuple[Exit, bytes]:
+        task = self._allocation.tasks.get(task_name)
+        if task is None or not task.serving:
+            raise StartError(f'The task "{task_name}" is not running')
+        return await task.execute(argv, timeout)
+
+
+def _key(registration: Registration, check_name: str) -> _Key:
+    return registration.task, registration.name, registration.port, check_name

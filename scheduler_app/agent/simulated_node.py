@@ -1,0 +1,190 @@
+"""A pretend node: it speaks the real protocol and runs nothing."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from scheduler_app.agent import stats
+from scheduler_app.agent.admission import waiting_for_victim
+from scheduler_app.agent.commands import none_running
+from scheduler_app.agent.environment import Scope, task_scope
+from scheduler_app.agent.identity import Identity
+from scheduler_app.agent.layout import AllocationPaths
+from scheduler_app.agent.offers import offers_of
+from scheduler_app.agent.outbox import Outbox, next_sequence
+from scheduler_app.agent.task_runner import KEPT_EVENTS
+from scheduler_app.spec import protocol
+from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, TaskEvent, TaskState
+from scheduler_app.spec.job import Group, Job
+from scheduler_app.spec.node import NodeSpec
+from scheduler_app.spec.protocol import AllocationReport, Assignment, StreamMessage, StreamRequest, Verdict
+from scheduler_app.spec.service import CheckResult, Registration
+from scheduler_app.spec.units import SECOND, Nanos
+
+BATCH_SECONDS = 1.0
+_OUTPUT = b"This node is simulated: the task runs no process.\n"
+
+
+class SimulatedNode:
+    def __init__(self, identity: Identity, spec: NodeSpec, *, wants_work: bool) -> None:
+        self.identity, self.spec, self.outbox, self.wants_work = identity, spec, Outbox(), wants_work
+        self._reports: dict[str, AllocationReport] = {}
+        self._job_keys: dict[str, int] = {}
+        self._trials: dict[str, str] = {}  # The deployment that each awaits a verdict for.
+        self._began = time.monotonic()
+
+    def sync(self, assignments: Sequence[Assignment], jobs: Mapping[int, Job]) -> None:
+        if not self.wants_work:
+            return
+        job_keys = {assignment.id: assignment.job_key for assignment in assignments}
+        wanted = {assignment.id for assignment in assignments if assignment.desired == DesiredStatus.RUN}
+        exiting = {allocation_id for allocation_id in self._reports.keys() - wanted if self._running(allocation_id)}
+        # Exits take no time here, so whatever waits for one can start right after.
+        for allocation_id in exiting:
+            self._end(allocation_id, "Killed", "Task successfully killed")
+        for allocation_id in self._reports.keys() - job_keys.keys():
+            del self._reports[allocation_id]
+        for assignment in assignments:
+            if assignment.id not in self._reports:
+                self._receive(assignment, jobs.get(assignment.job_key), exiting)
+            elif assignment.unknown or assignment.job_key != self._job_keys[assignment.id]:
+                self._update(assignment, jobs.get(assignment.job_key))
+        self._job_keys = job_keys
+        self._begin_trials(assignments)
+
+    def cut_off(self, since: Nanos) -> None:
+        """Its tasks do no harm by running on."""
+
+    def end_acknowledged(self, allocation_id: str) -> None:
+        """It is forgotten when the server stops listing it."""
+
+    def log_tails(self, allocation_id: str) -> tuple[protocol.LogTail, ...]:
+        report = self._reports.get(allocation_id)
+        return tuple(
+            protocol.LogTail(task=task, stream="stdout", data=_OUTPUT) for task in (report.tasks if report else ())
+        )
+
+    async def answer(self, request: StreamRequest) -> AsyncGenerator[StreamMessage, None]:
+        report, core_mhz = self._reports.get(request.allocation_id), self.spec.mhz_per_core
+        if isinstance(request, protocol.StatsRequest) and not request.allocation_id:
+            idle, memory = [stats.Usage()] * len(self.spec.cores), self.spec.memory_mb * 2**20
+            uptime = int(time.monotonic() - self._began)
+            yield protocol.Stats(body=stats.host_stats(idle, core_mhz, memory, memory, uptime))
+        elif report is None:
+            yield protocol.NotAvailable(reason="the node does not have this allocation")
+        elif isinstance(request, protocol.StatsRequest):
+            yield protocol.Stats(body=stats.allocation_stats(dict.fromkeys(report.tasks, stats.Usage()), core_mhz))
+        elif not isinstance(request, protocol.LogsRequest):
+            yield protocol.Done(problem=self._obey(report, request))
+        elif request.task not in report.tasks:
+            yield protocol.NotAvailable(reason=f'the allocation has no task "{request.task}"')
+        else:
+            output = _OUTPUT if request.stream == "stdout" else b""
+            skip = request.offset if request.origin == "start" else len(output) - request.offset
+            file = f"alloc/logs/{request.task}.{request.stream}.0"
+            yield protocol.LogFrame(file=file, offset=len(output), data=output[max(0, skip) :])
+            while request.follow and self._running(report.id):
+                await asyncio.sleep(0.25)
+
+    def _receive(self, assignment: Assignment, job: Job | None, exited: set[str]) -> None:
+        group = job.group(assignment.group) if job else None
+        first: dict[str, Any] = {"id": assignment.id, "sequence": next_sequence(0)}
+        if job is None or group is None or assignment.desired != DesiredStatus.RUN:
+            self._put(AllocationReport(**first, status=ClientStatus.COMPLETE, description="Stopped before it started"))
+            return
+        now = time.time_ns()
+        started = TaskEvent(type="Started", time=now, message="Task started by client")
+        victim = next((each for each in assignment.evicted_ids if each in exited), None)
+        waited = [TaskEvent(type="Waiting", time=now, message=waiting_for_victim(victim))] if victim else []
+        state = TaskState(state="running", started_at=now, events=(*waited, started))
+        self._put(
+            AllocationReport(
+                **first,
+                status=ClientStatus.RUNNING,
+                description="Tasks are running",
+                tasks={task.name: state for task in group.tasks},
+                services=self._services(assignment, job, group, now),
+            )
+        )
+        if job.type.runs_to_completion:
+            asyncio.get_running_loop().call_later(BATCH_SECONDS, self._end, assignment.id, "Terminated", "Exit Code: 0")
+
+    def _update(self, assignment: Assignment, job: Job | None) -> None:
+        report = self._reports[assignment.id]
+        if self._running(report.id) and job and (group := job.group(assignment.group)):
+            started_at = min((task.started_at or 0 for task in report.tasks.values()), default=0)
+            services = self._services(assignment, job, group, started_at)
+            if assignment.unknown or services != report.services:
+                self._amend(report.id, services=services)
+
+    def _services(self, assignment: Assignment, job: Job, group: Group, since: Nanos) -> tuple[Registration, ...]:
+        if not group.services and not any(task.services for task in group.tasks):
+            return ()
+        base, paths = Scope(self.identity.id, self.spec, {}), AllocationPaths(Path("/"), assignment.id)
+        offers = offers_of(group, assignment.grant, lambda task: task_scope(base, job, group, task, assignment, paths))
+        return tuple(
+            offer.with_results(
+                [CheckResult(name=each.check.name, status="success", time=since) for each in offer.probes]
+            )
+            for offer in offers
+        )
+
+    def _begin_trials(self, assignments: Iterable[Assignment]) -> None:
+        """Those that begin together share a timer."""
+        before, self._trials = self._trials, {}
+        begun: defaultdict[Nanos, dict[str, str]] = defaultdict(dict)
+        for each in assignments:
+            if each.health is not None:
+                self._trials[each.id] = each.deployment_id
+                if before.get(each.id) != each.deployment_id:
+                    begun[each.health.min_healthy_time][each.id] = each.deployment_id
+        for delay, trials in begun.items():
+            asyncio.get_running_loop().call_later(delay / SECOND, self._pass, trials)
+
+    def _pass(self, trials: Mapping[str, str]) -> None:
+        verdicts = {each: Verdict(deployment_id=each, healthy=True) for each in set(trials.values())}
+        for allocation_id, deployment_id in trials.items():
+            if self._trials.get(allocation_id) == deployment_id and self._running(allocation_id):
+                self._amend(allocation_id, verdict=verdicts[deployment_id])
+
+    def _obey(self, report: AllocationReport, request: protocol.RestartRequest | protocol.SignalRequest) -> str:
+        now, tasks = time.time_ns(), dict(report.tasks)
+        names = [name for name, state in tasks.items() if request.task in ("", name) and state.state == "running"]
+        for name in names:
+            if isinstance(request, protocol.SignalRequest):
+                event = TaskEvent(type="Signaling", time=now, message=f"Task being sent signal {request.signal}")
+                tasks[name] = _after(event, tasks[name])
+            else:
+                event = TaskEvent(type="Restart Signaled", time=now, message="User requested task to restart")
+                tasks[name] = _after(event, tasks[name], restarts=tasks[name].restarts + 1, last_restart=now)
+        if names:
+            self._amend(report.id, tasks=tasks)
+        return "" if names else none_running(request.task)
+
+    def _running(self, allocation_id: str) -> bool:
+        return allocation_id in self._reports and not self._reports[allocation_id].status.ended
+
+    def _end(self, allocation_id: str, kind: str, message: str) -> None:
+        if self._running(allocation_id):
+            event = TaskEvent(type=kind, time=time.time_ns(), message=message, exit_code=0)
+            tasks = {
+                name: _after(event, state, state="dead", finished_at=event.time)
+                for name, state in self._reports[allocation_id].tasks.items()
+            }
+            ended = {"status": ClientStatus.COMPLETE, "description": "All tasks have completed"}
+            self._amend(allocation_id, **ended, tasks=tasks, services=())
+
+    def _amend(self, allocation_id: str, **changes: Any) -> None:
+        report = self._reports[allocation_id]
+        self._put(report.model_copy(update=changes | {"sequence": next_sequence(report.sequence)}))
+
+    def _put(self, report: AllocationReport) -> None:
+        self._reports[report.id] = report
+        self.outbox.put(report)
+
+
+def _after(event: TaskEvent, before: TaskState, **changes: Any) -> TaskState:
+    return before.model_copy(update=changes | {"events": (*before.events, event)[-KEPT_EVENTS:]})
