@@ -18,6 +18,7 @@ _REMEMBERED = 256
 
 class Hub:
     def __init__(self) -> None:
+        self.loop: asyncio.AbstractEventLoop | None = None
         self.last_pulse: float | None = None  # On the monotonic clock.
         self.mark = 0  # Counts what has been heard. Take it before a read, and give it to `changed_since` after.
         self._recent: deque[frozenset[str] | None] = deque(maxlen=_REMEMBERED)
@@ -27,7 +28,7 @@ class Hub:
         self._overdue = range(0)
 
     async def run(self) -> None:
-        layer = get_channel_layer()
+        self.loop, layer = asyncio.get_running_loop(), get_channel_layer()
         assert layer is not None
         channel = await layer.new_channel()
         await layer.group_add(bus.GROUP, channel)

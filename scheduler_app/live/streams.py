@@ -1,4 +1,4 @@
-"""Asking a node for logs or stats. Its agent listens on nothing, so it is sent a ticket and dials a further socket."""
+"""Asking something of a node. Its agent listens on nothing, so it is sent a ticket and dials a further socket."""
 
 import asyncio
 import secrets
@@ -6,17 +6,21 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field
 
-from scheduler_app.control import allocations
-from scheduler_app.control.errors import RefusedError
-from scheduler_app.live.hub import broadcast
+from scheduler_app.control import allocations, task_commands
+from scheduler_app.control.errors import ConflictError, RefusedError
+from scheduler_app.control.rights import Actor
+from scheduler_app.live.hub import broadcast, hub
 from scheduler_app.live.threads import in_thread
 from scheduler_app.models import Allocation, Node
 from scheduler_app.spec.node import NodeStatus
 from scheduler_app.spec.protocol import (
+    Done,
     LogFrame,
     LogsRequest,
     NotAvailable,
     OpenStream,
+    RestartRequest,
+    SignalRequest,
     Stats,
     StatsRequest,
     StreamMessage,
@@ -83,6 +87,24 @@ async def stats(node: Node, allocation_id: str = "") -> Json:
     if not isinstance(answer, Stats):
         raise UnavailableError(f"node {node.name} sent no stats")
     return answer.body
+
+
+async def send_command(allocation: Allocation, request: RestartRequest | SignalRequest, *, wait: bool) -> None:
+    """For what `task_commands.authorize` has allowed. With `wait`, a restart lasts until the old processes exit."""
+    async with aclosing(_ask(allocation.node, request, ANSWER_TIMEOUT_S)) as messages:
+        async for answer in messages:
+            if isinstance(answer, Done) and answer.problem:
+                raise ConflictError(answer.problem)
+            if not wait:
+                return
+
+
+def command(actor: Actor, request: RestartRequest | SignalRequest) -> None:
+    """For a synchronous view, whose thread it holds until the node has taken the request. Raises `RefusedError`."""
+    allocation = task_commands.authorize(actor, request)
+    if hub.loop is None or not hub.loop.is_running():
+        raise UnavailableError("this process is not connected to any node")
+    asyncio.run_coroutine_threadsafe(send_command(allocation, request, wait=False), hub.loop).result()
 
 
 async def _ask(node: Node, request: StreamRequest, timeout: float) -> AsyncGenerator[StreamMessage]:

@@ -11,9 +11,9 @@ from django.http import HttpResponse
 from ninja import Query, Router
 from pydantic import BaseModel, Field
 
+from scheduler_app.api import shapes
 from scheduler_app.api.deferred import Stream, defer
 from scheduler_app.api.http import MAX_INT, WRITE, Request, reply
-from scheduler_app.api.shapes import services as shapes
 from scheduler_app.control import allocations, services, task_commands
 from scheduler_app.live import streams
 from scheduler_app.models import Node
@@ -46,8 +46,7 @@ class SignalBody(Wire):
 
 @router.get("/client/allocation/{allocation_id}/checks", summary="Read the results of an allocation's checks")
 def checks(request: Request, allocation_id: str) -> HttpResponse:
-    allocation = allocations.get(request.auth, allocation_id)
-    return reply(shapes.checks(services.registered(allocation), allocations.group_of(allocation)))
+    return reply(shapes.services.checks(services.registered(allocations.get(request.auth, allocation_id))))
 
 
 @router.api_operation(WRITE, "/client/allocation/{allocation_id}/restart", summary="Restart an allocation's tasks")

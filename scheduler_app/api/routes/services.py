@@ -6,8 +6,8 @@ from django.http import HttpResponse
 from ninja import Query, Router
 from pydantic import Field
 
+from scheduler_app.api import shapes
 from scheduler_app.api.http import MAX_INT, Read, Request, blocking, reply
-from scheduler_app.api.shapes import services as shapes
 from scheduler_app.control import allocations, services
 from scheduler_app.control.errors import RefusedError
 from scheduler_app.control.writing import table_index
@@ -34,7 +34,7 @@ class Instances(Read):
 def list_services(request: Request, query: Query[Names]) -> HttpResponse:
     rows = services.visible(request.auth, query.namespace).filter(starts_with("name", query.prefix))
     index = table_index(*services.TABLES)
-    return blocking(request, query, index, services.TABLES, lambda: shapes.catalog(services.catalog(rows)))
+    return blocking(request, query, index, services.TABLES, lambda: shapes.services.catalog(services.catalog(rows)))
 
 
 @router.get("/service/{name}", summary="List a service's instances")
@@ -67,13 +67,13 @@ def _list(request: Request, query: Instances, rows: QuerySet[ServiceInstance]) -
     def page() -> HttpResponse:
         found = [each for each in services.instances(rows) if each.healthy or not query.passing]
         if passes:
-            found = [each for each in found if passes(shapes.instance(each))]
+            found = [each for each in found if passes(shapes.services.instance(each))]
         if choice:
             found = services.choose(found, int(choice[1]), choice[2])
         first = unquote(query.next_token)
         found = sorted((each for each in found if each.id >= first), key=lambda each: each.id)
         size = query.per_page or len(found)
-        response = reply([shapes.instance(each) for each in found[:size]])
+        response = reply([shapes.services.instance(each) for each in found[:size]])
         if len(found) > size:
             response["X-Nomad-NextToken"] = quote(found[size].id)
         return response

@@ -2,7 +2,6 @@ import hashlib
 from collections.abc import Iterable, Mapping
 
 from scheduler_app.control.services import Instance
-from scheduler_app.spec.job import Group
 from scheduler_app.spec.units import SECOND
 from scheduler_app.spec.wire import Json
 
@@ -34,17 +33,15 @@ def instance(found: Instance) -> Json:
     }
 
 
-def checks(instances: Iterable[Instance], group: Group) -> Json:
-    services = (*group.services, *(service for task in group.tasks for service in task.services))
-    ignored = {check.name for service in services for check in service.checks if check.on_update == "ignore"}
-    shaped = (
+def checks(instances: Iterable[Instance]) -> Json:
+    shaped: Iterable[Json] = (
         {
             "ID": hashlib.sha256(f"{each.id}|{position}".encode()).hexdigest()[:32],
             "Check": result.name,
             "Service": each.registration.name,
             "Group": each.allocation.name,
             "Task": each.registration.task,
-            "Mode": "readiness" if result.name in ignored else "healthiness",
+            "Mode": "readiness" if result.on_update == "ignore" else "healthiness",
             "Status": result.status,
             "StatusCode": result.status_code,
             "Output": result.output,
