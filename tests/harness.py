@@ -129,6 +129,10 @@ class Server:
     def allocations(self, job_id, status=None):
         return [each for each in self.get(f"job/{job_id}/allocations") if status in (None, each["ClientStatus"])]
 
+    def deployed(self, job_id):
+        """Returns once the job's latest version has been rolled out."""
+        eventually(lambda: self.get(f"job/{job_id}")["Stable"])
+
     def environment(self, token=None):
         """For a client of either kind."""
         token = self.token if token is None else token

@@ -14,13 +14,6 @@ from tests.jobs import batch, service
 HEARTBEAT_PERIOD_S = 4
 
 
-@pytest.fixture
-def fleet(tmp_path):
-    """A server with no node of its own."""
-    with Server(tmp_path, "--no-agent", config=QUICK_HEARTBEATS) as running:
-        yield running
-
-
 def pids(server, job_id):
     return {each["ID"]: each["TaskStates"]["main"]["PID"] for each in server.allocations(job_id, "running")}
 

@@ -2,22 +2,10 @@
 
 import re
 
-import pytest
-
 from tests.harness import eventually
 from tests.jobs import batch
 
 SCRIPT = 'echo "$NOMAD_META_greeting $(cat "$NOMAD_TASK_DIR/input")"'
-
-
-@pytest.fixture(scope="module")
-def nomad(nomad_binary, server):
-    def run(line, **options):
-        result = server.run(nomad_binary, *line.split(), **options)
-        assert result.returncode == 0, result.stdout + result.stderr
-        return result.stdout
-
-    return run
 
 
 def test_a_dispatched_task_gets_its_payload_and_meta(nomad, server):

@@ -23,6 +23,9 @@ job "web" {
     network {
       port "http" {}
     }
+    update {
+      min_healthy_time = "100ms"
+    }
     task "main" {
       driver = "raw_exec"
       env {
@@ -42,17 +45,9 @@ job "web" {
 """
 
 
-@pytest.fixture(scope="module")
-def nomad(nomad_binary, server):
+@pytest.fixture(scope="module", autouse=True)
+def job_file(server):
     (server.directory / "web.hcl").write_text(JOB)
-
-    def run(line, expect=0, **options):
-        result = server.run(nomad_binary, *line.split(), **options)
-        assert result.returncode == expect, result.stdout + result.stderr
-        assert not re.search("panic|Couldn't|Error", result.stderr) or expect
-        return result.stdout + result.stderr
-
-    return run
 
 
 @pytest.fixture(scope="module")

@@ -18,9 +18,10 @@ job "site" {
       min_healthy_time = "100ms"
     }
     service {
-      name = "site"
-      port = "http"
-      tags = ["in-${node.datacenter}"]
+      name    = "site"
+      address = "127.0.0.1"
+      port    = "http"
+      tags    = ["in-${node.datacenter}"]
       check {
         name     = "front-page"
         type     = "http"
@@ -36,7 +37,7 @@ job "site" {
         args    = ["-c", <<-EOT
           import http.server as h, os, signal
           signal.signal(signal.SIGHUP, lambda *_: print("reloaded", flush=True))
-          address = os.environ["NOMAD_IP_http"], int(os.environ["NOMAD_PORT_http"])
+          address = "127.0.0.1", int(os.environ["NOMAD_PORT_http"])
           h.HTTPServer(address, h.SimpleHTTPRequestHandler).serve_forever()
         EOT
         ]
@@ -52,21 +53,11 @@ job "site" {
 
 
 @pytest.fixture(scope="module")
-def nomad(nomad_binary, server):
-    def run(line, expect=0):
-        result = server.run(nomad_binary, *line.split())
-        assert result.returncode == expect, result.stdout + result.stderr
-        return result.stdout + result.stderr
-
-    return run
-
-
-@pytest.fixture(scope="module")
 def site(nomad, server):
     """The ID of its allocation."""
     (server.directory / "site.hcl").write_text(JOB.replace("PYTHON", sys.executable))
     nomad("job run -detach site.hcl")
-    eventually(lambda: (server.get("job/site/deployment") or {}).get("Status") == "successful")
+    server.deployed("site")
     return passing(server)["AllocID"]
 
 
