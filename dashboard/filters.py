@@ -23,6 +23,7 @@ class Filters:
         self.hint = hint
         self.search = self._query.get("q", "").strip()[:256]
         self.choices: list[Choice] = []
+        self.ticks: list[tuple[str, str, bool]] = []
 
     def choose(self, name: str, options: Iterable[str]) -> str:
         """The chosen value, or "" for any. One that is not on offer still filters, and is shown as chosen."""
@@ -35,6 +36,11 @@ class Filters:
         if len(offered) > 1 or chosen:
             self.choices.append(Choice(name, offered, chosen))
         return chosen
+
+    def include(self, name: str, label: str) -> bool:
+        """A box to tick for rows that are otherwise left out."""
+        self.ticks.append((name, label, ticked := bool(self._query.get(name))))
+        return ticked
 
     @property
     def active(self) -> bool:

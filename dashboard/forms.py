@@ -5,12 +5,25 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
-from scheduler_app.control import scheduler_config, worker_pool
+from scheduler_app.control import rebalancing, scheduler_config, worker_pool
 from scheduler_app.control.rights import Actor
-from scheduler_app.models import WorkerPool
+from scheduler_app.models import RebalanceSettings, WorkerPool
 from scheduler_app.spec.config import CORE, MAX_WORKERS
 from scheduler_app.spec.job import JobType
 from scheduler_app.spec.scheduler_config import PreemptionConfig, SchedulerConfig
+from scheduler_app.spec.units import Nanos, format_duration, parse_duration
+
+
+class DurationField(forms.Field):
+    def to_python(self, value: Any) -> Nanos | None:
+        text = (value or "").strip()
+        try:
+            return parse_duration(text) if text else None
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from None
+
+    def prepare_value(self, value: Any) -> Any:
+        return format_duration(value) if isinstance(value, int) else value
 
 
 class SharedForm(forms.Form):
@@ -19,8 +32,9 @@ class SharedForm(forms.Form):
     def conflict(self) -> str:
         """How what was sent differs from the `initial` values, which are what is stored now."""
         self.full_clean()
+        sent = self.cleaned_data
         differences = [
-            f"{field.label}: {_words(field.initial)}, where you had {_words(self.cleaned_data[field.name])}."
+            f"{field.label}: {_words(field, field.initial)}, where you had {_words(field, sent[field.name])}."
             for field in self.visible_fields()
             if field.name in self.changed_data
         ]
@@ -28,10 +42,10 @@ class SharedForm(forms.Form):
         return f"Nothing was saved, because someone else made a change while you were editing. {now}"
 
 
-def _words(value: object) -> str:
+def _words(field: forms.BoundField, value: object) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
-    return ", ".join(value) or "none" if isinstance(value, list) else str(value)
+    return ", ".join(value) or "none" if isinstance(value, list) else str(field.field.prepare_value(value))
 
 
 class PoolForm(SharedForm):
@@ -100,3 +114,15 @@ class SettingsForm(SharedForm):
         # While nothing is stored there is nothing to overwrite, and no index would match.
         check_index = seen if self.initial["check_index"] else None
         scheduler_config.replace(actor, SchedulerConfig(preemption_config=preemption, **data), check_index=check_index)
+
+
+class RebalanceForm(SharedForm):
+    enabled = _switch("Rebalance", "Moves allocations to where their spread or affinity would clearly be better met.")
+    interval = DurationField(label="Interval", help_text="The time between rounds, such as 90s or 1h30m.")
+
+    def __init__(self, stored: RebalanceSettings, data: QueryDict | None = None) -> None:
+        initial = {"enabled": stored.enabled, "interval": stored.interval, "check_index": stored.modify_index}
+        super().__init__(data, initial=initial, auto_id="rebalance_%s")
+
+    def save(self, actor: Actor) -> None:
+        rebalancing.configure(actor, **self.cleaned_data)

@@ -1,21 +1,24 @@
 """What every page shares: a signed-in actor, refusals as pages, and paging."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import quote
 
+from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
 from django.core.paginator import Page, Paginator
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
+from django.utils.text import capfirst
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from scheduler_app.control.credentials import user_actor
-from scheduler_app.control.errors import DeniedError, RefusedError
+from scheduler_app.control.errors import ConflictError, DeniedError, NotFoundError, RefusedError
 from scheduler_app.control.rights import Actor
 from scheduler_app.models import Job
 from scheduler_app.spec.errors import SpecError
@@ -61,6 +64,18 @@ def _signed_in(*methods: str) -> Callable[[View], View]:
 page = _signed_in("GET", "HEAD")
 form_page = _signed_in("GET", "HEAD", "POST")
 action = _signed_in("POST")
+
+
+@contextmanager
+def refusal_as_message(request: HttpRequest, conflict: str = "") -> Iterator[None]:
+    """For a command that the state of things may refuse. `conflict` rewords a failed check-and-set."""
+    try:
+        yield
+    except (DeniedError, NotFoundError):
+        raise
+    except (RefusedError, SpecError) as error:
+        reason = conflict if conflict and isinstance(error, ConflictError) else str(error)
+        messages.error(request, str(capfirst(reason)))
 
 
 def is_htmx(request: HttpRequest) -> bool:

@@ -6,7 +6,7 @@ from django.db.models import Max
 
 from dashboard.holdups import holdups
 from scheduler_app.bus import Table
-from scheduler_app.control import jobs, metrics, nodes, scheduler_config, worker_pool
+from scheduler_app.control import jobs, metrics, nodes, rebalancing, scheduler_config, worker_pool
 from scheduler_app.control.errors import DeniedError
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.writing import table_index
@@ -47,7 +47,7 @@ def visible_state(actor: Actor, topic: str) -> object:
             job = jobs.find(actor, namespace, slug)
             return job.modify_index if job else None
         case Table.SETTINGS:
-            return scheduler_config.get(actor).modify_index
+            return scheduler_config.get(actor).modify_index, rebalancing.get(actor).modify_index
         case Table.WORKERS:
             return _workers(actor)
         case _ if topic == HOLDUPS:

@@ -9,10 +9,12 @@ from urllib.parse import urlencode
 
 from django import template
 from django.http import HttpRequest
+from django.template.loader import render_to_string
 from django.utils.html import format_html
 
-from dashboard import pages
+from dashboard import pages, rollouts
 from dashboard.holdups import holdups
+from dashboard.job_rows import ENDED
 from dashboard.pages import Context, actor_of
 from dashboard.topics import HOLDUPS
 from dashboard.victims import EVICTED, EVICTING
@@ -20,26 +22,25 @@ from scheduler_app.control.rights import Right
 from scheduler_app.control.status import QUEUED
 from scheduler_app.models import Allocation
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
-from scheduler_app.spec.units import DAY, HOUR, MINUTE, SECOND, Nanos
+from scheduler_app.spec.units import DAY, HOUR, MINUTE, SECOND, Nanos, format_duration
 
 register = template.Library()
 register.filter("job_url", pages.job_url)
+register.filter("duration", format_duration)
 
 _TONES = {
-    **dict.fromkeys(("running", "ready", "Started", "on"), "good"),
-    **dict.fromkeys(("pending", "blocked", QUEUED, "Pausing", "Paused"), "wait"),
-    **dict.fromkeys(("failed", "lost", "down", "Backoff"), "bad"),
+    **dict.fromkeys(("running", "ready", "Started", "on", "successful", "success", "stable", rollouts.HEALTHY), "good"),
+    **dict.fromkeys(("pending", "blocked", QUEUED, "Pausing", "Paused", "paused", "warning", "unknown"), "wait"),
+    **dict.fromkeys(("draining", "disconnected", rollouts.STARTING, rollouts.PAUSED), "wait"),
+    **dict.fromkeys(("failed", "lost", "down", "Backoff", "failure", rollouts.UNHEALTHY, rollouts.FAILED), "bad"),
     **dict.fromkeys(("complete", "WaitingForRaft", "Scheduling", "Submitting"), "done"),
-    **dict.fromkeys((EVICTING, EVICTED), "ousted"),
+    **dict.fromkeys(("migrating", rollouts.CANARY, rollouts.DEPLOYING), "done"),
+    **dict.fromkeys((EVICTING, EVICTED, rollouts.AWAITS_PROMOTION), "ousted"),
 }
 _BAR_ORDER = (
-    ClientStatus.RUNNING,
-    ClientStatus.PENDING,
-    QUEUED,
-    EVICTED,
-    ClientStatus.FAILED,
-    ClientStatus.LOST,
-    ClientStatus.COMPLETE,
+    *(rollouts.HEALTHY, rollouts.CANARY, rollouts.STARTING, rollouts.UNHEALTHY, rollouts.OLD),
+    *(ClientStatus.RUNNING, ClientStatus.PENDING, QUEUED, ClientStatus.UNKNOWN, EVICTED),
+    *(ClientStatus.FAILED, ClientStatus.LOST, ClientStatus.COMPLETE, ENDED),
 )
 _CHANGES = {
     "place": "to place",
@@ -84,6 +85,16 @@ def sections(request: HttpRequest) -> list[Context]:
     ]
 
 
+@register.simple_block_tag(takes_context=True)
+def asking(context: Context, content: str, label: str, key: object, to: str, verb: str, **looks: object) -> str:
+    """A button, and the dialog that it opens, whose form holds the content and posts `to` an address.
+
+    A refresh leaves an open dialog as it is, and removes it if the page no longer has its `label` and `key`.
+    """
+    values = {"content": content, "label": label, "key": key, "to": to, "verb": verb, **looks}
+    return render_to_string("dashboard/parts/asking.html", values | {"csrf_token": context["csrf_token"]})
+
+
 @register.filter
 def socket_path(topics: list[str]) -> str:
     return "/ui/socket?" + urlencode([("topic", topic) for topic in topics])
@@ -105,7 +116,11 @@ def state(allocation: Allocation) -> str:
 
 @register.filter
 def badge(status: str) -> str:
-    return format_html('<span class="badge {}">{}</span>', _TONES.get(status, "plain"), status)
+    return format_html('<span class="badge {}">{}</span>', _tone(status), status)
+
+
+def _tone(status: str) -> str:
+    return _TONES.get(status, "plain")
 
 
 @register.filter
@@ -117,6 +132,20 @@ def ago(instant: Nanos) -> str:
         if count := abs(elapsed) // unit:
             words = f"{count} {letter} ago" if elapsed > 0 else f"in {count} {letter}"
     return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), utc(instant), words)
+
+
+@register.filter
+def time_left(instant: Nanos) -> str:
+    """It counts down from a number of seconds, as the browser's clock may be wrong."""
+    seconds = max(0, instant - time.time_ns()) // SECOND
+    words = format_duration(seconds * SECOND)
+    return format_html('<time-left seconds="{}" title="{}">{}</time-left>', seconds, utc(instant), words)
+
+
+@register.filter
+def host(address: str) -> str:
+    """As it is written before a port."""
+    return f"[{address}]" if ":" in address else address
 
 
 @register.filter
@@ -140,14 +169,15 @@ def changes_in_words(counts: Mapping[str, int]) -> str:
 
 
 @register.inclusion_tag("dashboard/parts/status_bar.html")
-def status_bar(counts: Counter[str]) -> Context:
+def status_bar(counts: Counter[str], scale: int = 0, of: str = "") -> Context:
+    """Bars that are given the same `scale` can be compared. `of` names what it counts, if not allocations."""
     segments, start = [], 0.0
     for status in _BAR_ORDER:
         if count := counts[status]:
-            width = 100 * count / counts.total()
-            segments.append({"status": status, "tone": _TONES[status], "count": count, "x": start, "width": width})
+            width = 100 * count / (scale or counts.total())
+            segments.append({"status": status, "tone": _tone(status), "count": count, "x": start, "width": width})
             start += width
-    return {"segments": segments}
+    return {"segments": segments, "of": of}
 
 
 @register.inclusion_tag("dashboard/parts/gauge.html")

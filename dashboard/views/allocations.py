@@ -1,19 +1,24 @@
-"""One allocation's page, and what other pages show of allocations."""
+"""One allocation's page and actions, and what other pages show of allocations."""
 
 from dataclasses import dataclass
 
+from django.contrib import messages
 from django.db.models import F, QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 
 from dashboard import victims
-from dashboard.pages import Context, page
+from dashboard.pages import Context, action, page, refusal_as_message
 from dashboard.topics import MAX_TOPICS
 from scheduler_app import bus
-from scheduler_app.control import allocations, nodes
+from scheduler_app.control import allocations, nodes, services
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
+from scheduler_app.live import streams
 from scheduler_app.models import Allocation
 from scheduler_app.spec.allocation import ClientStatus, TaskState
+from scheduler_app.spec.protocol import RestartRequest, SignalRequest
+
+_SIGNALS = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGKILL", "SIGUSR1", "SIGUSR2", "SIGSTOP", "SIGCONT")
 
 
 @dataclass(frozen=True)
@@ -44,10 +49,36 @@ def detail(request: HttpRequest, actor: Actor, allocation_id: str) -> HttpRespon
             for task in allocations.group_of(allocation).tasks
         ],
         "ports": grant.ports,
+        "instances": services.registered(allocation),
+        "signals": _SIGNALS,
         "output": output_of(actor, allocation),
         **_scores(actor, allocation),
     }
     return render(request, "dashboard/allocation.html", context)
+
+
+@action
+def stop(_request: HttpRequest, actor: Actor, allocation_id: str) -> HttpResponse:
+    allocations.stop(actor, allocation_id)
+    return redirect("dashboard:allocation", allocation_id)
+
+
+@action
+def restart(request: HttpRequest, actor: Actor, allocation_id: str) -> HttpResponse:
+    task, all_tasks = request.POST.get("task", ""), "all_tasks" in request.POST
+    with refusal_as_message(request):
+        streams.command(actor, RestartRequest(allocation_id=allocation_id, task=task, all_tasks=all_tasks))
+        messages.success(request, f"Restarting {task or 'its tasks'}.")
+    return redirect("dashboard:allocation", allocation_id)
+
+
+@action
+def signal(request: HttpRequest, actor: Actor, allocation_id: str) -> HttpResponse:
+    task, name = request.POST.get("task", ""), request.POST.get("signal", "")
+    with refusal_as_message(request):
+        streams.command(actor, SignalRequest(allocation_id=allocation_id, task=task, signal=name))
+        messages.success(request, f"Sent {name} to {task or 'its running tasks'}.")
+    return redirect("dashboard:allocation", allocation_id)
 
 
 def live_first(found: QuerySet[Allocation]) -> QuerySet[Allocation]:

@@ -1,23 +1,27 @@
-"""The nodes, and adding one."""
+"""The nodes: adding one, draining it, and keeping work off it."""
 
 import shlex
 from urllib.parse import urlsplit
 
 from django.conf import settings
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 
+from dashboard.commands import DrainForm
 from dashboard.filters import Filters
-from dashboard.pages import action, page, paged
+from dashboard.pages import action, page, paged, refusal_as_message
 from dashboard.views.allocations import live_first
 from scheduler_app import bus
 from scheduler_app.bus import Table
-from scheduler_app.control import access, allocations, nodes, pools
-from scheduler_app.control.rights import ALL_NAMESPACES, Actor
+from scheduler_app.control import access, allocations, drains, nodes, pools
+from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.snapshots import usage_of
+from scheduler_app.models import Allocation
 from scheduler_app.models.access import TokenType
+from scheduler_app.models.allocation import LIVE
 from scheduler_app.models.base import starts_with
+from scheduler_app.spec.allocation import ClientStatus
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.node import NodeStatus
 from scheduler_app.spec.units import DAY
@@ -25,19 +29,30 @@ from scheduler_app.spec.units import DAY
 _EVENTS_SHOWN = 10
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
+# A node that is down reads "disconnected" while allocations wait for its return.
+_AWAITED = Allocation.objects.filter(LIVE, client_status=ClientStatus.UNKNOWN)
+_DISCONNECTED = Q(status=NodeStatus.DOWN) & Q(Exists(_AWAITED.filter(node=OuterRef("pk"))))
+_STATUSES = {
+    "ready": Q(status=NodeStatus.READY),
+    "draining": Q(draining=True),
+    "ineligible": Q(eligible=False, draining=False),
+    "disconnected": _DISCONNECTED,
+    "down": Q(status=NodeStatus.DOWN) & ~_DISCONNECTED,
+}
+
 
 @page
 def index(request: HttpRequest, actor: Actor) -> HttpResponse:
     found = everyone = nodes.visible(actor)
     filters = Filters(request, "Search by name or ID")
-    if status := filters.choose("status", NodeStatus):
-        found = found.filter(status=status)
+    if status := filters.choose("status", _STATUSES):
+        found = found.filter(_STATUSES[status]) if status in _STATUSES else found.none()
     for name, field in (("pool", "node_pool"), ("datacenter", "datacenter")):
         if chosen := filters.choose(name, everyone.order_by(field).values_list(field, flat=True).distinct()):
             found = found.filter(**{field: chosen})
     if filters.search:
         found = found.filter(Q(name__icontains=filters.search) | starts_with("id", filters.search))
-    shown = paged(request, found.defer("document").order_by("name", "id"))
+    shown = paged(request, found.defer("document").annotate(disconnected=_DISCONNECTED).order_by("name", "id"))
     usage = usage_of([node.id for node in shown])
     context = {
         "topics": [Table.NODES, Table.ALLOCATIONS],
@@ -51,14 +66,43 @@ def index(request: HttpRequest, actor: Actor) -> HttpResponse:
 @page
 def detail(request: HttpRequest, actor: Actor, node_id: str) -> HttpResponse:
     node = nodes.get(actor, node_id)
+    progress = drains.progress(node)
     context = {
         "topics": [bus.node_topic(node.id)],
         "node": node,
+        "awaited": _AWAITED.filter(node=node).count() if node.status == NodeStatus.DOWN else 0,
+        "drain": node.drain,
+        "progress": progress,
+        "gone": progress and progress.total - progress.left,
         "booked": usage_of([node.id])[node.id],
         "page": paged(request, live_first(allocations.visible(actor, ALL_NAMESPACES).filter(node=node))),
         "events": node.events.order_by("-pk")[:_EVENTS_SHOWN],
     }
     return render(request, "dashboard/node.html", context)
+
+
+@action
+def drain(request: HttpRequest, actor: Actor, node_id: str) -> HttpResponse:
+    actor.require(Right.WRITE_NODES)
+    node = nodes.get(actor, node_id)
+    meta = node.drain.meta if node.drain and node.draining else None
+    with refusal_as_message(request):
+        data = DrainForm(request.POST).read()
+        drains.start(actor, node_id, data["deadline"], ignore_system_jobs=data["ignore_system_jobs"], meta=meta)
+    return redirect("dashboard:node", node_id)
+
+
+@action
+def cancel_drain(_request: HttpRequest, actor: Actor, node_id: str) -> HttpResponse:
+    drains.cancel(actor, node_id)
+    return redirect("dashboard:node", node_id)
+
+
+@action
+def set_eligibility(request: HttpRequest, actor: Actor, node_id: str, eligible: bool) -> HttpResponse:
+    with refusal_as_message(request):
+        drains.set_eligibility(actor, node_id, eligible)
+    return redirect("dashboard:node", node_id)
 
 
 @action

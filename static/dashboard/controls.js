@@ -13,6 +13,17 @@ document.addEventListener("click", ({ target }) => {
   if (!target.closest(".account")) closeAccountMenu();
 });
 
+// A dialog in a live region has missed the refreshes that came while it was open.
+document.addEventListener(
+  "close",
+  ({ target }) => {
+    if (!target.closest("[data-live]")) return;
+    target.querySelector("form").reset();
+    refresh();
+  },
+  { capture: true },
+);
+
 document.addEventListener("keydown", (event) => {
   if (event.key === "Escape") closeAccountMenu();
   const search = document.querySelector("input[type=search]");

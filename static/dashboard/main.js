@@ -2,6 +2,7 @@ import "./controls.js";
 import "./editor.js";
 import "./output.js";
 import "./shared-forms.js";
+import "./time-left.js";
 import { connect } from "./live.js";
 
 if (document.body.dataset.socket) connect();

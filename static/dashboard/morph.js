@@ -1,10 +1,11 @@
 // Makes a live region match a fresh copy while touching as little as it can, so that scroll, focus and selection stay.
-// An element is matched by its id, or else by its tag and place. One marked `data-keep` is left alone while it exists.
+// An element is matched by its id, or else by its tag and place. One marked `data-keep` is left alone while it exists,
+// and so is an open dialog: what is confirmed must be what was read.
 
 export function morph(current, fresh) {
   if (current.nodeType !== Node.ELEMENT_NODE) {
     if (current.nodeValue !== fresh.nodeValue) current.nodeValue = fresh.nodeValue;
-  } else if (!current.hasAttribute("data-keep")) {
+  } else if (!current.matches("[data-keep], dialog[open]")) {
     morphAttributes(current, fresh);
     morphChildren(current, fresh);
   }

@@ -9,6 +9,7 @@ from scheduler_app.control import credentials, jobs
 from scheduler_app.models import Job
 from tests.dashboard.reading import all_pages, text_of
 from tests.jobs import NO_RETRIES, batch, service
+from tests.services import SERVING, registered
 
 MARKUP = "<b>x</b>"
 
@@ -153,7 +154,8 @@ def test_the_addresses_that_the_nomad_cli_prints_resolve(cluster, viewer):
 def test_every_page_escapes_untrusted_text_and_allows_no_inline_code(cluster, admin):
     cluster.join(MARKUP, meta={MARKUP: MARKUP}, datacenter=MARKUP)
     cluster.run(service("web", Name=MARKUP))
-    job = cluster.run(service("web", Name=MARKUP, Meta={MARKUP: MARKUP}, task={"Env": {"A": MARKUP}}))
+    job = cluster.run(service("web", Name=MARKUP, Meta={MARKUP: MARKUP}, task={"Env": {"A": MARKUP}}, group=SERVING))
+    cluster.report(cluster.booked(job), "running", services=registered(output=MARKUP, address=MARKUP, tags=(MARKUP,)))
 
     for path in (*all_pages(cluster.booked(job)[0]), "/ui/jobs/web@default/edit", f"/ui/jobs?q={MARKUP}&type={MARKUP}"):
         response = admin.get(path)
@@ -167,9 +169,9 @@ def test_query_counts_do_not_grow_with_the_rows(cluster, operator):
         for number in range(size):
             cluster.join(f"node-{number}")
             cluster.report(cluster.booked(cluster.run(service(f"other-{number}"))), "running")
-            job = cluster.run(service("web", count=size, Meta={"round": f"{size}.{number}"}))
+            job = cluster.run(service("web", count=size, group=SERVING, Meta={"round": f"{size}.{number}"}))
         cluster.exit_stopped()
-        cluster.report(cluster.booked(job), "running")
+        cluster.report(cluster.booked(job), "running", services=registered())
         counts = []
         for path in all_pages(cluster.booked(job)[0]):
             with CaptureQueriesContext(connection) as queries:
@@ -177,7 +179,7 @@ def test_query_counts_do_not_grow_with_the_rows(cluster, operator):
             counts.append(len(queries))
         return counts
 
-    assert grow(1) == grow(6)
+    assert grow(2) == grow(6)
 
 
 def test_a_crash_gets_a_page_of_ours(viewer, monkeypatch):

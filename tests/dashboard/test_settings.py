@@ -1,9 +1,11 @@
 import pytest
 
 from dashboard.forms import SettingsForm
-from scheduler_app.control import scheduler_config
+from scheduler_app.control import rebalancing, scheduler_config
 from scheduler_app.models import AuditRecord
 from scheduler_app.spec.scheduler_config import INITIAL_CONFIG, PreemptionConfig, SchedulerConfig
+from scheduler_app.spec.units import MINUTE, SECOND
+from tests.control.rollouts import lopsided
 from tests.dashboard.reading import text_of
 
 SWITCHES = sorted(
@@ -72,3 +74,39 @@ def test_a_viewer_reads_the_values(viewer):
 
     assert "no room for it. on System batch preemption" in text_of(response)
     assert 'type="checkbox"' not in response.text
+
+
+def rebalancing_form(client):
+    form = client.get("/ui/settings").context["rebalance"]
+    return {field.name: field.value() for field in form} | {"rebalancing": ""}
+
+
+def test_rebalancing_is_saved_once_from_one_reading_and_apart_from_the_rest(cluster, operator):
+    form = rebalancing_form(operator)
+
+    assert "Saved the rebalancing" in save(operator, form | {"enabled": False, "interval": "90s"})
+    second = save(operator, form | {"interval": "5m"})
+
+    assert "Rebalance: off, where you had on. Interval: 1m30s, where you had 5m0s." in second
+    row = rebalancing.get(cluster.admin)
+    assert (row.enabled, row.interval) == (False, 90 * SECOND)
+    assert scheduler_config.get(cluster.admin).config == INITIAL_CONFIG
+
+
+@pytest.mark.parametrize(("interval", "problem"), [("", "required"), ("soon", "not a duration"), ("0s", "from 1s")])
+def test_a_bad_interval_stores_nothing(cluster, operator, interval, problem):
+    assert problem in save(operator, rebalancing_form(operator) | {"interval": interval})
+    assert rebalancing.get(cluster.admin).interval == MINUTE
+
+
+def test_the_preview_moves_nothing_and_names_only_jobs_that_may_be_read(cluster, viewer, user_with, tenant):
+    job = lopsided(cluster)
+    rebalancing.configure(cluster.admin, enabled=False)
+    outsider = user_with('operator { policy = "read" }')
+
+    preview = text_of(viewer.get("/ui/settings/moves"))
+
+    assert "would move 1 allocation, were rebalancing on. Allocation From To web.g[5] a b" in preview
+    assert cluster.by_node(job) == {"a": 6}
+    assert "would move nothing" in text_of(outsider.get("/ui/settings/moves"))
+    assert tenant.get("/ui/settings/moves").status_code == 403

@@ -1,0 +1,84 @@
+"""A job's deployments and versions, and steering them."""
+
+from itertools import zip_longest
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from dashboard.commands import RevertForm, ScaleForm
+from dashboard.diffs import diff_lines
+from dashboard.job_rows import frame
+from dashboard.pages import action, job_url, page, paged, refusal_as_message
+from dashboard.rollouts import progress_of
+from scheduler_app.control import deployments, history, jobs
+from scheduler_app.control.rights import Actor, Right
+from scheduler_app.spec.diff import diff_jobs
+
+_OVERTAKEN = "Nothing was changed, because the job has had a new version since you looked at it."
+
+
+@page
+def deployment_list(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> HttpResponse:
+    job = jobs.get(actor, namespace, slug)
+    shown = paged(request, deployments.of_job(job))
+    context = frame(job, "deployments") | {"page": shown, "rows": progress_of(list(shown))}
+    return render(request, "dashboard/job_deployments.html", context)
+
+
+@page
+def versions(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> HttpResponse:
+    job = jobs.get(actor, namespace, slug)
+    kept = list(job.versions.defer("submission").order_by("-number"))
+    outcomes = dict(job.deployments.values_list("version", "status"))
+    changes = [
+        (new, old, diff_lines(diff_jobs(old.spec, new.spec)) if old else [], outcomes.get(new.pk))
+        for new, old in zip_longest(kept, kept[1:])
+    ]
+    return render(request, "dashboard/job_versions.html", frame(job, "versions") | {"history": changes})
+
+
+@action
+def promote(request: HttpRequest, actor: Actor, deployment_id: str) -> HttpResponse:
+    job = deployments.get(actor, deployment_id, Right.PROMOTE_DEPLOYMENT).job
+    with refusal_as_message(request):
+        deployments.promote(actor, deployment_id, request.POST.getlist("group") or None)
+    return redirect(job_url(job))
+
+
+@action
+def set_paused(request: HttpRequest, actor: Actor, deployment_id: str, paused: bool) -> HttpResponse:
+    job = deployments.get(actor, deployment_id, Right.PAUSE_DEPLOYMENT).job
+    with refusal_as_message(request):
+        deployments.pause(actor, deployment_id, paused)
+    return redirect(job_url(job))
+
+
+@action
+def fail(request: HttpRequest, actor: Actor, deployment_id: str) -> HttpResponse:
+    job = deployments.get(actor, deployment_id, Right.FAIL_DEPLOYMENT).job
+    with refusal_as_message(request):
+        deployments.fail(actor, deployment_id)
+    return redirect(job_url(job))
+
+
+@action
+def revert(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> HttpResponse:
+    job = jobs.get(actor, namespace, slug, Right.REVERT_JOB)
+    with refusal_as_message(request, conflict=_OVERTAKEN):
+        data = RevertForm(request.POST).read()
+        accepted = history.revert(actor, namespace, slug, data["version"], current=data["current"])
+        messages.success(request, f"Reverted to version {data['version']}, as version {accepted.job.latest.number}.")
+        for warning in accepted.warnings:
+            messages.warning(request, warning)
+    return redirect(job_url(job))
+
+
+@action
+def scale(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> HttpResponse:
+    job = jobs.get(actor, namespace, slug, Right.SCALE_JOB)
+    with refusal_as_message(request, conflict=_OVERTAKEN):
+        data = ScaleForm(request.POST).read()
+        history.scale(actor, namespace, slug, data["group"], data["count"], check_index=data["check_index"])
+        messages.success(request, f"Scaled {data['group']} to {data['count']:,}.")
+    return redirect(job_url(job))
