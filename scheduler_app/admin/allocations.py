@@ -1,8 +1,13 @@
-"""Allocations, and what their tasks did."""
+"""Allocations, their services, and what their tasks did."""
 
-from scheduler_app.admin.base import StateAdmin
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+
+from scheduler_app.admin.base import StateAdmin, by_id
 from scheduler_app.admin.columns import (
     CREATED,
+    EMPTY,
     SHORT_ID,
     STAMPS,
     clock,
@@ -16,7 +21,8 @@ from scheduler_app.admin.columns import (
     when,
 )
 from scheduler_app.admin.filters import AgeFilter, by_name
-from scheduler_app.models import Allocation, Evaluation, LogTail, Namespace, TaskRecord
+from scheduler_app.control import allocations
+from scheduler_app.models import Allocation, Evaluation, LogTail, Namespace, ServiceInstance, TaskRecord
 from scheduler_app.spec.allocation import TaskEvent
 
 _JOB = link("job", "job")
@@ -35,7 +41,9 @@ class AllocationAdmin(StateAdmin):
         *("id", ("job", "version"), ("group", "index"), "node", reference("evaluation_id", "evaluation", Evaluation)),
         ("desired_status", "desired_description"),
         ("client_status", "client_description"),
-        related((TaskRecord, "allocation"), (LogTail, "allocation")),
+        ("deployment", "canary", "healthy", when("judged_at", "judged")),
+        ("holds_slot", "move", when("unknown_since", "unknown since")),
+        related((TaskRecord, "allocation"), (ServiceInstance, "allocation"), (LogTail, "allocation")),
         ("cpu", "memory_mb", "disk_mb"),
         *(pretty("pinned", "ports and cores"), pretty("metrics", "placement"), pretty("reschedules", "reschedules")),
         reference("previous_id", "previous allocation", Allocation),
@@ -46,9 +54,35 @@ class AllocationAdmin(StateAdmin):
         (when("ended_at", "ended"), "report_sequence"),
         *STAMPS,
     )
+    actions = ("stop",)
 
     def view_on_site(self, allocation: Allocation) -> str:
         return f"/ui/allocations/{allocation.id}"
+
+    @admin.action(description="Stop")
+    def stop(self, request: HttpRequest, queryset: QuerySet[Allocation]) -> HttpResponse | None:
+        rows = self.selected(request, queryset)
+        if question := self.confirmation(request, rows, "Stop", "They are all stopped at once, and then replaced."):
+            return question
+        self.apply(request, rows, "Stopped", by_id(allocations.stop))
+        return None
+
+
+class ServiceInstanceAdmin(StateAdmin):
+    list_display = ("name", _ALLOCATION, _ALLOCATIONS_JOB, "address", "checks")
+    list_select_related = ("allocation__job",)
+    deferred = ("allocation__metrics",)
+    search_fields = ("name", "^allocation__id", "allocation__job__slug")
+    fields = (
+        *("name", "allocation", _ALLOCATIONS_JOB, "address", "checks"),
+        *(pretty("document", "as reported"), ("create_index", "modify_index")),
+    )
+
+    def address(self, instance: ServiceInstance) -> str:
+        return f"{instance.registration.address} port {instance.registration.port}"
+
+    def checks(self, instance: ServiceInstance) -> str:
+        return ", ".join(f"{check.name}: {check.status}" for check in instance.registration.checks) or EMPTY
 
 
 class TaskRecordAdmin(StateAdmin):

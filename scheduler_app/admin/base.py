@@ -34,6 +34,11 @@ MAX_REFUSALS_SHOWN = 10
 _SECRET_FIELDS = {"secret_hash", "lease_token", "password"}
 
 
+def by_id(command: Callable[..., object], **options: object) -> Callable[[Actor, Any], object]:
+    """For `apply`, a command that takes a row's ID."""
+    return lambda actor, row: command(actor, row.id, **options)
+
+
 class CappedPaginator(_Paginator):
     cap = 10_000
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from operator import attrgetter
 from typing import Any, TypeAlias
-from urllib.parse import urlencode
+from urllib import parse
 
 from django.contrib import admin
 from django.contrib.admin.utils import quote
@@ -14,6 +14,7 @@ from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 from django.utils.text import Truncator
 
+from scheduler_app.models import Job
 from scheduler_app.spec.units import SECOND, Nanos
 
 Column: TypeAlias = Callable[[Any], str]
@@ -23,12 +24,17 @@ EMPTY = "-"
 
 def list_url(model: type[Model], **filters: object) -> str:
     path = reverse(f"admin:{model._meta.app_label}_{model._meta.model_name}_changelist")
-    return f"{path}?{urlencode(filters)}" if filters else path
+    return f"{path}?{parse.urlencode(filters)}" if filters else path
 
 
 def anchor(model: type[Model], key: object, text: object) -> str:
     path = reverse(f"admin:{model._meta.app_label}_{model._meta.model_name}_change", args=[quote(str(key))])
     return format_html('<a href="{}">{}</a>', path, text)
+
+
+def job_page(job: Job, tab: str = "") -> str:
+    """In the dashboard. None for a purged job, whose ID may be another's by now."""
+    return "" if job.purged else f"/ui/jobs/{parse.quote(job.slug, safe='')}@{job.namespace}{tab}"
 
 
 def clock(nanos: Nanos) -> str:

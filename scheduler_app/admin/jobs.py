@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-from urllib.parse import quote
 
 from django.contrib import admin
 from django.contrib.admin.views.main import ChangeList
@@ -18,6 +17,7 @@ from scheduler_app.admin.columns import (
     SHORT_ID,
     STAMPS,
     brief,
+    job_page,
     link,
     preformatted,
     pretty,
@@ -29,7 +29,18 @@ from scheduler_app.admin.filters import AgeFilter, JobStatusFilter, by_name
 from scheduler_app.control import jobs, status
 from scheduler_app.control.errors import RefusedError
 from scheduler_app.control.rights import Actor
-from scheduler_app.models import Allocation, Evaluation, Job, JobVersion, Namespace, Node, NodePool, Worker
+from scheduler_app.models import (
+    Allocation,
+    Deployment,
+    Evaluation,
+    Job,
+    JobVersion,
+    Namespace,
+    Node,
+    NodePool,
+    ScalingEvent,
+    Worker,
+)
 
 _JOB = link("job", "job")
 _NAMESPACE = reference("namespace", "namespace", Namespace)
@@ -54,8 +65,11 @@ class JobAdmin(StateAdmin):
     search_fields = ("slug", "namespace")
     fields = (
         *("slug", _NAMESPACE, "type", "status", "allocation_counts", "priority", _POOL, "current"),
-        related((Allocation, "job"), (Evaluation, "job"), (JobVersion, "job")),
-        ("stopped", "purged", "is_template"),
+        related(
+            (Allocation, "job"), (Evaluation, "job"), (JobVersion, "job"), (Deployment, "job"), (ScalingEvent, "job")
+        ),
+        ("stopped", "purged", "is_template", "rebalances"),
+        ("parent_slug", when("next_launch", "next launch")),
         *STAMPS,
     )
     actions = ("stop", "start", "evaluate", "force_reschedule", "purge")
@@ -65,8 +79,7 @@ class JobAdmin(StateAdmin):
         return JobList
 
     def view_on_site(self, job: Job) -> str:
-        # The ID of a purged job may be another's by now.
-        return "" if job.purged else f"/ui/jobs/{quote(job.slug, safe='')}@{job.namespace}"
+        return job_page(job)
 
     def status(self, job: Job) -> str:
         return _summary(job).status + (" (purged)" if job.purged else " (stopped)" if job.stopped else "")
@@ -117,13 +130,14 @@ def _on_job(command: Callable[[Actor, str, str], object]) -> Callable[[Actor, Jo
 
 
 class JobVersionAdmin(StateAdmin):
-    list_display = ("__str__", _JOB, "submitted_by", CREATED)
+    list_display = ("__str__", _JOB, "stable", "tag", "submitted_by", CREATED)
     list_filter = (_BY_JOBS_NAMESPACE, AgeFilter)
     list_select_related = ("job",)
     deferred = ("document", "submission")
     search_fields = ("job__slug", "submitted_by")
     fields = (
         *("job", "number", "submitted_by", (CREATED, "create_index"), related((Allocation, "version"))),
+        ("stable", "tag", "tag_description"),
         *("job_file", pretty("document", "canonical job"), "format"),
     )
 

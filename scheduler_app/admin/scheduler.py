@@ -1,4 +1,4 @@
-"""The scheduler's workers, their pool, its configuration and its samples."""
+"""The scheduler's workers, their pool, its configuration, rebalancing and samples."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,19 +9,31 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.http import HttpRequest
 
 from scheduler_app.admin.base import SingleRowAdmin, StateAdmin
-from scheduler_app.admin.columns import CREATED, MODIFIED, SHORT_ID, STAMPS, pretty, reference, when, words
-from scheduler_app.admin.forms import ControlForm, NamesField
-from scheduler_app.control import scheduler_config, worker_pool
+from scheduler_app.admin.columns import (
+    CREATED,
+    MODIFIED,
+    SHORT_ID,
+    STAMPS,
+    preformatted,
+    pretty,
+    reference,
+    when,
+    words,
+)
+from scheduler_app.admin.forms import ControlForm, DurationField, NamesField
+from scheduler_app.control import rebalancing, scheduler_config, worker_pool
 from scheduler_app.control.errors import ConflictError, RefusedError
-from scheduler_app.control.rights import Actor
-from scheduler_app.models import Evaluation, SchedulerSettings, Worker, WorkerPool
+from scheduler_app.control.rights import LOCAL_ADMIN, Actor
+from scheduler_app.models import Evaluation, RebalanceSettings, SchedulerSettings, Worker, WorkerPool
 from scheduler_app.models.worker import Wanted, leased_evaluations
 from scheduler_app.spec.config import MAX_WORKERS, SCHEDULER_TYPES
 from scheduler_app.spec.scheduler_config import PreemptionConfig, SchedulerConfig
+from scheduler_app.spec.units import format_duration
 
 _TYPES = words("types", "enabled schedulers")
 _LATEST = reference("last_evaluation_id", "latest evaluation", Evaluation)
 _TIME = when("time", "time")
+_LAST_ROUND = when("last_run", "last round")
 _EVICTS = "Lets such jobs evict allocations whose priority is at least 10 below their own."
 
 
@@ -74,13 +86,16 @@ def _on_worker(command: Callable[[Actor, str], worker_pool.WorkerState]) -> Call
 
 
 class CheckedForm(ControlForm):
-    """It has none of the model's fields, so `instance` stays as stored, for the page to show after a conflict."""
+    """It is refused if the row has changed since it was shown."""
 
     check_index = forms.IntegerField(widget=forms.HiddenInput)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.initial = {**self.stored_values(), "check_index": self.instance.modify_index}
+
+    def _post_clean(self) -> None:
+        """Django would copy the values to `instance`, which the page shows as stored after a conflict."""
 
     def stored_values(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -153,6 +168,36 @@ class SchedulerSettingsAdmin(SingleRowAdmin):
 
     def view_on_site(self, settings: SchedulerSettings) -> str:
         return "/ui/settings"
+
+
+class RebalanceSettingsForm(CheckedForm):
+    enabled = _switch("Rebalance", 'Only groups whose meta has corral_rebalance = "true" are moved.')
+    interval = DurationField(help_text="The time between rounds, such as 90s or 1h30m.")
+
+    def stored_values(self) -> dict[str, Any]:
+        return {"enabled": self.instance.enabled, "interval": format_duration(self.instance.interval)}
+
+    def replace(self, actor: Actor, check_index: int, **values: Any) -> None:
+        rebalancing.configure(actor, check_index=check_index, **values)
+
+
+class RebalanceSettingsAdmin(SingleRowAdmin):
+    form = RebalanceSettingsForm
+    list_display = ("__str__", "stored_now", _LAST_ROUND, MODIFIED)
+    fields = tuple(RebalanceSettingsForm.declared_fields)
+    details = ("stored_now", _LAST_ROUND, "next_moves", *STAMPS)
+
+    def view_on_site(self, settings: RebalanceSettings) -> str:
+        return "/ui/settings#rebalancing"
+
+    def stored_now(self, settings: RebalanceSettings) -> str:
+        return f"{'on' if settings.enabled else 'off'}, every {format_duration(settings.interval)}"
+
+    def next_moves(self, settings: RebalanceSettings) -> str:
+        """Whoever is in the admin may read every job."""
+        moves = rebalancing.preview(LOCAL_ADMIN)
+        lines = (f"{move.allocation.name} from {move.allocation.node} to {move.target}" for move in moves)
+        return preformatted("\n".join(lines)) if moves else "None"
 
 
 class SampleAdmin(StateAdmin):

@@ -13,7 +13,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect
 
 from scheduler_app import models
-from scheduler_app.admin import access, allocations, cluster, jobs, nodes, scheduler, users
+from scheduler_app.admin import access, allocations, cluster, deployments, jobs, nodes, scheduler, users
 from scheduler_app.control.credentials import user_actor
 from scheduler_app.control.rights import Right
 
@@ -61,14 +61,18 @@ for model, pages in (
     (models.Job, jobs.JobAdmin),
     (models.JobVersion, jobs.JobVersionAdmin),
     (models.Evaluation, jobs.EvaluationAdmin),
+    (models.Deployment, deployments.DeploymentAdmin),
+    (models.ScalingEvent, deployments.ScalingEventAdmin),
     (models.Allocation, allocations.AllocationAdmin),
     (models.TaskRecord, allocations.TaskRecordAdmin),
+    (models.ServiceInstance, allocations.ServiceInstanceAdmin),
     (models.LogTail, allocations.LogTailAdmin),
     (models.Node, nodes.NodeAdmin),
     (models.NodeEvent, nodes.NodeEventAdmin),
     (models.Worker, scheduler.WorkerAdmin),
     (models.WorkerPool, scheduler.WorkerPoolAdmin),
     (models.SchedulerSettings, scheduler.SchedulerSettingsAdmin),
+    (models.RebalanceSettings, scheduler.RebalanceSettingsAdmin),
     (models.Sample, scheduler.SampleAdmin),
     (models.Cluster, cluster.ClusterAdmin),
     (models.Namespace, cluster.NamespaceAdmin),

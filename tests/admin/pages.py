@@ -21,6 +21,10 @@ def errors(response):
     return response.context["adminform"].form.errors
 
 
+def form_of(pages, row):
+    return {field.name: field.value() for field in pages.get(url(row)).context["adminform"].form}
+
+
 def audited(actor="user admin"):
     return list(AuditRecord.objects.filter(actor=actor).order_by("pk").values_list("action", "target"))
 

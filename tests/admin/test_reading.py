@@ -9,11 +9,12 @@ from django.test.utils import CaptureQueriesContext
 
 from scheduler_app.admin.base import CappedPaginator
 from scheduler_app.admin.site import site
-from scheduler_app.control import access, metrics, namespaces, pools, users
+from scheduler_app.control import access, history, metrics, namespaces, pools, users
 from scheduler_app.models import (
     Allocation,
     AuditRecord,
     Cluster,
+    Deployment,
     Evaluation,
     Job,
     JobVersion,
@@ -24,8 +25,11 @@ from scheduler_app.models import (
     NodeEvent,
     NodePool,
     Policy,
+    RebalanceSettings,
     Sample,
+    ScalingEvent,
     SchedulerSettings,
+    ServiceInstance,
     TaskRecord,
     Token,
     Worker,
@@ -35,18 +39,18 @@ from scheduler_app.models.access import TokenType
 from scheduler_app.spec.protocol import LogTail as ReportedTail
 from tests.admin.pages import url
 from tests.jobs import batch, service
+from tests.services import SERVING, registered
 
 MODELS = [*apps.get_app_config("scheduler_app").get_models(), User, Group]
-NAMELESS = {Cluster, Sample, SchedulerSettings, Worker, WorkerPool}
+NAMELESS = {Cluster, RebalanceSettings, Sample, SchedulerSettings, Worker, WorkerPool}
 STATE = [
     *(Job, JobVersion, Allocation, Evaluation, Node, NodeEvent, TaskRecord, LogTail),
-    *(Cluster, AuditRecord, Worker, Sample),
+    *(Cluster, AuditRecord, Worker, Sample, Deployment, ScalingEvent, ServiceInstance),
 ]
 MARKUP = "<script>alert(1)</script>"
 
 
-def populate(cluster, name):
-    """Rows in every table, which a search for `name` finds."""
+def finished_job(cluster, name):
     cluster.join(name, datacenter=name)
     namespaces.save(cluster.admin, name, MARKUP, {"note": MARKUP}, ["raw_exec"])
     pools.save(cluster.admin, name, MARKUP)
@@ -55,6 +59,15 @@ def populate(cluster, name):
     cluster.schedule()
     tail = ReportedTail(task="main", stream="stdout", data=MARKUP.encode() + b"\xff")
     cluster.report(cluster.booked(job), "complete", log_tails=(tail,))
+    return job
+
+
+def populate(cluster, name):
+    """Rows in every table, which a search for `name` finds."""
+    finished_job(cluster, name)
+    web = cluster.run(service(f"{name}-web", group=SERVING))
+    cluster.report(cluster.booked(web), "running", healthy=True, services=registered(output=MARKUP))
+    history.scale(cluster.admin, "default", web.slug, "g", None, history.Remark(MARKUP, meta={"why": MARKUP}))
     cluster.run(service(f"{name}-too-big", memory=10**6))
     policy = access.save_policy(cluster.admin, name, MARKUP, 'node { policy = "read" }')
     access.create_token(cluster.admin, name, TokenType.CLIENT, [name], lifetime=10**12)
@@ -62,7 +75,6 @@ def populate(cluster, name):
     users.create_login_link(cluster.admin, users.save_user(cluster.admin, User(username=name), [group]))
     cluster.configure()
     metrics.take_sample()
-    return job
 
 
 def test_every_model_is_registered_and_passes_djangos_checks():
@@ -129,9 +141,9 @@ def test_counting_stops_at_the_cap_and_says_so(cluster, pages, monkeypatch):
 
 
 def test_filters_narrow_the_lists(cluster, pages):
-    old = populate(cluster, "alpha")
+    old = finished_job(cluster, "alpha")
     cluster.skip(2 * 3600)
-    new = populate(cluster, "beta")
+    new = finished_job(cluster, "beta")
 
     assert pages.rows(Job, status="dead") == [new, old]
     assert pages.rows(Job, namespace="alpha") == [old]
@@ -141,7 +153,7 @@ def test_filters_narrow_the_lists(cluster, pages):
 
 
 def test_values_are_shown_for_people_to_read(cluster, pages):
-    job = populate(cluster, "alpha")
+    job = finished_job(cluster, "alpha")
 
     assert "1 complete" in pages.get(url(Job)).text
     assert "2030-01-01 00:00:00 UTC" in pages.get(url(job)).text
@@ -151,7 +163,7 @@ def test_values_are_shown_for_people_to_read(cluster, pages):
 
 
 def test_pages_link_to_the_dashboard(cluster, pages):
-    job = populate(cluster, "alpha")
+    job = finished_job(cluster, "alpha")
     allocation = job.allocations.get()
 
     assert 'href="/ui/jobs/alpha@alpha"' in pages.get(url(job)).text

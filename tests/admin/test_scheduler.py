@@ -3,7 +3,7 @@ import pytest
 from scheduler_app.control import scheduler_config, worker_pool
 from scheduler_app.models import SchedulerSettings, Worker, WorkerPool
 from scheduler_app.spec.scheduler_config import INITIAL_CONFIG
-from tests.admin.pages import audited, errors, notes, url
+from tests.admin.pages import audited, errors, form_of, notes, url
 from tests.dashboard.reading import text_of
 from tests.jobs import service, system
 
@@ -17,10 +17,6 @@ def pool(cluster):
 def configuration(cluster):
     scheduler_config.seed(INITIAL_CONFIG)
     return SchedulerSettings.objects.get()
-
-
-def form_of(pages, row):
-    return {field.name: field.value() for field in pages.get(url(row)).context["adminform"].form}
 
 
 def test_a_busy_worker_is_paused_between_evaluations_and_resumed(cluster, pages):
