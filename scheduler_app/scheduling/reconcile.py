@@ -133,7 +133,7 @@ class _Reconciler:
                 update = updates.get(allocation.id)
                 if update is None or not _is_settled(allocation):
                     self._keep_or_replace(slots, allocation, stage)
-                elif update is _Update.IN_PLACE and not stage.in_canary:
+                elif update is _Update.IN_PLACE and not (stage.in_canary or stage.halted):
                     needs.updates.append(allocation)
                 elif update is _Update.REMOVE:
                     self._dismiss(allocation)
@@ -177,14 +177,17 @@ class _Reconciler:
     def _fill_vacancies(self, open_slots: list[Slots], holders: list[AllocationInfo], stage: Stage) -> None:
         """A service that is not there yet grows only while its deployment goes ahead."""
         on_every_node = self._job.type.runs_on_every_node
+        if not on_every_node and stage.active and len(holders) < open_slots[0].count:
+            self._healthy = False
         if not on_every_node and (stage.halted or stage.in_canary):
             return
         release = stage.release_for_new_node(holders) if on_every_node else stage.latest
+        if release is None:
+            return
         for slots in open_slots:
             if vacant := slots.count - len(slots.holders):
                 vacancies = Vacancies(vacant, {holder.index for holder in slots.holders}, slots.node_id)
                 self._needs[slots.group.name].at(release, slots.group).vacancies.append(vacancies)
-                self._healthy &= on_every_node or not stage.active
 
     def _fill_canaries(self, regular: Slots, replaceable: list[AllocationInfo], stage: Stage) -> None:
         """They take the names of those that they will replace, lowest first."""
@@ -216,7 +219,7 @@ class _Reconciler:
         deployed = [each for each in holders if each.deployment_id == stage.latest.deployment_id]
         # Whatever is down or unproven uses up the same allowance, or the roll would take the service down with it.
         unproven = {each.id for each in deployed if not (is_live(each) and each.healthy)}
-        unproven.update(each.id for each in needs.updates)
+        unproven.update(each.id for each in needs.updates if not each.healthy)
         if not self._job.type.runs_on_every_node:
             unproven.update(each.id for each in holders if not is_live(each))
         wants.rolling, wants.allowance = rolling, group.rollout.max_parallel - len(unproven)

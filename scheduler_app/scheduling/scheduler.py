@@ -17,7 +17,6 @@ from scheduler_app.scheduling.stage import current_deployment
 from scheduler_app.scheduling.state import AllocationInfo, JobSubject, Release, Tenant
 from scheduler_app.scheduling.view import ClusterView
 from scheduler_app.spec.allocation import DesiredStatus, Move
-from scheduler_app.spec.deployment import DeploymentStatus
 from scheduler_app.spec.scheduler_config import INITIAL_CONFIG, SchedulerConfig
 from scheduler_app.spec.shortfall import Shortfall
 from scheduler_app.spec.units import SECOND, Nanos
@@ -229,7 +228,7 @@ def _rollout_step(subject: JobSubject, reconciled: Reconciled, plan: Plan, new_i
     if not current.status.active:
         return None
     deployed = any(each.booked and each.deployment_id == current.id for each in subject.allocations)
-    succeeds = reconciled.healthy and deployed and not adds and current.status is DeploymentStatus.RUNNING
+    succeeds = reconciled.healthy and deployed and not adds
     return RolloutStep(current.id, current, progress, succeeds)
 
 

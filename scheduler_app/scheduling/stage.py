@@ -39,13 +39,14 @@ class Stage:
             return self.latest
         return self._accepted(at_least=old.version) or Release(old.job, old.version, old.deployment_id)
 
-    def release_for_new_node(self, holders: Sequence[AllocationInfo]) -> Release:
-        """A system job goes to a new node whatever its deployment is doing."""
+    def release_for_new_node(self, holders: Sequence[AllocationInfo]) -> Release | None:
+        """A system job goes to a new node whatever its deployment is doing, at an accepted version if it has one."""
         if not self._held_back:
             return self.latest
-        if oldest := min((each for each in holders if not each.canary), key=lambda each: each.version, default=None):
+        sound = (each for each in holders if not (each.canary or has_failed(self._subject, each.version)))
+        if oldest := min(sound, key=lambda each: each.version, default=None):
             return self.release_for(oldest)
-        return self._accepted(at_least=0) or self.latest
+        return self._accepted(at_least=0) or (None if self.in_canary else self.latest)
 
     def _accepted(self, at_least: int) -> Release | None:
         for deployment in self._subject.deployments:

@@ -260,6 +260,41 @@ def test_a_roll_waits_while_the_service_is_already_short_of_max_parallel(cluster
     assert cluster.by_version(job) == {0: 1}
 
 
+@pytest.mark.parametrize(("count", "status"), [(1, "successful"), (2, "paused")])
+def test_a_paused_deployment_succeeds_only_if_nothing_is_left_to_do(cluster, count, status):
+    job = cluster.run(release("old", count, memory=3_000))
+    deployments.pause(cluster.admin, cluster.deployment(job).id)
+
+    cluster.settle(job)
+
+    assert outcome(cluster, job)[0] == status
+
+
+def test_a_revert_replaces_the_broken_allocation_while_the_sound_ones_are_judged_afresh(cluster):
+    job = cluster.settle(cluster.run(release("old")))
+    cluster.run(release("broken", AutoRevert=True))
+
+    deployments.fail(cluster.admin, cluster.deployment(job).id)
+    cluster.schedule()
+
+    assert cluster.by_version(job) == {2: 3}
+
+
+@pytest.mark.parametrize("order", ["pause", "fail"])
+def test_an_allocation_that_reconnects_is_not_updated_in_place_by_a_halted_deployment(cluster, node, order):
+    patient = {"Disconnect": {"LostAfter": 10 * MINUTE, "Replace": False}}
+    job = cluster.settle(cluster.run(release("old", 1, group=patient)))
+    cluster.join("spare")
+    cluster.lose(node)
+    cluster.run(release("old", 2, group=patient))
+    getattr(deployments, order)(cluster.admin, cluster.deployment(job).id)
+
+    cluster.join(node.name)
+    cluster.report(cluster.booked(job)[0], "running")
+
+    assert versions_by_index(cluster, job) == [0, 1]
+
+
 @pytest.mark.parametrize("order", ["pause", "fail"])
 def test_a_plan_made_before_an_operators_order_is_not_committed(cluster, order):
     job = cluster.settle(cluster.run(release("old")))
@@ -335,6 +370,24 @@ class TestSystemJobs:
         cluster.report(canaries(cluster, job), "failed")
 
         assert (cluster.by_version(job), outcome(cluster, job)[0]) == ({0: 5}, "failed")
+
+    def test_a_new_node_gets_the_accepted_version_although_a_failed_one_has_reached_all_the_others(self, cluster, job):
+        cluster.run(self.daemon("broken", MaxParallel=5))
+        deployments.fail(cluster.admin, cluster.deployment(job).id)
+
+        cluster.join("late")
+
+        assert cluster.by_version(job) == {0: 1, 1: 5}
+
+    def test_a_new_node_waits_for_promotion_if_no_accepted_version_is_left(self, cluster):
+        cluster.run(self.daemon("old", MaxParallel=0))
+        job = cluster.settle(cluster.run(self.daemon("new", Canary=100)))
+
+        cluster.join("late")
+        assert cluster.by_version(job) == {"1c": 1}
+
+        promote(cluster, job)
+        assert cluster.by_version(job) == {1: 2}
 
     def test_a_node_without_room_does_not_hold_the_deployment_up(self, cluster, job):
         cluster.join("tiny", memory_mb=10)

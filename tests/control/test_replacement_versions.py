@@ -30,11 +30,12 @@ def stop(cluster, allocation):
     cluster.schedule()
 
 
-def test_an_old_allocation_that_crashes_returns_with_its_own_definition_and_deployment(cluster, node):
+@pytest.mark.parametrize("mishap", [crash, stop])
+def test_an_old_allocation_returns_with_its_own_definition_and_deployment(cluster, node, mishap):
     job = in_canary(cluster, old={"cpu": 10}, cpu=20)
     old = regulars(cluster, job)[1]
 
-    crash(cluster, old)
+    mishap(cluster, old)
 
     new = regulars(cluster, job)[1]
     assert (new.previous_id, new.name, new.cpu, new.deployment_id) == (old.id, old.name, 10, old.deployment_id)
@@ -175,6 +176,15 @@ def test_the_old_version_outlasts_any_number_of_unpromoted_ones(cluster, node, m
     crash(cluster, regulars(cluster, job)[0])
 
     assert cluster.by_version(job) == {0: 3, "8c": 1}
+
+
+def test_eight_unpromoted_versions_are_all_kept(cluster, node):
+    job = cluster.settle(cluster.run(release("old")))
+
+    for number in range(8):
+        cluster.run(release(f"try {number}", Canary=1))
+
+    assert sorted(job.versions.values_list("number", flat=True)) == list(range(9))
 
 
 def test_after_a_failed_roll_each_slot_keeps_its_version_and_what_never_worked_is_left(cluster, node):
