@@ -11,12 +11,14 @@ from pathlib import Path
 import httpx
 
 from scheduler_app.agent.main import stop_tasks
+from scheduler_app.spec.units import MILLISECOND
 
 ROOT = Path(__file__).parent.parent
 CORRAL = (sys.executable, "-m", "scheduler_app.cli")
 
 QUICK_SWEEPS = 'server {\n  sweep_interval = "200ms"\n}\n'
 QUICK_HEARTBEATS = 'server {\n  sweep_interval = "200ms"\n  min_heartbeat_ttl = "1s"\n  heartbeat_grace = "3s"\n}\n'
+QUICKLY_HEALTHY = {"MinHealthyTime": 100 * MILLISECOND}  # For `update` and `migrate`, in place of ten seconds.
 
 
 def eventually(probe, timeout=45):
@@ -128,6 +130,10 @@ class Server:
 
     def allocations(self, job_id, status=None):
         return [each for each in self.get(f"job/{job_id}/allocations") if status in (None, each["ClientStatus"])]
+
+    def deploy(self, job):
+        self.submit(job)
+        self.deployed(job["ID"])
 
     def deployed(self, job_id):
         """Returns once the job's latest version has been rolled out."""

@@ -8,11 +8,12 @@ from scheduler_app.cli.target import Target
 # From a request's method and path to what a policy must grant for it. The first match counts.
 _NEEDS = {
     "GET jobs": 'the capability "list-jobs" in the namespace "{namespace}"',
-    "GET (job|evaluation|allocation)": 'the capability "read-job" in the namespace "{namespace}"',
+    "GET (job|evaluation|allocation|deployment|service)": 'the capability "read-job" in the namespace "{namespace}"',
     "PUT job/.*/dispatch$": 'the capability "dispatch-job" in the namespace "{namespace}"',
-    "(PUT|DELETE) job": 'the capability "submit-job" in the namespace "{namespace}"',
+    "(PUT|DELETE) (job|deployment)": 'the capability "submit-job" in the namespace "{namespace}"',
     "GET client/fs/logs": 'the capability "read-logs" in the namespace "{namespace}"',
     "GET node": '`node {{ policy = "read" }}`',
+    "PUT node": '`node {{ policy = "write" }}`',
     "GET agent": '`agent {{ policy = "read" }}`',
     "PUT agent": '`agent {{ policy = "write" }}`',
     "(GET|PUT) operator": '`operator {{ policy = "write" }}`',  # Only a command that goes on to write insists.

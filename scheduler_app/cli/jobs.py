@@ -15,12 +15,17 @@ from scheduler_app.cli.terminal import Writer, err
 Json: TypeAlias = dict[str, Any]
 Slot: TypeAlias = tuple[str, str]
 
+STALL_SECONDS = 15  # Longer than an allocation takes to prove itself by default.
 _MOST_NAMED = 10
+_UNHEALTHY = "Alloc Unhealthy"
+
+
+def segment(name: str) -> str:
+    return quote(name, safe="", errors="surrogateescape").replace(".", "%2E")  # Or ".." would be resolved.
 
 
 def job_path(job_id: str, part: str = "") -> str:
-    segment = quote(job_id, safe="", errors="surrogateescape").replace(".", "%2E")  # Or ".." would be resolved.
-    return f"job/{segment}/{part}".rstrip("/")
+    return f"job/{segment(job_id)}/{part}".rstrip("/")
 
 
 def find_job(client: Client, job_id: str, *, exact: bool = False) -> Json:
@@ -84,6 +89,16 @@ def is_live(allocation: Json) -> bool:
     return allocation["ClientStatus"] in ("pending", "running")
 
 
+def health(allocation: Json) -> bool | None:
+    """None until it has been judged."""
+    verdict: bool | None = (allocation["DeploymentStatus"] or {}).get("Healthy")
+    return verdict
+
+
+def is_canary(allocation: Json) -> bool:
+    return bool((allocation["DeploymentStatus"] or {}).get("Canary"))
+
+
 def runs_to_completion(job: Json) -> bool:
     return job["Type"] in ("batch", "sysbatch")
 
@@ -118,13 +133,21 @@ def short_id(entry: Json) -> str:
     return str(entry["ID"][:8])
 
 
+def placement(allocation: Json) -> str:
+    role = " as a canary" if is_canary(allocation) else ""
+    return f"Placed {label(allocation)} on {allocation['NodeName']} ({short_id(allocation)}){role}."
+
+
 def trouble(allocation: Json) -> str:
-    """Why an allocation failed, was lost or was stopped. Empty if nothing of the kind happened."""
+    """Why an allocation failed, is unhealthy, was lost or was stopped. Empty if nothing of the kind happened."""
     for task, state in (allocation["TaskStates"] or {}).items():
         if state["Failed"]:
-            events = [event for event in state["Events"] or () if is_bad_news(event)]
+            events = [event for event in state["Events"] or () if is_bad_news(event) and event["Type"] != _UNHEALTHY]
             return ": ".join([task, *(event["DisplayMessage"] or event["Type"] for event in events[-1:])])
-    if allocation["ClientStatus"] in ("failed", "lost") or allocation["DesiredStatus"] != "run":
+    for task, state in (allocation["TaskStates"] or {}).items() if health(allocation) is False else ():
+        if verdicts := [event for event in state["Events"] or () if event["Type"] == _UNHEALTHY]:
+            return f"{task}: {verdicts[-1]['DisplayMessage']}"
+    if allocation["ClientStatus"] in ("failed", "lost", "unknown") or allocation["DesiredStatus"] != "run":
         return str(allocation["DesiredDescription"] or allocation["ClientDescription"])
     return ""
 
@@ -132,7 +155,7 @@ def trouble(allocation: Json) -> str:
 def is_bad_news(event: Json) -> bool:
     if event["Type"] == "Terminated":
         return bool(event["ExitCode"] or event["Signal"])
-    return event["Type"] in ("Driver Failure", "Setup Failure", "Failed Validation")
+    return event["Type"] in ("Driver Failure", "Setup Failure", "Failed Validation", _UNHEALTHY)
 
 
 def print_reasons(why: Json, writer: Writer) -> None:
@@ -145,13 +168,14 @@ def print_reasons(why: Json, writer: Writer) -> None:
 class Explainer:
     """Tells whoever watches a job why it waits, each reason once."""
 
-    def __init__(self, client: Client, job_id: str) -> None:
+    def __init__(self, client: Client, job_id: str, namespace: str) -> None:
         self._client = client
         self._path = job_path(job_id, "why")
+        self._namespace = namespace
         self._told: set[str] = set()
 
     def tell(self) -> None:
-        why = patiently(self._client, lambda: self._client.get(self._path))
+        why = patiently(self._client, lambda: self._client.get(self._path, namespace=self._namespace))
         gist = re.sub(r"[0-9][0-9.,hms]*", "", str(why["Reasons"]))  # Or a countdown would be news every time.
         if why["Waiting"] and gist not in self._told:
             self._told.add(gist)
@@ -161,7 +185,7 @@ class Explainer:
 def command(name: str, job: Json, *flags: str) -> str:
     """A command about this job, ready to be copied."""
     namespace = [] if job["Namespace"] == "default" else ["--namespace", job["Namespace"]]
-    return f"`{shlex.join(['corral', name, job['ID'], *flags, *namespace])}`"
+    return f"`{shlex.join(['corral', *name.split(), job['ID'], *flags, *namespace])}`"
 
 
 def link(client: Client, job: Json) -> str:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import partial
 
-from scheduler_app.cli import evictions, jobs
+from scheduler_app.cli import deployments, evictions, jobs
 from scheduler_app.cli.client import Client, NotFoundError, patiently
 from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.jobs import Json
@@ -16,7 +16,7 @@ _NOT_PLACED = 2
 _MOST_PLACEMENTS_SHOWN = 10
 _OTHER_CHANGES = {
     "InPlaceUpdate": 'Updated {} of group "{}" in place.',
-    "DestructiveUpdate": 'The change replaces {} of group "{}".',
+    "DestructiveUpdate": 'Replacing {} of group "{}".',
     "Stop": 'Stopping {} of group "{}".',
 }
 
@@ -37,7 +37,7 @@ def follow(client: Client, job: Json, evaluation_id: str, *, wait: bool, ran_bef
         if wait:
             raise CliError("There is nothing to wait for.")
         return 0
-    explainer = jobs.Explainer(client, job["ID"])
+    explainer = jobs.Explainer(client, job["ID"], job["Namespace"])
     try:
         evaluation = _decided(client, job, evaluation_id, explainer)
         _tell_changes(evaluation, writer)
@@ -47,16 +47,43 @@ def follow(client: Client, job: Json, evaluation_id: str, *, wait: bool, ran_bef
             writer.line(f"This version has already run, so nothing runs now. {again}", "yellow")
             writer.line("That run's output:" if wait else f"{jobs.command('logs', job)} shows that run's output.")
         if wait:
-            return Wait(client, job, evaluation, explainer).until_done()
+            waiting = Wait(client, job, evaluation, explainer)
+            code = waiting.until_done()
+            if waiting.reverted:
+                _follow_revert(client, job)
+            return code
     except KeyboardInterrupt:
         err.line()
         err.line(f"No longer watching. The job goes on; {jobs.command('stop', job)} ends it.")
         raise
+    return _tell_outcome(client, job, evaluation)
+
+
+def _tell_outcome(client: Client, job: Json, evaluation: Json) -> int:
+    if (deployment := deployments.of_version(client, job)) and deployments.is_active(deployment):
+        out.line(f"{deployments.outlook(job, deployment)} {jobs.command('status', job)} shows its progress.")
+    elif deployment and deployment["Status"] == "failed":
+        raise CliError(deployments.outlook(job, deployment))
     if failures := evaluation.get("FailedTGAllocs"):
         print_shortfalls(failures)
         out.line(f"The job stays submitted and starts when it can. {jobs.command('why', job)} says how things stand.")
         return _NOT_PLACED
     return 0
+
+
+def _follow_revert(client: Client, failed: Json) -> None:
+    job = client.get(jobs.job_path(failed["ID"]))
+    evaluations = client.get(jobs.job_path(job["ID"], "evaluations"))
+    first = min((each for each in evaluations if each["CreateIndex"] >= job["JobModifyIndex"]), key=_created)
+    err.line(f"Following the revert, which is version {job['Version']}.")
+    reverted = follow(client, job, first["ID"], wait=True) == 0
+    err.line(
+        f"Version {failed['Version']} failed, and {'was reverted' if reverted else 'its revert is not done'}.", "red"
+    )
+
+
+def _created(evaluation: Json) -> int:
+    return int(evaluation["CreateIndex"])
 
 
 def _submit(client: Client, source: JobSource, writer: Writer) -> tuple[Json, str, bool]:
@@ -106,7 +133,7 @@ def _successor(client: Client, job: Json, canceled: Json) -> str:
     others = client.get(jobs.job_path(job["ID"], "evaluations"))
     later = [each for each in others if each["Status"] != "canceled" and not each.get("WaitUntil")]
     later = [each for each in later if each["Status"] == "pending" or each["ModifyIndex"] >= canceled["CreateIndex"]]
-    return str(min(later, key=lambda each: each["CreateIndex"])["ID"]) if later else ""
+    return str(min(later, key=_created)["ID"]) if later else ""
 
 
 def _tell_changes(evaluation: Json, writer: Writer) -> None:
@@ -119,7 +146,7 @@ def _tell_changes(evaluation: Json, writer: Writer) -> None:
 def _tell_placements(client: Client, evaluation: Json, writer: Writer) -> int:
     allocations = jobs.oldest_first(client.get(f"evaluation/{evaluation['ID']}/allocations"))
     for each in allocations[:_MOST_PLACEMENTS_SHOWN]:
-        writer.line(f"Placed {jobs.label(each)} on {each['NodeName']} ({jobs.short_id(each)}).")
+        writer.line(jobs.placement(each))
     if rest := allocations[_MOST_PLACEMENTS_SHOWN:]:
         writer.line(f"And {len(rest):,} more, on {counted(len({each['NodeID'] for each in rest}), 'node')}.")
     evictions.tell_victims(client, allocations, writer)

@@ -3,10 +3,24 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-_JOB_COMMANDS = ("run", "plan", "validate", "status", "logs", "stop")
+_JOB_COMMANDS = (
+    "run",
+    "plan",
+    "validate",
+    "status",
+    "logs",
+    "stop",
+    "dispatch",
+    "promote",
+    "history",
+    "revert",
+    "scale",
+)
 _NOUNS = {
     "job": f"`corral {'|'.join(_JOB_COMMANDS)}`",
-    "node": "`corral nodes`",
+    "node": "`corral nodes` and `corral drain NODE`",
+    "deployment": "`corral status JOB`, `corral promote JOB` and `corral rollout pause|resume|fail JOB`",
+    "service": "`corral services [NAME]`",
     "alloc": "`corral status JOB` and `corral logs JOB --alloc ID`",
 }
 

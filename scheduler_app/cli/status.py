@@ -2,13 +2,14 @@
 
 from collections import Counter
 
-from scheduler_app.cli import evictions, jobs
-from scheduler_app.cli.client import Client
+from scheduler_app.cli import deployments, evictions, jobs
+from scheduler_app.cli.client import Client, DeniedError
 from scheduler_app.cli.jobs import Json
 from scheduler_app.cli.terminal import ago, out
 
-_COUNTS = ("Queued", "Starting", "Running", "Complete", "Failed", "Lost")
+_COUNTS = ("Queued", "Starting", "Running", "Complete", "Failed", "Lost", "Unknown")
 _MOST_ALLOCATIONS_SHOWN = 50
+_MOST_CHILDREN_SHOWN = 20
 
 
 def list_jobs(client: Client) -> None:
@@ -19,10 +20,7 @@ def list_jobs(client: Client) -> None:
         return
     out.table(
         ("ID", "Namespace", "Type", "Status", "Allocations", "Submitted"),
-        (
-            (job["ID"], job["Namespace"], job["Type"], _status(job), _tally(job), ago(job["SubmitTime"]))
-            for job in stubs
-        ),
+        ((job["ID"], job["Namespace"], _type(job), _status(job), _tally(job), ago(job["SubmitTime"])) for job in stubs),
     )
 
 
@@ -31,8 +29,9 @@ def show_job(client: Client, job_id: str) -> None:
     facts = {
         "ID": job["ID"],
         "Name": job["Name"] if job["Name"] != job["ID"] else "",
+        "Parent": job["ParentID"],
         "Namespace": job["Namespace"],
-        "Type": f"{job['Type']}, priority {job['Priority']}",
+        "Type": f"{_type(job)}, priority {job['Priority']}",
         "Status": _status(job),
         "Version": f"{job['Version']}, submitted {ago(job['SubmitTime'])}",
         "Runs in": f"pool {job['NodePool']}, datacenters {', '.join(job['Datacenters'])}",
@@ -42,10 +41,15 @@ def show_job(client: Client, job_id: str) -> None:
         if fact:
             out.line(f"{name:<11}{fact}")
     out.line()
-    summary = client.get(jobs.job_path(job["ID"], "summary"))["Summary"]
-    out.table(("Group", *_COUNTS), ((group, *(counts[key] for key in _COUNTS)) for group, counts in summary.items()))
+    summary, why = (client.get(jobs.job_path(job["ID"], part)) for part in ("summary", "why"))
+    if _launches(job):
+        jobs.print_reasons(why, out)
+        _print_children(client, job, summary["Children"])
+        return
+    groups = summary["Summary"].items()
+    out.table(("Group", *_COUNTS), ((group, *(counts[key] for key in _COUNTS)) for group, counts in groups))
+    _print_deployment(client, job)
     _print_allocations(client, client.get(jobs.job_path(job["ID"], "allocations")))
-    why = client.get(jobs.job_path(job["ID"], "why"))
     if why["Waiting"]:
         out.line()
         out.line("Why it waits", "bold")
@@ -77,12 +81,36 @@ def _node_row(node: Json) -> list[str]:
     return [jobs.short_id(node), node["Name"], node["Datacenter"], node["NodePool"], status, *booked, drivers]
 
 
+def _print_deployment(client: Client, job: Json) -> None:
+    if deployment := deployments.of_version(client, job):
+        out.line()
+        out.line(f"Deployment {jobs.short_id(deployment)}", "bold")
+        out.line(deployments.outlook(job, deployment))
+        for name, group in deployment["TaskGroups"].items() if deployment["Status"] != "successful" else ():
+            out.line(f'  - Group "{name}": {deployments.progress(group)}.')
+
+
+def _print_children(client: Client, parent: Json, counts: dict[str, int]) -> None:
+    out.line(f"Children: {_listed(counts)}.")
+    try:
+        # The time of its launch is in a child's ID, so these are the newest.
+        stubs = client.get("jobs", prefix=f"{parent['ID']}/", reverse=True, per_page=_MOST_CHILDREN_SHOWN)
+    except DeniedError:
+        return
+    if children := [each for each in stubs if each["ParentID"] == parent["ID"]]:
+        out.line()
+        rows = ((each["ID"], _status(each), _tally(each), ago(each["SubmitTime"])) for each in children)
+        out.table(("Child", "Status", "Allocations", "Launched"), rows)
+    if (older := sum(counts.values()) - len(children)) > 0:
+        out.line(f"And {older:,} more, which `corral status` lists.")
+
+
 def _print_allocations(client: Client, allocations: list[Json]) -> None:
     if not allocations:
         return
     newest = sorted(jobs.oldest_first(allocations), key=lambda each: -each["CreateIndex"])
     out.line()
-    header = ("Allocation", "Name", "Node", "Version", "Status", "Restarts", "Created", "Note")
+    header = ("Allocation", "Name", "Node", "Version", "Status", "Health", "Restarts", "Created", "Note")
     out.table(header, (_allocation_row(client, each) for each in newest[:_MOST_ALLOCATIONS_SHOWN]))
     if len(newest) > _MOST_ALLOCATIONS_SHOWN:
         out.line(f"And {len(newest) - _MOST_ALLOCATIONS_SHOWN:,} more, which the dashboard lists.")
@@ -94,13 +122,31 @@ def _allocation_row(client: Client, allocation: Json) -> list[object]:
         jobs.short_id(allocation),
         jobs.label(allocation),
         allocation["NodeName"],
-        allocation["JobVersion"],
+        f"{allocation['JobVersion']}{' (canary)' if jobs.is_canary(allocation) else ''}",
         # Its tasks end as "complete", which would read as a success.
         "evicted" if evicted and not jobs.is_live(allocation) else allocation["ClientStatus"],
+        _health(allocation),
         sum(state["Restarts"] for state in (allocation["TaskStates"] or {}).values()),
         ago(allocation["CreateTime"]),
         f"Evicted {evictions.cause(client, allocation)}" if evicted else jobs.trouble(allocation),
     ]
+
+
+def _health(allocation: Json) -> str:
+    """That one was healthy once says nothing when it no longer runs."""
+    verdict = jobs.health(allocation)
+    return "unhealthy" if verdict is False else "healthy" if verdict and jobs.is_live(allocation) else "-"
+
+
+def _launches(job: Json) -> str:
+    """How a job launches children, if it does. A dispatched child keeps its parent's block, though not in a list."""
+    if job["ParameterizedJob"] and not job.get("Dispatched"):
+        return "parameterized"
+    return "periodic" if job["Periodic"] else ""
+
+
+def _type(job: Json) -> str:
+    return f"{job['Type']} ({kind})" if (kind := _launches(job)) else str(job["Type"])
 
 
 def _status(job: Json) -> str:
@@ -108,7 +154,13 @@ def _status(job: Json) -> str:
 
 
 def _tally(stub: Json) -> str:
+    if _launches(stub):
+        return f"children: {_listed(stub['JobSummary']['Children'])}"
     totals: Counter[str] = Counter()
     for counts in stub["JobSummary"]["Summary"].values():
         totals.update(counts)
-    return ", ".join(f"{totals[key]:,} {key.lower()}" for key in _COUNTS if totals[key]) or "none"
+    return _listed({key: totals[key] for key in _COUNTS})
+
+
+def _listed(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {key.lower()}" for key, count in counts.items() if count) or "none"

@@ -13,9 +13,10 @@ from scheduler_app.spec.units import DAY, HOUR, MINUTE, SECOND, Nanos
 # Control characters, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _STATUS_STYLES = {
-    **dict.fromkeys(("running", "ready", "complete", "Started"), "green"),
-    **dict.fromkeys(("pending", "ineligible", "draining", "evicted", "Pausing", "Paused", "Stopping"), "yellow"),
-    **dict.fromkeys(("failed", "lost", "down"), "red"),
+    **dict.fromkeys(("running", "ready", "complete", "healthy", "Started"), "green"),
+    **dict.fromkeys(("pending", "ineligible", "draining", "evicted", "unknown", "disconnected"), "yellow"),
+    **dict.fromkeys(("Pausing", "Paused", "Stopping"), "yellow"),
+    **dict.fromkeys(("failed", "lost", "down", "unhealthy"), "red"),
 }
 
 
@@ -41,7 +42,7 @@ class Writer:
         for cells in lines:
             text = Text(style="bold" if cells is header else "")
             for name, cell, width in zip(header, cells, widths, strict=True):
-                text.append(cell, _STATUS_STYLES.get(cell) if name == "Status" else None)
+                text.append(cell, _STATUS_STYLES.get(cell) if name in ("Status", "Health") else None)
                 text.append(" " * (width - cell_len(cell) + 2))
             text.rstrip()
             self._console.print(text)

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from typing import Any
 
-from scheduler_app.cli import evictions, jobs, output, simulated
+from scheduler_app.cli import deployments, evictions, jobs, output, simulated
 from scheduler_app.cli.client import Client, patiently
 from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.jobs import Json
@@ -13,6 +13,7 @@ from scheduler_app.cli.terminal import counted, err
 _STEADY_SECONDS = 2  # A service that crashes at once is "running" for a moment too.
 _ASK_WHY_SECONDS = 2
 _MOST_FAILURES_SHOWN = 10
+_AWAITS_PROMOTION = 2
 
 
 class Wait:
@@ -26,6 +27,10 @@ class Wait:
         self._told: set[object] = set()
         self._next_why = 0.0 if evaluation.get("FailedTGAllocs") else time.monotonic() + _ASK_WHY_SECONDS
         self._steady: tuple[object, float] = (None, 0.0)
+        self._progress: dict[str, str] = {}  # What was last told of each group.
+        self._progressed_at = time.monotonic()
+        self._paused = False
+        self.reverted = False  # Whether its deployment has failed and brought an earlier version back.
 
     def until_done(self) -> int:
         """The exit code."""
@@ -33,11 +38,19 @@ class Wait:
         decide = self._batch_result if jobs.runs_to_completion(self._job) else self._service_result
         while True:
             job, allocations = next(watch)
-            self._check_still_wanted(job)
-            ours = jobs.oldest_first(each for each in allocations if each["JobVersion"] == job["Version"])
+            deployment = self._deployment()
+            if not deployment or deployment["Status"] not in ("successful", "failed"):  # A revert replaces it too.
+                self._check_still_wanted(job)
+            ours = jobs.oldest_first(each for each in allocations if each["JobVersion"] == self._job["Version"])
             self._tell_news(ours)
-            if (code := decide(job, ours)) is not None:
+            if (code := self._rollout_result(deployment, ours) if deployment else decide(job, ours)) is not None:
                 return code
+
+    def _deployment(self) -> Json | None:
+        """One that succeeded before the wait began says nothing of how the job does now."""
+        found = patiently(self._client, lambda: deployments.of_version(self._client, self._job))
+        is_past = found and found["Status"] == "successful" and found["ModifyIndex"] < self._evaluation["CreateIndex"]
+        return None if is_past else found
 
     def _check_still_wanted(self, job: Json) -> None:
         if job["Stop"]:
@@ -64,6 +77,45 @@ class Wait:
             return self._fail(undone)
         err.line(f'Job "{job["ID"]}" is complete.', "green")
         return self._succeed(current)
+
+    def _rollout_result(self, deployment: Json, allocations: list[Json]) -> int | None:
+        self._tell_progress(deployment)
+        if deployment["Status"] == "successful":
+            err.line(deployments.outlook(self._job, deployment), "green")
+            return self._succeed(list(filter(jobs.is_live, allocations)))
+        if deployment["Status"] == "failed":
+            return self._fail_rollout(deployment)
+        if deployments.awaits_only_promotion(deployment):
+            err.line(deployments.outlook(self._job, deployment), "yellow")
+            return _AWAITS_PROMOTION
+        was_paused, self._paused = self._paused, deployment["Status"] == "paused"
+        if self._paused:
+            if not was_paused:
+                err.line(deployments.outlook(self._job, deployment), "yellow")
+            return None
+        is_proving = any(jobs.is_live(each) and jobs.health(each) is None for each in allocations)
+        is_on_track = is_proving and not self._evaluation.get("FailedTGAllocs")
+        patience = jobs.STALL_SECONDS if is_on_track else _ASK_WHY_SECONDS
+        if time.monotonic() - self._progressed_at >= patience:
+            self._tell_why()
+        return None
+
+    def _tell_progress(self, deployment: Json) -> None:
+        for name, group in deployment["TaskGroups"].items():
+            progress = deployments.progress(group)
+            if progress != self._progress.get(name):
+                self._progress[name], self._progressed_at = progress, time.monotonic()
+                err.line(f'Group "{name}": {progress}.')
+
+    def _fail_rollout(self, deployment: Json) -> int:
+        self.reverted = deployments.is_reverted(deployment)
+        allocations = self._client.get(f"deployment/allocations/{deployment['ID']}")  # With the verdict that ended it.
+        culprits = [each for each in allocations if jobs.health(each) is False or each["ClientStatus"] == "failed"]
+        err.line(deployments.outlook(self._job, deployment), "red")
+        self._list_failures(jobs.oldest_first(culprits))
+        if culprits:
+            err.line(f"{jobs.command('logs', self._job, '--alloc', jobs.short_id(culprits[0]))} shows its output.")
+        return 1
 
     def _service_result(self, job: Json, allocations: list[Json]) -> int | None:
         current = jobs.current(allocations)
@@ -113,7 +165,7 @@ class Wait:
             name = jobs.label(allocation)
             is_late = allocation["CreateIndex"] > self._evaluation["ModifyIndex"]
             if is_late and len(allocations) <= output.MOST_TASKS and self._is_news(allocation["ID"]):
-                err.line(f"Placed {name} on {allocation['NodeName']} ({jobs.short_id(allocation)}).")
+                err.line(jobs.placement(allocation))
                 evictions.tell_victims(self._client, [allocation], err)
             if allocation["ClientStatus"] == "lost" and self._is_news((allocation["ID"], "lost")):
                 err.line(f"{name} was lost with its node {allocation['NodeName']}.", "yellow")
@@ -139,16 +191,20 @@ class Wait:
 
     def _fail(self, allocations: list[Json]) -> int:
         err.line(f'Job "{self._job["ID"]}" failed.', "red")
-        for each in allocations[:_MOST_FAILURES_SHOWN]:
-            err.line(f"  {jobs.label(each)} on {each['NodeName']} ({jobs.short_id(each)}): {jobs.trouble(each)}")
-        if len(allocations) > _MOST_FAILURES_SHOWN:
-            err.line(f"  and {len(allocations) - _MOST_FAILURES_SHOWN} more: see {jobs.command('status', self._job)}.")
+        self._list_failures(allocations)
         if not allocations:
             jobs.print_reasons(self._get("why"), err)
         elif not jobs.runs_to_completion(self._job):
             logs = jobs.command("logs", self._job, "--alloc", jobs.short_id(allocations[0]))
             err.line(f"{logs} shows its output. The job stays submitted until {jobs.command('stop', self._job)}.")
         return 1
+
+    def _list_failures(self, allocations: list[Json]) -> None:
+        for each in allocations[:_MOST_FAILURES_SHOWN]:
+            trouble = jobs.trouble(each) or "unhealthy"
+            err.line(f"  {jobs.label(each)} on {each['NodeName']} ({jobs.short_id(each)}): {trouble}")
+        if len(allocations) > _MOST_FAILURES_SHOWN:
+            err.line(f"  and {len(allocations) - _MOST_FAILURES_SHOWN} more: see {jobs.command('status', self._job)}.")
 
     def _get(self, part: str) -> Any:
         return patiently(self._client, lambda: self._client.get(jobs.job_path(self._job["ID"], part)))

@@ -3,9 +3,11 @@
 import signal
 import subprocess
 
+import pytest
+
 from scheduler_app.spec.units import MILLISECOND
 from tests.cli.background import in_background
-from tests.harness import CORRAL, ROOT, eventually
+from tests.harness import CORRAL, QUICKLY_HEALTHY, ROOT, eventually
 from tests.jobs import NO_RETRIES, batch, job, service
 
 HELLO = ROOT / "examples" / "hello.nomad.hcl"
@@ -93,7 +95,7 @@ def test_work_with_no_node_says_why_and_runs_when_an_agent_joins(corral, server,
 
 
 def test_a_service_is_waited_for_followed_and_stopped(corral, server):
-    result = corral("run", "-", "--wait", job=service("site", script="seq 3; exec sleep 600"))
+    result = corral("run", "-", "--wait", job=service("site", script="seq 3; exec sleep 600", Update=QUICKLY_HEALTHY))
     assert (result.code, len(server.allocations("site", "running"))) == (0, 1)
     following = server.spawn("follow", "logs", "site", "-f", "--tail", 2)
     following.wait_for("3\n")
@@ -105,8 +107,11 @@ def test_a_service_is_waited_for_followed_and_stopped(corral, server):
     assert "dead (stopped)" in corral("status", "site").out
 
 
-def test_a_service_that_crashes_fails_the_wait(corral):
-    result = corral("run", "-", "--wait", job=service("crashes", script="exit 7", group=NO_RETRIES))
+@pytest.mark.parametrize("max_parallel", [0, 1], ids=["with no deployment", "in a deployment"])
+def test_a_service_that_crashes_fails_the_wait(corral, max_parallel):
+    work = service(f"crashes-{max_parallel}", script="exit 7", group=NO_RETRIES, Update={"MaxParallel": max_parallel})
+
+    result = corral("run", "-", "--wait", job=work)
 
     assert result.code == 1
     assert "Exit Code: 7" in result.err

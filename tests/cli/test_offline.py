@@ -28,7 +28,8 @@ def test_version_is_printed(offline):
 
 def test_client_commands_load_neither_the_server_nor_the_parser():
     heavy = "{'django', 'numpy', 'lark', 'celery', 'scheduler_app.agent'}"
-    script = f"import sys; from scheduler_app.cli import main, status, logs, stop; print({heavy} & sys.modules.keys())"
+    modules = "main, status, logs, stop, drain, services"
+    script = f"import sys; from scheduler_app.cli import {modules}; print({heavy} & sys.modules.keys())"
 
     assert subprocess.check_output([sys.executable, "-c", script], env=clean_environment(), cwd=ROOT) == b"set()\n"
 

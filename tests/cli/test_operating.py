@@ -1,13 +1,15 @@
 """An operator's commands, against a real `corral up` with a small node and service preemption on."""
 
+import re
 import signal
 
 import psutil
 import pytest
 
 from scheduler_app.cli.client import Client
+from scheduler_app.spec.units import HOUR
 from tests.cli.background import in_background
-from tests.harness import Server, eventually
+from tests.harness import QUICKLY_HEALTHY, Server, eventually
 from tests.jobs import batch, service, system
 
 CONFIG = "operator/scheduler/configuration"
@@ -156,11 +158,12 @@ def test_an_eviction_is_foretold_told_and_ridden_through(corral, server, tmp_pat
 def test_run_tells_of_updates_in_place_and_of_stops_and_stop_only_of_live_tasks(corral):
     corral("run", "-", job=service("shrinks", count=3))
 
-    updated = corral("run", "-", job=service("shrinks", count=2, Priority=55)).out
+    updated = corral("run", "-", "--wait", job=service("shrinks", count=2, Priority=55, Update=QUICKLY_HEALTHY)).err
     replaced = corral("run", "-", job=service("shrinks", count=2, Priority=55, memory=33)).out
 
     assert 'Updated 2 allocations of group "g" in place.\nStopping 1 allocation of group "g".\n' in updated
-    assert 'The change replaces 2 allocations of group "g".' in replaced
+    assert 'Replacing 1 allocation of group "g".' in replaced
+    assert 'The rollout of version 2 of "shrinks" is under way.' in replaced
     assert corral("stop", "shrinks").out == 'Job "shrinks" is stopped. Its tasks are being shut down.\n'
     assert corral("run", "-", job=service("homeless", memory=10**6)).code == 2
     assert corral("stop", "homeless", "--purge").out == 'Job "homeless" is purged.\n'
@@ -168,12 +171,16 @@ def test_run_tells_of_updates_in_place_and_of_stops_and_stop_only_of_live_tasks(
 
 def test_a_denial_tells_an_unknown_token_from_a_weak_one_and_names_what_is_needed(corral, server):
     corral("run", "-", "--wait", job=batch("private"))
+    corral("run", "-", job=service("guarded", Update={"HealthCheck": "manual"}))
     reader = token_for(server, "reader", 'namespace "default" { policy = "read" }\nagent { policy = "read" }')
     needs = {
         ("logs", "private"): '"read-logs" in the namespace "default"',
         ("stop", "private"): '"submit-job" in the namespace "default"',
         ("status", "--namespace", "team"): '"list-jobs" in the namespace "team"',
         ("why", "private", "--namespace", "team"): '"read-job" in the namespace "team"',
+        ("rollout", "pause", "guarded"): '"submit-job" in the namespace "default"',
+        ("promote", "guarded"): '"submit-job" in the namespace "default"',
+        ("services", "--namespace", "team"): '"read-job" in the namespace "team"',
         ("nodes",): 'node { policy = "read" }',
         ("workers", "set", "--count", 1): 'agent { policy = "write" }',
         ("workers", "pause"): 'operator { policy = "write" }',
@@ -213,6 +220,20 @@ def test_simulated_nodes_keep_to_their_pool_and_their_success_is_called_pretence
     assert (pretended.code, "1 of 1 allocation went to simulated nodes" in pretended.err) == (0, True)
     assert "Warning" not in simulation.output
     assert "simulated" not in corral("run", "-", "--wait", job=batch("real")).err
+
+
+def test_status_shows_an_allocation_whose_node_is_cut_off_as_unknown(corral, server):
+    simulation = server.simulate(1, "--pool", "flaky")
+    server.submit(service("patient", NodePool="flaky", group={"Disconnect": {"LostAfter": HOUR, "Replace": False}}))
+    eventually(lambda: server.allocations("patient", "running"))
+
+    simulation.kill()
+
+    eventually(lambda: server.allocations("patient", "unknown"))
+    assert re.search(
+        r"Lost Unknown g( 0){6} 1 .* 0 unknown .* cut off", " ".join(corral("status", "patient").out.split())
+    )
+    assert "1 unknown" in corral("status").out
 
 
 def test_an_agents_tasks_outlive_it_until_down_and_their_lost_logs_are_no_failure(corral, server):

@@ -4,25 +4,24 @@ import json
 import re
 from collections import Counter
 
-from scheduler_app.spec.units import MILLISECOND
-from tests.harness import eventually
+from tests.harness import QUICKLY_HEALTHY, eventually
 from tests.jobs import service
-
-QUICK = {"MinHealthyTime": 100 * MILLISECOND}
 
 
 def web(name, release="one", count=2, **update):
-    return service(name, count=count, cpu=20, task={"Env": {"RELEASE": release}}, Update=QUICK | update, Migrate=QUICK)
-
-
-def deploy(server, written):
-    server.submit(written)
-    server.deployed(written["ID"])
+    return service(
+        name,
+        count=count,
+        cpu=20,
+        task={"Env": {"RELEASE": release}},
+        Update=QUICKLY_HEALTHY | update,
+        Migrate=QUICKLY_HEALTHY,
+    )
 
 
 def in_canary(server, name, **update):
     """The start of the ID of a deployment whose canary is healthy."""
-    deploy(server, web(name))
+    server.deploy(web(name))
     server.submit(web(name, "two", Canary=1, **update))
 
     def ready():
@@ -73,9 +72,9 @@ def test_failing_a_deployment_reverts_its_job(nomad, server):
 
 
 def test_versions_are_compared_tagged_and_reverted_to(nomad, server):
-    deploy(server, web("storied", count=1))
+    server.deploy(web("storied", count=1))
     nomad("job tag apply -name golden -description Works storied")
-    deploy(server, web("storied", "two", count=1))
+    server.deploy(web("storied", "two", count=1))
 
     history = nomad("job history -p storied")
     assert re.search(r'Env\[RELEASE\]: "one" => "two"', history)
@@ -92,7 +91,7 @@ def test_versions_are_compared_tagged_and_reverted_to(nomad, server):
 
 
 def test_a_job_is_scaled_stopped_and_started(nomad, server):
-    deploy(server, web("sized", count=1))
+    server.deploy(web("sized", count=1))
 
     nomad("job scale sized 3")
     assert wanted(server, "sized") == {1: 3}
@@ -106,7 +105,7 @@ def test_a_job_is_scaled_stopped_and_started(nomad, server):
 
 
 def test_allocations_are_replaced_by_alloc_stop_and_by_a_restart_that_reschedules(nomad, server):
-    deploy(server, web("renewed"))
+    server.deploy(web("renewed"))
     stopped, kept = wanted(server, "renewed", "ID")
 
     nomad(f"alloc stop {stopped[:8]}")
@@ -127,7 +126,7 @@ def test_a_node_is_kept_from_new_work_drained_and_put_back(nomad, server):
         server.agent(name, "--pool", "edge")
     old, new = (server.node(name)["ID"][:8] for name in ("old", "new"))
     nomad(f"node eligibility -disable {new}")
-    deploy(server, web("moved") | {"NodePool": "edge"})
+    server.deploy(web("moved") | {"NodePool": "edge"})
     assert wanted(server, "moved", "NodeName") == {"old": 2}
     nomad(f"node eligibility -enable {new}")
 

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from scheduler_app.spec.units import MILLISECOND, SECOND
-from tests.harness import eventually
+from tests.harness import QUICKLY_HEALTHY, eventually
 from tests.jobs import service
 
 SETTINGS = "operator/scheduler/rebalance"
@@ -26,11 +26,10 @@ def test_a_rack_that_returns_gets_its_share_back_but_only_while_the_switch_is_on
     group = {
         "Meta": {"corral_rebalance": "true"},
         "Spreads": [{"Attribute": "${meta.rack}", "Weight": 100}],
-        "Update": {"MinHealthyTime": 100 * MILLISECOND},
+        "Update": QUICKLY_HEALTHY,
         "Migrate": {"MaxParallel": MAX_PARALLEL, "MinHealthyTime": 500 * MILLISECOND},
     }
-    fleet.submit(service(count=6, cpu=20, group=group))
-    fleet.deployed("web")
+    fleet.deploy(service(count=6, cpu=20, group=group))
 
     away.start()
     planned = eventually(lambda: fleet.get(f"{SETTINGS}/preview"))

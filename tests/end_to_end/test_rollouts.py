@@ -10,8 +10,8 @@ from contextlib import contextmanager
 
 import httpx
 
-from scheduler_app.spec.units import MILLISECOND, SECOND
-from tests.harness import eventually
+from scheduler_app.spec.units import SECOND
+from tests.harness import QUICKLY_HEALTHY, eventually
 from tests.jobs import service
 
 PROGRAM = """
@@ -34,7 +34,7 @@ def site(name, release, **update):
         "Services": [
             {"Name": name, "Provider": "nomad", "PortLabel": "http", "Address": "127.0.0.1", "Checks": [check]}
         ],
-        "Update": {"MinHealthyTime": 100 * MILLISECOND, **update},
+        "Update": QUICKLY_HEALTHY | update,
         "RestartPolicy": {"Attempts": 0, "Mode": "fail"},
         "ReschedulePolicy": {"Delay": 5 * SECOND},
     }
@@ -42,11 +42,6 @@ def site(name, release, **update):
     return service(
         name, count=2, group=group, task={"Config": config, "Env": {"RELEASE": release}, "KillTimeout": SECOND}
     )
-
-
-def deploy(server, written):
-    server.submit(written)
-    server.deployed(written["ID"])
 
 
 def answer(instance):
@@ -88,17 +83,17 @@ def a_client_is_always_served(server, name):
 
 
 def test_a_good_version_rolls_out_with_a_healthy_instance_registered_throughout(server):
-    deploy(server, site("good", "one"))
+    server.deploy(site("good", "one"))
 
     with a_client_is_always_served(server, "good") as releases:
-        deploy(server, site("good", "two"))
+        server.deploy(site("good", "two"))
         eventually(lambda: "two" in releases)
 
     assert (releases, served(server, "good")) == ({"one", "two"}, {"two": 2})
 
 
 def test_a_broken_version_reverts_by_itself_and_is_never_offered_to_a_client(server):
-    deploy(server, site("mended", "one"))
+    server.deploy(site("mended", "one"))
 
     with a_client_is_always_served(server, "mended") as releases:
         server.submit(
@@ -115,7 +110,7 @@ def test_a_broken_version_reverts_by_itself_and_is_never_offered_to_a_client(ser
 
 def test_during_a_canary_an_old_allocation_that_crashes_or_loses_its_node_returns_at_the_old_version(fleet):
     doomed = fleet.agent("doomed")
-    deploy(fleet, site("web", "one"))
+    fleet.deploy(site("web", "one"))
     fleet.agent("spare")
     fleet.call("PUT", f"node/{fleet.node('doomed')['ID']}/eligibility", {"Eligibility": "ineligible"})
     crashes, stranded = fleet.allocations("web")

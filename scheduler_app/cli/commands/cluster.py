@@ -1,0 +1,160 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Context, Option, Typer
+
+from scheduler_app.cli.commands.common import LARGEST
+from scheduler_app.cli.errors import CliError
+
+_CLUSTER = "Cluster"
+app, workers_app = Typer(), Typer()
+app.add_typer(workers_app, name="workers", rich_help_panel=_CLUSTER)
+
+ServerDirectory = Annotated[
+    Path | None, Option(help="The server's data. Default: $CORRAL_DATA_DIR, else ~/.local/share/corral.")
+]
+ConfigFile = Annotated[Path | None, Option(help="An HCL file of settings. Flags win over it.")]
+WorkerPrefix = Annotated[str | None, Argument(metavar="[ID]", help="A worker's ID, or the start of it.")]
+AllScheduling = Annotated[bool, Option("--all", help="All scheduling, which is also what no ID means.")]
+
+
+@app.command(rich_help_panel=_CLUSTER)
+def up(
+    data_dir: ServerDirectory = None,
+    bind: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65_535, help="0 takes any free port.")] = 4646,
+    config: ConfigFile = None,
+    no_agent: Annotated[bool, Option("--no-agent", help="Run no tasks on this machine.")] = False,
+    no_bootstrap: Annotated[bool, Option("--no-bootstrap", help="Make no admin user and no first token.")] = False,
+    public_url: Annotated[str, Option(help="The URL that people use, if a proxy stands in front.")] = "",
+    tls_cert: Annotated[Path | None, Option(exists=True, dir_okay=False, help="Serve HTTPS with it.")] = None,
+    tls_key: Annotated[Path | None, Option(exists=True, dir_okay=False, help="The certificate's key.")] = None,
+) -> None:
+    """Start the server, the scheduler, the dashboard and a node on this machine."""
+    from scheduler_app.cli import serve
+    from scheduler_app.server.home import Home
+    from scheduler_app.server.options import UpOptions
+
+    options = UpOptions(Home.at(data_dir), bind, port, public_url, tls_cert, tls_key, bootstrap=not no_bootstrap)
+    serve.up(options, config, with_agent=not no_agent)
+
+
+@app.command(rich_help_panel=_CLUSTER)
+def down(
+    data_dir: Annotated[
+        Path | None, Option(help="The data of a server, or of a stopped agent. Default: as for 'up'.")
+    ] = None,
+) -> None:
+    """Stop the server and its tasks on this machine, or the tasks that an agent left running."""
+    from scheduler_app.server import commands
+    from scheduler_app.server.home import Home
+
+    print(commands.down(Home.at(data_dir)))
+
+
+@app.command(rich_help_panel=_CLUSTER)
+def login_link(data_dir: ServerDirectory = None) -> None:
+    """Print a link that signs the admin in to the dashboard, once."""
+    from scheduler_app.server import commands
+    from scheduler_app.server.home import Home
+
+    print(commands.login_link(Home.at(data_dir)))
+
+
+@app.command(rich_help_panel=_CLUSTER)
+def nodes() -> None:
+    """List the nodes, and how much of each is booked."""
+    from scheduler_app.cli import client, status
+
+    status.list_nodes(client.connect())
+
+
+@app.command(rich_help_panel=_CLUSTER)
+def drain(
+    node: Annotated[str, Argument(help="The node's name, or the start of its ID.")],
+    deadline: Annotated[
+        str | None, Option(metavar="TIME", help="When to stop what is left: such as 30m, now or never. Default: 1h.")
+    ] = None,
+    keep_system: Annotated[bool, Option("--keep-system", help="Leave system jobs on the node.")] = False,
+    no_wait: Annotated[bool, Option("--no-wait", help="Return as soon as the drain has begun.")] = False,
+    cancel: Annotated[bool, Option("--cancel", help="End any drain, and let the node take work again.")] = False,
+) -> None:
+    """Move a node's work elsewhere, and wait until it is empty."""
+    from scheduler_app.cli import client, drain
+
+    if not cancel:
+        drain.start(client.connect(), node, deadline, keep_system=keep_system, wait=not no_wait)
+    elif deadline is not None or keep_system:
+        raise CliError("--cancel takes neither --deadline nor --keep-system.")
+    else:
+        drain.cancel(client.connect(), node)
+
+
+@app.command(rich_help_panel=_CLUSTER)
+def agent(
+    data_dir: Annotated[Path, Option(help="Holds the node's identity, and its tasks' files and logs.")],
+    name: Annotated[str | None, Option(help="Default: the host name.")] = None,
+    raw_exec: Annotated[bool, Option("--raw-exec", help="Let jobs run any command as this user.")] = False,
+    cpu: Annotated[int | None, Option(min=1, max=LARGEST, metavar="MHZ", help="Default: detected.")] = None,
+    memory: Annotated[int | None, Option(min=1, max=LARGEST, metavar="MB", help="Default: detected.")] = None,
+    datacenter: Annotated[str | None, Option(help="Default: dc1.")] = None,
+    pool: Annotated[str | None, Option(help="The node pool. Default: default.")] = None,
+    meta: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A label that constraints can match.")] = None,
+    config: ConfigFile = None,
+) -> None:
+    """Join this machine to the server at $CORRAL_ADDR as a node."""
+    from scheduler_app.cli import serve
+
+    flags: dict[str, Any] = {"name": name, "datacenter": datacenter, "node_pool": pool, "cpu": cpu, "memory_mb": memory}
+    serve.agent(data_dir, config, flags | {"raw_exec": raw_exec or None}, meta or [])
+
+
+@app.command(rich_help_panel=_CLUSTER)
+def simulate(
+    nodes: Annotated[int, Option(min=1, max=100_000, help="How many.")],
+    cpu: Annotated[int, Option(min=1, max=LARGEST, metavar="MHZ", help="Of each node.")] = 32_000,
+    memory: Annotated[int, Option(min=1, max=LARGEST, metavar="MB", help="Of each node.")] = 65_536,
+    racks: Annotated[int, Option(min=0, help="Set meta.rack to r0, r1 ... in turn.")] = 0,
+    passive: Annotated[bool, Option("--passive", help="Only register and heartbeat.")] = False,
+    pool: Annotated[str, Option(help="Their node pool. One of their own keeps them from real jobs.")] = "default",
+) -> None:
+    """Join pretend nodes, which take any job of their pool and report success without running it."""
+    from scheduler_app.cli import serve
+
+    serve.simulate(pool, nodes=nodes, cpu=cpu, memory_mb=memory, racks=racks, passive=passive)
+
+
+@workers_app.callback(invoke_without_command=True)
+def show_workers(context: Context) -> None:
+    """Show the scheduler's workers, or change them."""
+    from scheduler_app.cli import client, workers
+
+    if context.invoked_subcommand is None:
+        workers.show(client.connect())
+
+
+@workers_app.command("set")
+def set_workers(
+    count: Annotated[int | None, Option(metavar="N", help="How many workers.")] = None,
+    types: Annotated[str | None, Option(metavar="A,B", help="Any of service, batch, system and sysbatch.")] = None,
+) -> None:
+    """Resize the pool, or choose the job types that it schedules. What is left out stays."""
+    from scheduler_app.cli import client, workers
+
+    workers.reshape(client.connect(), count, types)
+
+
+@workers_app.command()
+def pause(worker: WorkerPrefix = None, everything: AllScheduling = False) -> None:
+    """Pause one worker, or all scheduling."""
+    from scheduler_app.cli import client, workers
+
+    workers.set_paused(client.connect(), worker, everything=everything, paused=True)
+
+
+@workers_app.command()
+def resume(worker: WorkerPrefix = None, everything: AllScheduling = False) -> None:
+    """Resume one worker, or all scheduling."""
+    from scheduler_app.cli import client, workers
+
+    workers.set_paused(client.connect(), worker, everything=everything, paused=False)

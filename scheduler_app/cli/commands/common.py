@@ -1,0 +1,16 @@
+from typing import Annotated
+
+from typer import Argument, Option
+
+LARGEST = 2**31 - 1
+
+JobPrefix = Annotated[str, Argument(help="The job's ID, or the start of it.")]
+WholeJobId = Annotated[str, Argument(help="The job's whole ID.")]
+Namespace = Annotated[str, Option(envvar=["CORRAL_NAMESPACE", "NOMAD_NAMESPACE"], help="Default: default.")]
+
+
+class Finished(BaseException):
+    """Carries a command's exit code past Typer, whose own code 2 means a mistyped command."""
+
+    def __init__(self, code: int) -> None:
+        self.code = code

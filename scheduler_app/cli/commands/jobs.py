@@ -1,0 +1,146 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from scheduler_app.cli.commands.common import Finished, JobPrefix, Namespace, WholeJobId
+
+app = Typer()
+_JOBS = "Jobs"
+
+JobFile = Annotated[Path, Argument(help="A job file in HCL or JSON, or - for standard input.", allow_dash=True)]
+WaitForChild = Annotated[bool, Option("--wait", help="Show its output until it ends.")]
+Variables = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Set a variable of the job file.")]
+VariableFiles = Annotated[list[Path] | None, Option(metavar="FILE", help="Read variables from an HCL or JSON file.")]
+
+
+@app.command(rich_help_panel=_JOBS)
+def run(
+    file: JobFile,
+    wait: Annotated[
+        bool, Option("--wait", help="Show batch work's output until it ends, or follow a service's rollout.")
+    ] = False,
+    var: Variables = None,
+    var_file: VariableFiles = None,
+    namespace: Namespace = "",
+) -> None:
+    """Submit a job, or a new version of one.
+
+    Exits with 0 if all was placed, 2 if some must wait, and 1 on an error. With --wait, 0 means that it succeeded,
+    and 2 that its canaries await promotion.
+    """
+    from scheduler_app.cli import client, run, source
+
+    job = source.read_job(file, var or [], var_file or [], namespace)
+    raise Finished(run.run(client.connect(job.namespace), job, wait=wait))
+
+
+@app.command(rich_help_panel=_JOBS)
+def plan(file: JobFile, var: Variables = None, var_file: VariableFiles = None, namespace: Namespace = "") -> None:
+    """Show what running a job file would change.
+
+    Exits with 0 if no allocation would be created or stopped, 1 if one would, and 255 on an error.
+    """
+    from scheduler_app.cli import client, plan, source
+
+    job = source.read_job(file, var or [], var_file or [], namespace)
+    raise Finished(plan.plan(client.connect(job.namespace), job))
+
+
+@app.command(rich_help_panel=_JOBS)
+def validate(
+    file: JobFile,
+    as_json: Annotated[bool, Option("--json", help="Print the job as the API takes it.")] = False,
+    var: Variables = None,
+    var_file: VariableFiles = None,
+) -> None:
+    """Check a job file. Needs no server."""
+    from scheduler_app.cli import source
+
+    source.validate(source.read_job(file, var or [], var_file or []), as_json=as_json)
+
+
+@app.command(rich_help_panel=_JOBS)
+def status(
+    job: Annotated[str | None, Argument(help="The job's ID, or the start of it.")] = None, namespace: Namespace = ""
+) -> None:
+    """List the jobs, or show one."""
+    from scheduler_app.cli import client, status
+
+    if job is None:
+        status.list_jobs(client.connect(namespace))
+    else:
+        status.show_job(client.connect(namespace), job)
+
+
+@app.command(rich_help_panel=_JOBS)
+def why(job: JobPrefix, namespace: Namespace = "") -> None:
+    """Say what a job is waiting for."""
+    from scheduler_app.cli import client, status
+
+    status.explain(client.connect(namespace), job)
+
+
+@app.command(rich_help_panel=_JOBS)
+def logs(
+    job: JobPrefix,
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on until the job ends.")] = False,
+    stderr: Annotated[bool, Option("--stderr", help="Only the tasks' stderr, and on stdout.")] = False,
+    task: Annotated[str, Option(help="Only this task.")] = "",
+    alloc: Annotated[str, Option(help="Only the allocation whose ID starts so, even a replaced one.")] = "",
+    tail: Annotated[int | None, Option(min=0, max=1_000_000, help="Only this many last lines of each log.")] = None,
+    namespace: Namespace = "",
+) -> None:
+    """Print the output of a job's tasks."""
+    from scheduler_app.cli import client, logs
+
+    selection = logs.Selection(allocation=alloc, task=task, only_stderr=stderr, tail=tail)
+    raise Finished((logs.follow if follow else logs.show)(client.connect(namespace), job, selection))
+
+
+@app.command(rich_help_panel=_JOBS)
+def stop(
+    job: WholeJobId,
+    purge: Annotated[bool, Option("--purge", help="Also forget the job and its history.")] = False,
+    namespace: Namespace = "",
+) -> None:
+    """Stop a job and its tasks."""
+    from scheduler_app.cli import client, stop
+
+    stop.stop(client.connect(namespace), job, purge=purge)
+
+
+@app.command(rich_help_panel=_JOBS)
+def dispatch(
+    job: WholeJobId,
+    payload: Annotated[Path | None, Argument(help="A file, or - for standard input.", allow_dash=True)] = None,
+    meta: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Set a key that the job permits.")] = None,
+    idempotency_token: Annotated[str, Option(help="A second dispatch with this token launches nothing.")] = "",
+    wait: WaitForChild = False,
+    namespace: Namespace = "",
+) -> None:
+    """Launch a child of a parameterized job. Exits as 'run' does."""
+    from scheduler_app.cli import client, launch
+
+    raise Finished(launch.dispatch(client.connect(namespace), job, payload, meta or [], idempotency_token, wait=wait))
+
+
+@app.command(rich_help_panel=_JOBS)
+def launch(job: WholeJobId, wait: WaitForChild = False, namespace: Namespace = "") -> None:
+    """Launch a periodic job now, whatever its schedule. Exits as 'run' does."""
+    from scheduler_app.cli import client, launch
+
+    raise Finished(launch.force(client.connect(namespace), job, wait=wait))
+
+
+@app.command(rich_help_panel=_JOBS)
+def services(
+    name: Annotated[str | None, Argument(help="A service's whole name.")] = None, namespace: Namespace = ""
+) -> None:
+    """List the services, or the addresses and health of one."""
+    from scheduler_app.cli import client, services
+
+    if name is None:
+        services.list_services(client.connect(namespace))
+    else:
+        services.show_service(client.connect(namespace), name)

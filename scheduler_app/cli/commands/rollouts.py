@@ -1,0 +1,89 @@
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from scheduler_app.cli.commands.common import LARGEST, Finished, JobPrefix, Namespace, WholeJobId
+
+_ROLLOUTS = "Rollouts"
+app, rollout_app = Typer(), Typer(help="Pause, resume or fail a job's deployment.", no_args_is_help=True)
+app.add_typer(rollout_app, name="rollout", rich_help_panel=_ROLLOUTS)
+
+Follow = Annotated[bool, Option("--wait", help="Follow the rollout, as 'run --wait' does.")]
+
+
+@app.command(rich_help_panel=_ROLLOUTS)
+def promote(
+    job: WholeJobId,
+    group: Annotated[list[str] | None, Option(metavar="NAME", help="Only this group. Default: all.")] = None,
+    wait: Follow = False,
+    namespace: Namespace = "",
+) -> None:
+    """Accept a job's canaries, and roll their version out. Exits as 'run' does."""
+    from scheduler_app.cli import client, rollout
+
+    raise Finished(rollout.promote(client.connect(namespace), job, group or [], wait=wait))
+
+
+@rollout_app.command()
+def pause(job: WholeJobId, namespace: Namespace = "") -> None:
+    """Update nothing more until it is resumed."""
+    from scheduler_app.cli import client, rollout
+
+    rollout.pause(client.connect(namespace), job)
+
+
+@rollout_app.command()
+def resume(job: WholeJobId, wait: Follow = False, namespace: Namespace = "") -> None:
+    """Go on with a paused deployment. Exits as 'run' does."""
+    from scheduler_app.cli import client, rollout
+
+    raise Finished(rollout.resume(client.connect(namespace), job, wait=wait))
+
+
+@rollout_app.command()
+def fail(job: WholeJobId, namespace: Namespace = "") -> None:
+    """Give the deployment up. Its canaries stop, and a job with auto_revert goes back."""
+    from scheduler_app.cli import client, rollout
+
+    rollout.fail(client.connect(namespace), job)
+
+
+@app.command(rich_help_panel=_ROLLOUTS)
+def history(
+    job: JobPrefix,
+    diff: Annotated[bool, Option("--diff", help="Also show what each version changed.")] = False,
+    namespace: Namespace = "",
+) -> None:
+    """List a job's versions, and how the deployment of each went."""
+    from scheduler_app.cli import client, history
+
+    history.show(client.connect(namespace), job, with_diffs=diff)
+
+
+@app.command(rich_help_panel=_ROLLOUTS)
+def revert(
+    job: WholeJobId,
+    version: Annotated[
+        str | None, Argument(help="A number or a tag. Default: the last stable one that differs.")
+    ] = None,
+    wait: Follow = False,
+    namespace: Namespace = "",
+) -> None:
+    """Submit an earlier version of a job again. Exits as 'run' does."""
+    from scheduler_app.cli import client, history
+
+    raise Finished(history.revert(client.connect(namespace), job, version, wait=wait))
+
+
+@app.command(rich_help_panel=_ROLLOUTS)
+def scale(
+    job: WholeJobId,
+    count: Annotated[int, Argument(min=0, max=LARGEST, help="How many allocations.")],
+    group: Annotated[str | None, Option(metavar="NAME", help="Needed if the job has several.")] = None,
+    wait: Follow = False,
+    namespace: Namespace = "",
+) -> None:
+    """Change the count of a job's group. Exits as 'run' does."""
+    from scheduler_app.cli import client, history
+
+    raise Finished(history.scale(client.connect(namespace), job, group, count, wait=wait))

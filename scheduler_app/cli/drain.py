@@ -1,0 +1,105 @@
+"""`corral drain`."""
+
+import shlex
+import time
+from functools import partial
+
+from scheduler_app.cli import jobs
+from scheduler_app.cli.client import Client, patiently
+from scheduler_app.cli.errors import CliError
+from scheduler_app.cli.jobs import Json
+from scheduler_app.cli.terminal import counted, err, out, warn
+from scheduler_app.spec.units import Nanos, format_duration, parse_duration
+
+_DEFAULT_DEADLINE = "1h"
+_AT_ONCE, _NEVER = -1, 0
+_MOST_NAMED = 5
+
+
+def start(client: Client, name: str, deadline: str | None, *, keep_system: bool, wait: bool) -> None:
+    limit = _deadline(_DEFAULT_DEADLINE if deadline is None else deadline)
+    node = _find(client, name)
+    spec = {"Deadline": limit, "IgnoreSystemJobs": keep_system}
+    index = client.put(f"node/{node['ID']}/drain", {"DrainSpec": spec})["Index"]
+    terms = {_AT_ONCE: " at once", _NEVER: ", with no deadline"}.get(limit)
+    out.line(f"Draining {node['Name']}{terms or f'. What is left in {format_duration(limit)} is stopped'}.")
+    undo = f"`{shlex.join(['corral', 'drain', name, '--cancel'])}`"
+    if not wait:
+        out.line(f"`corral nodes` shows it as draining until it is empty, and {undo} ends the drain.")
+        return
+    try:
+        allocations = _until_empty(client, node, keep_system)
+    except KeyboardInterrupt:
+        err.line()
+        err.line(f"No longer watching. The drain goes on; {undo} ends it.")
+        raise
+    out.line(f"{node['Name']} is drained. It takes no work until {undo}.", "green")
+    _warn_of_unreplaced([each for each in allocations if each["ModifyIndex"] >= index])
+
+
+def cancel(client: Client, name: str) -> None:
+    node = _find(client, name)
+    client.put(f"node/{node['ID']}/drain", {"MarkEligible": True})
+    news = "is no longer draining, and" if node["Drain"] else "was not draining. It"
+    out.line(f"{node['Name']} {news} is eligible for work.")
+
+
+def _deadline(text: str) -> Nanos:
+    if text in ("now", "never"):
+        return _AT_ONCE if text == "now" else _NEVER
+    try:
+        limit = parse_duration(text)
+    except ValueError:
+        limit = 0
+    if limit <= 0:  # The API would take 0 for no deadline, which is not what it says.
+        raise CliError(f'--deadline: "{text}" must be a time such as 30m, or now, or never.')
+    return limit
+
+
+def _find(client: Client, name: str) -> Json:
+    nodes = client.get("nodes")
+    named = [each for each in nodes if each["Name"] == name]
+    matches = named or [each for each in nodes if name and each["ID"].startswith(name)]
+    if len(matches) != 1:
+        problem = (
+            f'"{name}" fits {len(matches)} nodes, so give more of an ID' if matches else f'There is no node "{name}"'
+        )
+        raise CliError(f"{problem}. `corral nodes` lists them.")
+    return dict(matches[0])
+
+
+def _until_empty(client: Client, node: Json, keep_system: bool) -> list[Json]:
+    """Gives the node's allocations. A drain counts as complete as soon as its last tasks are told to stop."""
+    path, index = f"node/{node['ID']}", 0
+    told, told_at = "", time.monotonic()
+    explainers: dict[tuple[str, str], jobs.Explainer] = {}
+    while True:
+        node, index = patiently(client, partial(client.get_after, path, index, "2s"))
+        allocations: list[Json] = patiently(client, partial(client.get, f"{path}/allocations"))
+        if node["LastDrain"]["Status"] == "canceled":
+            raise CliError(f"The drain of {node['Name']} was cancelled.")
+        left = [each for each in allocations if _is_left(each, node, keep_system)]
+        if not left and not node["Drain"]:
+            return allocations
+        owners = sorted({(each["JobID"], each["Namespace"]) for each in left})
+        names = ", ".join(job_id for job_id, _ in owners[:_MOST_NAMED]) + (" ..." if owners[_MOST_NAMED:] else ".")
+        if left and (progress := f"{counted(len(left), 'allocation')} left, of {names}") != told:
+            told, told_at = progress, time.monotonic()
+            out.line(progress)
+        elif time.monotonic() - told_at >= jobs.STALL_SECONDS:
+            told_at = time.monotonic()
+            for owner in owners[:_MOST_NAMED]:
+                explainers.setdefault(owner, jobs.Explainer(client, *owner)).tell()
+
+
+def _is_left(allocation: Json, node: Json, keep_system: bool) -> bool:
+    if not node["Drain"]:
+        return jobs.is_live(allocation) and allocation["DesiredStatus"] != "run"
+    is_there = jobs.is_live(allocation) or allocation["ClientStatus"] == "unknown"
+    return is_there and not (keep_system and allocation["JobType"] == "system")
+
+
+def _warn_of_unreplaced(allocations: list[Json]) -> None:
+    moved = [each for each in allocations if each["DesiredTransition"].get("Migrate") and each["JobType"] != "system"]
+    for each in [each for each in moved if not each["NextAllocation"]][:_MOST_NAMED]:
+        warn(f"{each['Name']} has no replacement yet. {jobs.command('why', each['Job'])} says why.")
