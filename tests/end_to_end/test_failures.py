@@ -59,17 +59,17 @@ def test_a_service_moves_when_its_agent_is_killed_and_the_old_copy_stops_when_it
     assert list(pids(fleet, "web")) == [new["ID"]]
 
 
-def test_a_job_that_is_too_big_waits_says_why_and_starts_when_a_large_node_joins(fleet):
-    fleet.agent("small", "--memory", 1_000)
-    fleet.submit(service(memory=3_000))
-    eventually(lambda: fleet.get("evaluations", status="blocked"))
+def test_a_job_that_is_too_big_waits_says_why_and_starts_when_a_large_node_joins(server):
+    server.agent("small", "--pool", "sized", "--memory", 1_000)
+    server.submit(service(memory=3_000, NodePool="sized"))
+    eventually(lambda: server.get("evaluations", status="blocked"))
 
-    why = " ".join(fleet.corral("why", "web").stdout.split())
-    fleet.agent("large", "--memory", 4_000)
+    why = " ".join(server.corral("why", "web").stdout.split())
+    server.agent("large", "--pool", "sized", "--memory", 4_000)
 
     assert "small" in why
     assert "2,000 MB short" in why
-    assert eventually(lambda: fleet.allocations("web", "running"))[0]["NodeName"] == "large"
+    assert eventually(lambda: server.allocations("web", "running"))[0]["NodeName"] == "large"
 
 
 def test_a_killed_server_loses_nothing_even_if_it_stays_away_past_the_heartbeat_deadline(tmp_path):
@@ -140,23 +140,23 @@ def test_a_child_that_dies_is_started_again(server, role):
     assert eventually(lambda: server.allocations(f"after-{role}", "complete"))
 
 
-def test_the_end_of_a_tasks_output_outlives_its_node(fleet):
-    agent = fleet.agent("a")
-    fleet.submit(batch(script="echo last words"))
-    eventually(lambda: fleet.allocations("work", "complete"))
+def test_the_end_of_a_tasks_output_outlives_its_node(server):
+    agent = server.agent("mortal", "--pool", "mortal")
+    server.submit(batch(script="echo last words", NodePool="mortal"))
+    eventually(lambda: server.allocations("work", "complete"))
 
     agent.kill()
 
-    assert fleet.corral("logs", "work").stdout == "last words\n"
+    assert server.corral("logs", "work").stdout == "last words\n"
 
 
-def test_a_log_stream_whose_agent_dies_does_not_look_complete(fleet):
-    agent = fleet.agent("a")
-    fleet.submit(service())
-    [allocation] = eventually(lambda: fleet.allocations("web", "running"))
+def test_a_log_stream_whose_agent_dies_does_not_look_complete(server):
+    agent = server.agent("cut", "--pool", "cut")
+    server.submit(service("followed", NodePool="cut"))
+    [allocation] = eventually(lambda: server.allocations("followed", "running"))
     follow = {"task": "main", "type": "stdout", "follow": True}
 
-    with fleet.http.stream("GET", f"/v1/client/fs/logs/{allocation['ID']}", params=follow) as response:
+    with server.http.stream("GET", f"/v1/client/fs/logs/{allocation['ID']}", params=follow) as response:
         agent.kill()
 
         with pytest.raises(httpx.RemoteProtocolError):

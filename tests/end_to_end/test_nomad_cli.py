@@ -12,6 +12,9 @@ variable "name" {}
 variable "memory" {
   default = 32
 }
+variable "max_parallel" {
+  default = 1
+}
 variable "release" {
   default = "one"
 }
@@ -24,6 +27,7 @@ job "web" {
       port "http" {}
     }
     update {
+      max_parallel     = var.max_parallel
       min_healthy_time = "100ms"
     }
     task "main" {
@@ -100,7 +104,8 @@ def test_a_stale_check_index_is_refused(nomad, web):
 
 
 def test_a_job_that_cannot_be_placed_exits_2_and_says_what_is_short(nomad, server):
-    output = nomad("job run -var name=huge -var memory=100000000 web.hcl", expect=2)
+    # With a deployment, the CLI would watch it until the job found room.
+    output = nomad("job run -var name=huge -var memory=100000000 -var max_parallel=0 web.hcl", expect=2)
 
     assert 'Dimension "memory" exhausted on 1 nodes' in output
     assert "Placement Failure" in nomad("job status huge")
