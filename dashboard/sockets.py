@@ -60,7 +60,8 @@ class PageConsumer(AsyncJsonWebsocketConsumer):
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._closed = False
         async with asyncio.TaskGroup() as self._group:
-            await super().__call__(scope, receive, send)
+            with suppress(OSError):  # The tab has gone. Wrapped by the group, this would be logged as a crash.
+                await super().__call__(scope, receive, send)
             self._cancel_tasks()
 
     async def dispatch(self, message: Any) -> None:

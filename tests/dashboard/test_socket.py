@@ -49,16 +49,19 @@ class Tab(ApplicationCommunicator):
         await self.send_input({"type": "websocket.receive", "text": json.dumps(message)})
 
 
-@asynccontextmanager
-async def dial(client, topic="jobs", origin="http://localhost:4646", host="localhost:4646"):
+def scope_of(client, topic="jobs", origin="http://localhost:4646", host="localhost:4646"):
     headers = {"host": host, "origin": origin, "cookie": client.cookies.output(attrs=[], header="", sep=";")}
-    scope = {
+    return {
         "type": "websocket",
         "path": "/ui/socket",
         "query_string": f"topic={topic}".encode(),
         "headers": [(name.encode(), value.encode()) for name, value in headers.items() if value],
     }
-    tab = Tab(sockets.SOCKETS["/ui/socket"], scope)
+
+
+@asynccontextmanager
+async def dial(client, *args, **options):
+    tab = Tab(sockets.SOCKETS["/ui/socket"], scope_of(client, *args, **options))
     await tab.send_input({"type": "websocket.connect"})
     yield tab
     await tab.send_input({"type": "websocket.disconnect", "code": 1000})
@@ -105,6 +108,19 @@ async def test_a_pause_of_all_scheduling_is_hinted_even_without_the_right_to_the
     async with watching(tenant, "holdups") as tab:
         scheduler_config.pause_broker(cluster.admin, True)
         assert await tab.next() == CHANGED
+
+
+async def test_a_tab_that_leaves_during_the_handshake_is_no_error(viewer):
+    incoming, attempts = asyncio.Queue(), []
+    incoming.put_nowait({"type": "websocket.connect"})
+
+    async def send(event):
+        attempts.append(event["type"])
+        raise ConnectionResetError
+
+    await sockets.SOCKETS["/ui/socket"](scope_of(viewer), incoming.get, send)
+
+    assert attempts == ["websocket.accept"]
 
 
 async def test_signing_out_closes_the_socket(viewer):
