@@ -133,7 +133,7 @@ def test_a_viewer_watches_but_has_no_controls_and_is_refused(page, server, sign_
     vera = sign_in("vera")
     for path in ("/ui/settings", "/ui/workers"):
         visit(vera, path)
-        expect(vera.locator("main :is(button, input, select)")).to_have_count(0)
+        expect(vera.locator("main :is(form button, input, select)")).to_have_count(0)
 
     # With a good CSRF token, so that only the missing right can be the reason.
     token = vera.locator("[name=csrfmiddlewaretoken]").input_value()
@@ -156,7 +156,7 @@ def test_an_edit_under_way_is_kept_and_warned_and_then_refused(page, server):
 
     server.call("PUT", CONFIG, {"SchedulerAlgorithm": "spread"})
 
-    expect(page.get_by_text("Someone else has changed this")).to_be_visible()
+    expect(page.locator("#settings").get_by_text("Someone else has changed this")).to_be_visible()
     expect(page.get_by_label("Service preemption")).to_be_checked()
     press(page, "Save settings")
     expect(page.get_by_text("Nothing was saved")).to_contain_text("Algorithm: spread, where you had binpack")

@@ -106,7 +106,7 @@ def test_the_preview_moves_nothing_and_names_only_jobs_that_may_be_read(cluster,
 
     preview = text_of(viewer.get("/ui/settings/moves"))
 
-    assert "would move 1 allocation, were rebalancing on. Allocation From To web.g[5] a b" in preview
+    assert "would move 1 allocation if rebalancing were on. Allocation From To web.g[5] a b" in preview
     assert cluster.by_node(job) == {"a": 6}
     assert "would move nothing" in text_of(outsider.get("/ui/settings/moves"))
     assert tenant.get("/ui/settings/moves").status_code == 403
