@@ -33,9 +33,10 @@ format: install
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
 
-# The property tests, with fresh seeds and far more examples.
+# The property and differential tests, with far more seeds and examples.
 soak: install
-	HYPOTHESIS_PROFILE=soak CORRAL_TEST_SEEDS=300 $(BIN)/pytest --timeout 0 tests/spec tests/scheduling tests/control/test_properties.py $(ARGS)
+	HYPOTHESIS_PROFILE=soak CORRAL_TEST_SEEDS=300 $(BIN)/pytest --timeout 0 tests/spec tests/scheduling \
+		tests/control/test_properties.py tests/control/test_rollout_properties.py tests/differential $(ARGS)
 
 bench: install
 	$(BIN)/python -m benchmarks.bulk $(ARGS)

@@ -7,9 +7,10 @@ import json
 import os
 import shutil
 import socket
+import struct
 import subprocess
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
@@ -25,11 +26,19 @@ LOOPBACK = "127.0.0.1"
 
 _PLAIN_RPC = b"\x01"  # The first byte of a connection selects unmultiplexed RPC.
 _CORES = 16
+_YEAR_ONE_TO_EPOCH_S = 62_135_596_800
 
 
 @contextmanager
 def nomad(directory: Path, fleet: Fleet) -> Iterator[System]:
-    """One server with default settings and Raft on disk."""
+    with nomad_server(directory) as (system, agents):
+        agents.register(fleet)
+        yield system
+
+
+@contextmanager
+def nomad_server(directory: Path) -> Iterator[tuple[System, "Agents"]]:
+    """One server with default settings, Raft on disk, and no nodes yet."""
     binary = shutil.which("nomad")
     if binary is None:
         raise SystemExit("The benchmark needs `nomad` on the PATH.")
@@ -47,9 +56,7 @@ def nomad(directory: Path, fleet: Fleet) -> Iterator[System]:
         try:
             eventually(lambda: _has_signing_key(http))
             version = http.get("/v1/agent/self").json()["member"]["Tags"]["build"]
-            with ThreadPoolExecutor(32) as pool:
-                list(pool.map(lambda n: _register(rpc_port, _node(f"sim-{n:05d}", fleet, version)), range(fleet.nodes)))
-            yield System(f"Nomad {version}", http, server.pid)
+            yield System(f"Nomad {version}", http, server.pid), Agents(rpc_port, version)
         finally:
             server.kill()
 
@@ -61,12 +68,42 @@ def _has_signing_key(http: httpx.Client) -> bool:
     return False
 
 
-def _register(port: int, node: Mapping[str, Any]) -> None:
-    with closing(_RpcConnection(port)) as connection:
+class Agents:
+    """Says to the server what the nodes' agents would."""
+
+    def __init__(self, port: int, version: str) -> None:
+        self._port, self._version = port, version
+        self._secrets: dict[str, str] = {}
+
+    def register(self, fleet: Fleet, datacenter: str = "dc1") -> list[str]:
+        """Returns the IDs of the new nodes, which are ready."""
+        nodes = [_node(f"sim-{number:05d}", fleet, datacenter, self._version) for number in range(fleet.nodes)]
+        with ThreadPoolExecutor(32) as pool:
+            list(pool.map(self._register, nodes))
+        return [node["ID"] for node in nodes]
+
+    def set_status(self, node_id: str, status: str) -> None:
+        self._call("Node.UpdateStatus", {"NodeID": node_id, "Status": status}, self._secrets[node_id])
+
+    def report(self, allocations: Iterable[Mapping[str, Any]], status: str, healthy: bool | None) -> None:
+        """The allocations are as the API lists them with `resources=true`."""
+
+        def send(allocation: Mapping[str, Any]) -> None:
+            update = _allocation_update(allocation, status, healthy)
+            self._call("Node.UpdateAlloc", {"Alloc": [update]}, self._secrets[allocation["NodeID"]])
+
+        with ThreadPoolExecutor(32) as pool:
+            list(pool.map(send, allocations))
+
+    def _register(self, node: Mapping[str, Any]) -> None:
         # A node's first registration must be anonymous: its secret is not known yet.
-        connection.call("Node.Register", {"Node": node, "Region": "global"})
-        ready = {"NodeID": node["ID"], "Status": "ready", "Region": "global", "AuthToken": node["SecretID"]}
-        connection.call("Node.UpdateStatus", ready)
+        self._call("Node.Register", {"Node": node}, "")
+        self._secrets[node["ID"]] = node["SecretID"]
+        self.set_status(node["ID"], "ready")
+
+    def _call(self, method: str, body: Mapping[str, Any], secret: str) -> None:
+        with closing(_RpcConnection(self._port)) as connection:
+            connection.call(method, {**body, "Region": "global", "AuthToken": secret})
 
 
 class _RpcConnection:
@@ -102,7 +139,7 @@ class _RpcConnection:
                 self._unpacker.feed(chunk)
 
 
-def _node(name: str, fleet: Fleet, version: str) -> dict[str, Any]:
+def _node(name: str, fleet: Fleet, datacenter: str, version: str) -> dict[str, Any]:
     cores = [{"ID": number, "Grade": True, "BaseSpeed": fleet.cpu // _CORES} for number in range(_CORES)]
     topology = {"Nodes": b"\x00", "Distances": [b"\x0a"], "Cores": cores, "OverrideTotalCompute": fleet.cpu}
     address = {"Family": "ipv4", "Alias": "default", "Address": LOOPBACK}
@@ -110,7 +147,7 @@ def _node(name: str, fleet: Fleet, version: str) -> dict[str, Any]:
         "ID": str(uuid.uuid4()),
         "SecretID": str(uuid.uuid4()),
         "Name": name,
-        "Datacenter": "dc1",
+        "Datacenter": datacenter,
         "NodePool": "default",
         "Status": "initializing",
         "Attributes": {"kernel.name": "linux", "nomad.version": version, "driver.raw_exec": "1"},
@@ -126,6 +163,26 @@ def _node(name: str, fleet: Fleet, version: str) -> dict[str, Any]:
             "NodeNetworks": [{"Mode": "host", "Device": "lo", "Speed": 1000, "Addresses": [address]}],
         },
     }
+
+
+def _allocation_update(allocation: Mapping[str, Any], status: str, healthy: bool | None) -> dict[str, Any]:
+    now = allocation["ModifyTime"] // 10**9
+    then = _go_time(now - 3_600)  # The reschedule delay runs from a task's end, so nobody has to wait for it.
+    task = {"State": status, "StartedAt": then}
+    if status in ("complete", "failed"):
+        task |= {"State": "dead", "Failed": status == "failed", "FinishedAt": then}
+    return {
+        "ID": allocation["ID"],
+        "NodeID": allocation["NodeID"],
+        "ClientStatus": status,
+        "TaskStates": dict.fromkeys(allocation["AllocatedResources"]["Tasks"], task),
+        "DeploymentStatus": None if healthy is None else {"Healthy": healthy, "Timestamp": _go_time(now)},
+    }
+
+
+def _go_time(seconds: int) -> bytes:
+    """Go's binary form: a format number, seconds since the year 1, nanoseconds, and -1 for UTC."""
+    return struct.pack(">Bqih", 1, seconds + _YEAR_ONE_TO_EPOCH_S, 0, -1)
 
 
 def _server_config(root: Path, http_port: int, rpc_port: int, serf_port: int) -> str:
