@@ -66,7 +66,7 @@ class Rules:
             old = before.get(row.id) or before.get(row.previous_id)
             if not row.canary:
                 assert not (progress and progress.in_canary), f"{row} is at a version that awaits promotion"
-                self._check_canaries_came_first(old, row, progress)
+                self._check_canaries_came_first(before, old, row, progress)
                 self._check_no_slot_goes_back(before, row)
             if progress and deployment.status == "failed":
                 self._check_a_failed_version_does_not_spread(old, row, deployments.values())
@@ -80,9 +80,11 @@ class Rules:
         if Evaluation.objects.filter(due, job=self.job, ready_at__isnull=False).exists():
             return
         plan = Planner().plan(snapshots.subject(Job.objects.get(pk=self.job.pk), now), now)
-        failed = self.job.allocations.filter(client_status="failed", holds_slot=True)
-        if self.job.type == "system" and failed.exists():
+        holders = self.job.allocations.filter(holds_slot=True)
+        if self.job.type == "system" and holders.filter(client_status="failed").exists():
             return  # That waits for whichever evaluation comes next.
+        if self.job.type == "service" and (owed := holders.exclude(desired_status="run").first()):
+            assert Evaluation.objects.filter(job=self.job, status="blocked").exists(), f"{owed.name} is forgotten"
         work = {
             "place": [(each.group, each.index, each.version) for each in plan.placements],
             "stop": [(each.allocation.group, each.allocation.index, each.reason) for each in plan.stops],
@@ -99,9 +101,13 @@ class Rules:
         for node, name, megabytes in Node.objects.values_list("id", "name", "memory_mb"):
             assert memory[node] <= megabytes, f"{name} is overbooked"
 
-    def _check_canaries_came_first(self, old, row, progress):
-        update = self._group(row).rollout
-        if old and update and update.canary and self._group(old).tasks[0].env != self._group(row).tasks[0].env:
+    def _check_canaries_came_first(self, before, old, row, progress):
+        update, env = self._group(row).rollout, self._group(row).tasks[0].env
+        if self.job.type == "system":  # A node that was away catches up with the regulars of the others.
+            regulars = (each for each in before.values() if each.group == row.group and not each.canary)
+            if any(self._group(each).tasks[0].env == env for each in regulars):
+                return
+        if old and update and update.canary and self._group(old).tasks[0].env != env:
             assert progress, f"{row} has skipped its deployment"
             assert progress.promoted, f"{row} has skipped the canaries"
 
