@@ -26,6 +26,7 @@ class Table(StrEnum):
     NODES = "nodes"
     NAMESPACES = "namespaces"
     POOLS = "pools"
+    QUEUES = "queues"
     ACCESS = "access"
     WORKERS = "workers"
     SETTINGS = "settings"

@@ -11,8 +11,10 @@ from celery import shared_task
 
 from scheduler_app import bus
 from scheduler_app.control import (
+    admissions,
     deployments,
     drains,
+    gates,
     launches,
     leases,
     metrics,
@@ -64,10 +66,11 @@ def sweep() -> None:
     leases.expire()
     deployments.expire()
     drains.advance()
+    gates.expire()
     launches.launch_due()
     worker_pool.end_backoffs()
     metrics.take_sample()
-    if leases.any_ready():
+    if leases.any_ready() or admissions.any_due():
         bus.ring(bus.RUN_EVALUATIONS)  # Its delay is over, or its own doorbell was lost.
     bus.pulse(cluster_index())
 

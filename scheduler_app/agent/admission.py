@@ -4,6 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from scheduler_app.spec.allocation import Grant
+from scheduler_app.spec.devices import WHOLE
+
+WAITING_FOR_GANG = "Waiting for the other members of its gang"
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,11 @@ def obstacle(
             return f"Waiting for allocation {other.id[:8]} to exit and free port {min(port for _, port in ports)}"
         if held_cores and (cores := held_cores & other.grant.held_cores):
             return f"Waiting for allocation {other.id[:8]} to exit and free core {min(cores)}"
+    for device, share in grant.held_devices.items():
+        holders = [other for other in occupants if device in other.grant.held_devices]
+        if holders and share + sum(other.grant.held_devices[device] for other in holders) > WHOLE:
+            holder = max(holders, key=lambda other: other.exiting)
+            return f"Waiting for allocation {holder.id[:8]} to exit and free GPU {device}"
     exiting = next((other for other in occupants if other.exiting), None)
     if exiting and sum(other.grant.memory_mb for other in occupants) + grant.memory_mb > memory_mb:
         return f"Waiting for allocation {exiting.id[:8]} to exit and free its memory"

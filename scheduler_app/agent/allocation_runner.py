@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scheduler_app.agent import health, lifecycle
+from scheduler_app.agent.admission import WAITING_FOR_GANG
 from scheduler_app.agent.drivers.base import Driver
 from scheduler_app.agent.environment import Scope, task_scope
 from scheduler_app.agent.layout import AllocationPaths, write_atomically
@@ -26,7 +27,7 @@ from scheduler_app.spec.units import SECOND, Nanos, format_duration
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Host:
     """What runners need of their node."""
 
@@ -97,12 +98,18 @@ class AllocationRunner:
         self._decided.set()
         try:
             self._build_directories(previous_gone)
+            self.record.prepared = self.assignment.gang is not None
             # Nothing may start that a later agent would not know of.
             self._save()
         except (OSError, ValueError) as error:
             for task in self.tasks.values():
                 task.note("Setup Failure", f"Cannot set up the allocation: {error}", fails_task=True)
                 task.finish(failed=True)
+            self.record.prepared = False
+            self.publish()
+        if self.record.prepared:
+            for task in self.tasks.values():
+                task.note("Waiting", WAITING_FOR_GANG)
             self.publish()
 
     def update(self, assignment: Assignment, job: Job) -> None:
@@ -132,10 +139,17 @@ class AllocationRunner:
             self._begin_stopping()
             self.publish()
 
+    def abandon(self, description: str, event: tuple[str, str]) -> None:
+        """It ends as lost, so that the server replaces it and uses no attempt."""
+        self.record.lost = description
+        self._begin_stopping(event)
+
     def publish(self, *, afresh: bool = False) -> None:
         """Called after any change. Draws its consequences, and reports if there is news, or `afresh`."""
         if self.record.status.ended:
             return
+        if self.assignment.gang_ready and self.assignment.desired == DesiredStatus.RUN and not self.record.stopping:
+            self.record.gang_ready = True
         now = time.time_ns()
         alarms = [self._consider_stopping(now), *self._steer_tasks(now)]
         self.record.services = self._services.sync()
@@ -205,8 +219,8 @@ class AllocationRunner:
         if reason := lifecycle.reason_to_stop(self.members):
             self._begin_stopping(reason)
         elif give_up_at and now >= give_up_at:
-            self.record.abandoned = True
-            self._begin_stopping(("Disconnected", f"The server has been out of reach for {format_duration(patience)}"))
+            event = "Disconnected", f"The server has been out of reach for {format_duration(patience)}"
+            self.abandon("Stopped by its node, which could not reach the server", event)
         return None if self.record.stopping else give_up_at
 
     def _steer_tasks(self, now: Nanos) -> list[Nanos | None]:
@@ -256,9 +270,11 @@ class AllocationRunner:
         if any(state.state == "running" for state in states):
             return ClientStatus.RUNNING, "Tasks are running"
         if any(state.state == "pending" for state in states):
+            if self.record.prepared and not self.record.begun:
+                return ClientStatus.PENDING, WAITING_FOR_GANG
             return ClientStatus.PENDING, self._obstacle if self.waiting else "No tasks are running"
-        if self.record.abandoned:
-            return ClientStatus.LOST, "Stopped by its node, which could not reach the server"
+        if self.record.lost:
+            return ClientStatus.LOST, self.record.lost
         if any(state.failed for state in states):
             return ClientStatus.FAILED, "Failed tasks"
         return ClientStatus.COMPLETE, "All tasks have completed"

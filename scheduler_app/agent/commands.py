@@ -8,11 +8,16 @@ from scheduler_app.agent.lifecycle import hook
 from scheduler_app.agent.task_runner import TaskRunner
 from scheduler_app.spec.protocol import Done, RestartRequest, SignalRequest
 
+GANG_RESTART = "a member of a gang never restarts alone: stop the allocation to place its gang again"
+
 
 async def obey(runner: AllocationRunner | None, request: RestartRequest | SignalRequest) -> AsyncGenerator[Done, None]:
     """After its one answer, a restart goes on until the old processes have exited."""
     if runner is None or (runner.record.stopping and isinstance(request, RestartRequest)):
         yield Done(problem="the allocation has ended or is stopping")
+        return
+    if runner.assignment.gang and isinstance(request, RestartRequest):
+        yield Done(problem=GANG_RESTART)
         return
     running = [task for task in runner.tasks.values() if request.task in ("", task.name) and task.alive]
     runs = {task: task.current for task in running}

@@ -6,6 +6,8 @@ from pathlib import Path
 from scheduler_app.spec.node import Reserved
 from scheduler_app.spec.units import DAY, MINUTE, SECOND, Nanos
 
+MAX_GPUS = 1_024  # Of one model on one node.
+
 
 class AgentError(Exception):
     """The agent cannot go on. The message is one sentence for the operator."""
@@ -19,6 +21,15 @@ class HostNetworkConfig:
     cidr: str = ""
     interface: str = ""
     reserved_ports: frozenset[int] = frozenset()
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeclaredGpus:
+    """Taken on trust, and never checked for health."""
+
+    count: int
+    model: str = "generic"
+    memory_mb: int | None = None  # Of each.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +50,7 @@ class AgentConfig:
     cpu: int | None = None  # MHz over all cores.
     memory_mb: int | None = None
     disk_mb: int | None = None
+    gpus: tuple[DeclaredGpus, ...] | None = None
     reserved: Reserved = field(default_factory=Reserved)
 
     network_interface: str = ""  # Empty means that of the default route, else loopback.
@@ -63,6 +75,7 @@ class SimulationConfig:
     nodes: int
     cpu: int = 32_000
     memory_mb: int = 65_536
+    gpus: int = 0
     racks: int = 0  # If not 0, `meta.rack` is r0, r1 ... in turn.
     passive: bool = False  # Only register and heartbeat.
     ca_file: Path | None = None

@@ -48,7 +48,7 @@ class Scope:
         value = self.node.lookup(self.node_id, name)
         if value is None:
             value = self.variables.get(name.removeprefix("env."))
-        if value is None and name.startswith("NOMAD_"):
+        if value is None and name.startswith(("NOMAD_", "CORRAL_")):
             value = self.variables.get(_variable_name(name))
         return match[0] if value is None else value
 
@@ -62,7 +62,11 @@ def task_scope(
     base: Scope, job: Job, group: Group, task: Task | None, assignment: Assignment, paths: AllocationPaths
 ) -> Scope:
     """Each layer may refer to those before it: the placement, then `meta`, then `env`. No task means the group."""
-    scope = base.plus(_placement(base.node, job, assignment, paths))
+    scope = base.plus(_placement(base.node, job, assignment, paths) | _gang(assignment))
+    gpus = [key for each in assignment.grant.devices if task and each.task == task.name for key in each.ids]
+    visible = dict.fromkeys(("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"), ",".join(gpus))
+    if gpus or base.node.devices:
+        scope = scope.plus(visible)
     if task is None:
         task = Task()
     else:
@@ -81,7 +85,7 @@ def task_scope(
     for name, value in task.env.items():
         others = {other: text for other, text in draft.items() if other != name} if "${" in value else {}
         env[scope.expand(name)] = scope.plus(others).expand(value)
-    return scope.plus(env)
+    return scope.plus(env | visible if gpus else env)  # A number in `env` would name the GPU of another task.
 
 
 def _placement(node: NodeSpec, job: Job, assignment: Assignment, paths: AllocationPaths) -> dict[str, str]:
@@ -98,6 +102,17 @@ def _placement(node: NodeSpec, job: Job, assignment: Assignment, paths: Allocati
         "NOMAD_REGION": job.region,
         "NOMAD_DC": node.datacenter,
     } | ({"NOMAD_JOB_PARENT_ID": job.parent_id} if job.parent_id else {})
+
+
+def _gang(assignment: Assignment) -> dict[str, str]:
+    if (gang := assignment.gang) is None:
+        return {}
+    return {
+        "CORRAL_GANG_RANK": str(assignment.index),
+        "CORRAL_GANG_SIZE": str(gang.size),
+        "CORRAL_GANG_LEADER": gang.leader,
+        "CORRAL_ATTEMPT": str(gang.attempt),
+    } | {_variable_name(f"CORRAL_GANG_LEADER_PORT_{label}"): str(port) for label, port in gang.leader_ports.items()}
 
 
 def _share(node: NodeSpec, task: Task, assignment: Assignment, paths: AllocationPaths) -> dict[str, str]:

@@ -62,6 +62,11 @@ class Link:
         self._quiet = handshakes is not None
         self._headers = {protocol.NODE_ID_HEADER: node.identity.id, protocol.NODE_SECRET_HEADER: node.identity.secret}
         self._streams: set[asyncio.Task[None]] = set()
+        self._outdated = asyncio.Event()
+
+    def reintroduce(self) -> None:
+        """The node's `spec` has changed, which takes a new connection to say."""
+        self._outdated.set()
 
     async def run(self) -> NoReturn:
         """Redials for ever, unless the server refuses the node."""
@@ -95,6 +100,7 @@ class Link:
         async with AsyncExitStack() as stack:
             async with self._handshakes, asyncio.timeout(_WELCOME_TIMEOUT):
                 socket = await stack.enter_async_context(self._dialer.dial(protocol.CONNECT_PATH, self._headers))
+                self._outdated.clear()
                 await socket.send(
                     protocol.Hello(node=self._node.spec, wants_work=self._node.wants_work).model_dump_json()
                 )
@@ -105,7 +111,8 @@ class Link:
             self.problem = ""
             self.registered.set()
             self._node.outbox.repeat()
-            await first_of(self._listen(socket), self._report(socket), self._beat(socket, welcome.heartbeat_interval))
+            beat = self._beat(socket, welcome.heartbeat_interval)
+            await first_of(self._listen(socket), self._report(socket), beat, self._outdated.wait())
 
     async def _receive(self, socket: ClientConnection) -> protocol.ServerMessage | None:
         try:

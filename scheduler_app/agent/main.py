@@ -3,11 +3,12 @@
 import asyncio
 import logging
 import signal
-from collections.abc import Coroutine
+from collections.abc import AsyncIterator, Coroutine
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from scheduler_app.agent import gpus
 from scheduler_app.agent.config import AgentConfig, AgentError
 from scheduler_app.agent.dialer import Dialer, raise_open_file_limit
 from scheduler_app.agent.drivers.base import Driver
@@ -18,6 +19,7 @@ from scheduler_app.agent.link import Link
 from scheduler_app.agent.node import LocalNode
 from scheduler_app.agent.recovery import live_runs, state_directories, stop_runs
 from scheduler_app.racing import first_of
+from scheduler_app.spec.devices import DeviceGroup
 from scheduler_app.spec.node import NodeSpec
 
 __all__ = ["AgentError", "run_agent", "run_until_signalled", "running_tasks", "serve", "stop_tasks"]
@@ -41,11 +43,19 @@ async def serve(config: AgentConfig) -> None:
         spec = fingerprint(config, ["raw_exec"] if config.raw_exec else [])
         _warn_if_useless(spec)
         node = LocalNode(config, load_identity(config.data_dir), spec, _DRIVERS)
+        link, devices = Link(dialer, node), gpus.watch(config.gpus)
         try:
+            node.set_devices(await anext(devices))
             await node.recover()
-            await first_of(Link(dialer, node).run(), node.keep_house())
+            await first_of(link.run(), node.keep_house(), _follow(devices, node, link))
         finally:
             await node.let_go()
+
+
+async def _follow(changes: AsyncIterator[tuple[DeviceGroup, ...]], node: LocalNode, link: Link) -> None:
+    async for devices in changes:
+        node.set_devices(devices)
+        link.reintroduce()
 
 
 def _warn_if_useless(node: NodeSpec) -> None:

@@ -21,6 +21,7 @@ from scheduler_app.agent.records import Record
 from scheduler_app.agent.recovery import restore, state_directories
 from scheduler_app.spec import protocol
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
+from scheduler_app.spec.devices import DeviceGroup
 from scheduler_app.spec.job import Job
 from scheduler_app.spec.node import NodeSpec
 from scheduler_app.spec.protocol import Assignment, LogsRequest, LogStream, NotAvailable, StreamMessage, StreamRequest
@@ -65,6 +66,9 @@ class LocalNode:
         for runner in runners:
             runner.publish()  # Its checks and deadlines run on.
         asyncio.get_running_loop().call_later(FIRST_SYNC_WAIT, self._host.may_start.set)
+
+    def set_devices(self, devices: tuple[DeviceGroup, ...]) -> None:
+        self.spec = self._host.spec = self.spec.model_copy(update={"devices": devices})
 
     async def keep_house(self) -> NoReturn:
         while True:

@@ -9,6 +9,7 @@ from scheduler_app.agent.layout import AllocationPaths, write_atomically
 from scheduler_app.agent.outbox import next_sequence
 from scheduler_app.agent.restarts import Window
 from scheduler_app.spec.allocation import ClientStatus, TaskState
+from scheduler_app.spec.log_policies import Match
 from scheduler_app.spec.protocol import AllocationReport, Assignment, Verdict
 from scheduler_app.spec.service import Registration
 from scheduler_app.spec.units import Nanos
@@ -51,18 +52,26 @@ class Record(BaseModel):
     status: ClientStatus = ClientStatus.PENDING
     description: str = ""
     admitted: bool = False  # It occupies its share of the node.
+    prepared: bool = False  # As a member of a gang, it has its share and its directories.
+    gang_ready: bool = False  # The server has said so once, which is for good.
     stopping_since: Nanos | None = None
     cut_off_since: Nanos | None = None  # From the server. Kept only for `stop_on_client_after`.
-    abandoned: bool = False  # It was stopped for that.
+    lost: str = ""  # Why the node gave it up, through no fault of its own.
     trial: Trial | None = None
     verdict: Verdict | None = None
     services: tuple[Registration, ...] = ()
+    matches: dict[str, Match] = Field(default_factory=dict)  # By policy.
     ended_at: Nanos = 0
     acknowledged: bool = False  # The server has committed its end.
 
     @property
     def stopping(self) -> bool:
         return self.stopping_since is not None
+
+    @property
+    def begun(self) -> bool:
+        """Its tasks may start, each in its turn."""
+        return self.admitted and (self.gang_ready or not self.prepared)
 
     def advance(self, status: ClientStatus, description: str) -> None:
         self.status, self.description, self.sequence = status, description, next_sequence(self.sequence)
@@ -71,7 +80,8 @@ class Record(BaseModel):
 
     def details(self) -> dict[str, Any]:
         tasks = {name: task.state for name, task in self.tasks.items()}
-        return {"tasks": tasks, "verdict": self.verdict, "services": self.services}
+        details = {"tasks": tasks, "verdict": self.verdict, "services": self.services, "prepared": self.prepared}
+        return details | {"log_matches": tuple(self.matches.values())}
 
     def report(self) -> AllocationReport:
         return AllocationReport(

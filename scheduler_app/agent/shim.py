@@ -1,7 +1,8 @@
 """Supervises one run of one task, and outlives the agent.
 
-This file is run as a script, with `python -I -S`. It imports little, to start fast and stay small, and nothing of
-Corral, which may be upgraded under it. It reads its orders as JSON from stdin and inherits two descriptors:
+This file is run as a script, with `python -I -S`. It imports little, to start fast and stay small. Of Corral, which
+may be upgraded under it, it imports only `line_search`, and that at its start. It reads its orders as JSON from stdin
+and inherits two descriptors:
 
 - A listening socket. It accepts connections for exactly as long as the run lasts, so it proves that a run exists
   even when the agent died while starting it. Each client is sent the status, and may send commands.
@@ -11,6 +12,7 @@ Corral, which may be upgraded under it. It reads its orders as JSON from stdin a
 # ruff: noqa: PTH108, PTH123, PTH208
 from __future__ import annotations
 
+import binascii
 import ctypes
 import json
 import os
@@ -23,9 +25,12 @@ from contextlib import suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any, NoReturn
 
-STATUS_BYTES = 4096
+    from scheduler_app.agent.line_search import Lines
+
+MESSAGE_BYTES = 2**18  # The longest status or command.
 _PR_SET_CHILD_SUBREAPER = 36
 _CHUNK = 2**16
 _LARGEST_PIPE = 2**20
@@ -144,12 +149,18 @@ def kill_descendants() -> None:
 
 class Shim:
     def __init__(self, orders: dict[str, Any]) -> None:
+        sys.path += orders["import_path"]
+        from scheduler_app.agent import line_search
+
         self._orders = orders
+        self._search = line_search.Search(orders["searched_bytes"], orders["kept_bytes"])
+        self._lines = {stream: line_search.Lines(orders["searched_bytes"]) for stream in ("stdout", "stderr")}
         self._kill = orders["kill"]
         self._status: dict[str, Any] = {"run": orders["run"], "boot": boot_id(), "shim_pid": os.getpid()}
         self._listener = socket.socket(fileno=orders["listener_fd"])
         self._clients: dict[int, socket.socket] = {}
-        self._logs: dict[int, RotatingLog] = {}
+        self._behind: set[int] = set()  # Clients that had no room for the latest status.
+        self._pipes: dict[int, tuple[RotatingLog | None, Lines]] = {}
         self._deadline: float | None = None
         self._pid = 0
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -162,7 +173,7 @@ class Shim:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
     def run(self) -> None:
-        self._publish()
+        self._look_for(self._orders.get("patterns", {}))
         try:
             failure = self._start()
         except OSError as error:
@@ -171,13 +182,14 @@ class Shim:
             outcome = failure or {"wait_status": self._supervise()}
         finally:
             kill_descendants()
-        for fd, log in self._logs.items():
+        for fd, (_, lines) in list(self._pipes.items()):
             with suppress(BlockingIOError):
-                log.write(os.read(fd, _LARGEST_PIPE))
+                self._read(fd, _LARGEST_PIPE)
+            self._scan(lines.end())
         self._publish(**outcome, finished_at=time.time_ns())
 
     def _start(self) -> dict[str, Any] | None:
-        outputs = [self._output(stream) for stream in ("stdout", "stderr")]
+        outputs = [self._output(stream) for stream in self._lines]
         reader, writer = os.pipe()
         self._pid = os.fork()
         if self._pid == 0:
@@ -192,24 +204,27 @@ class Shim:
         return None
 
     def _output(self, stream: str) -> int:
+        """A pipe even if nothing is kept or searched, as patterns may come later."""
         logs = self._orders["logs"]
-        if not logs:
-            return os.open(os.devnull, os.O_WRONLY)
         reader, writer = os.pipe()
         os.set_blocking(reader, False)
         if user := self._orders["user"]:
             os.fchown(writer, user["uid"], user["gid"])  # Or the task could not open /dev/stdout.
-        self._logs[reader] = RotatingLog(logs[stream], logs["max_files"], logs["max_bytes"])
+        log = RotatingLog(logs[stream], logs["max_files"], logs["max_bytes"]) if logs else None
+        self._pipes[reader] = log, self._lines[stream]
         return writer
 
     def _supervise(self) -> int:
         while (wait_status := self._reap()) is None:
             poller = select.poll()
-            for fd in (self._signals, self._listener.fileno(), *self._clients, *self._logs):
-                poller.register(fd, select.POLLIN)
+            for fd in (self._signals, self._listener.fileno(), *self._clients, *self._pipes):
+                poller.register(fd, select.POLLIN | (select.POLLOUT if fd in self._behind else 0))
             left = None if self._deadline is None else min(60, max(0, self._deadline - time.monotonic())) * 1000
-            for fd, _ in poller.poll(left):
-                self._serve(fd)
+            for fd, events in poller.poll(left):
+                if events == select.POLLOUT:
+                    self._tell(self._clients[fd])
+                else:
+                    self._serve(fd)
             if self._deadline is not None and time.monotonic() >= self._deadline:
                 self._deadline = None
                 self._status["forced"] = True
@@ -223,11 +238,8 @@ class Shim:
                 return wait_status if pid else None
 
     def _serve(self, fd: int) -> None:
-        if fd in self._logs:
-            if data := os.read(fd, _CHUNK):
-                self._logs[fd].write(data)
-            else:
-                del self._logs[fd]
+        if fd in self._pipes:
+            self._read(fd, _CHUNK)
         elif fd in self._clients:
             self._obey(fd)
         elif fd == self._signals:
@@ -239,15 +251,43 @@ class Shim:
                 self._clients[client.fileno()] = client
                 self._tell(client)
 
+    def _read(self, fd: int, size: int) -> None:
+        log, lines = self._pipes[fd]
+        if data := os.read(fd, size):
+            if log:
+                log.write(data)
+            self._scan(lines.feed(data))
+        else:
+            del self._pipes[fd]
+            self._scan(lines.end())
+
+    def _scan(self, blocks: Iterable[bytes]) -> None:
+        for block in blocks:
+            if lines := self._search.search(block):
+                now = time.time_ns()
+                found = {key: (binascii.b2a_base64(line, newline=False).decode(), now) for key, line in lines.items()}
+                self._publish(found=self._status["found"] | found)
+
+    def _look_for(self, patterns: dict[str, str]) -> None:
+        problems = self._status.get("unusable", {}) | self._search.look_for(patterns)
+        self._publish(
+            patterns=sorted(patterns),
+            found={key: each for key, each in self._status.get("found", {}).items() if key in patterns},
+            unusable={key: each for key, each in problems.items() if key in patterns},
+        )
+
     def _obey(self, fd: int) -> None:
         try:
-            command = json.loads(self._clients[fd].recv(STATUS_BYTES))
+            command = json.loads(self._clients[fd].recv(MESSAGE_BYTES))
         except (OSError, ValueError):
+            self._behind.discard(fd)
             self._clients.pop(fd).close()
             if self._orders.get("attended"):  # Nobody is left to enforce its timeout.
                 self._stop()
             return
         self._kill = command.get("kill", self._kill)
+        if "patterns" in command:
+            self._look_for(command["patterns"])
         if number := command.get("signal"):
             self._signal(number)
         if command.get("stop"):
@@ -265,14 +305,26 @@ class Shim:
 
     def _publish(self, **changes: Any) -> None:
         self._status.update(changes)
-        with suppress(OSError):
-            os.pwrite(self._orders["status_fd"], json.dumps(self._status).encode().ljust(STATUS_BYTES), 0)
+        if not self._write(self._status):  # Patterns that came later have no room set aside, and the disk is full.
+            self._write(self._status | {"found": {}})
         for client in self._clients.values():
             self._tell(client)
 
-    def _tell(self, client: socket.socket) -> None:
+    def _write(self, status: dict[str, Any]) -> bool:
         with suppress(OSError):
+            fd = self._orders["status_fd"]
+            text = json.dumps(status).encode().ljust(os.fstat(fd).st_size)
+            return os.pwrite(fd, text, 0) == len(text)
+        return False
+
+    def _tell(self, client: socket.socket) -> None:
+        self._behind.discard(client.fileno())
+        try:
             client.send(json.dumps(self._status).encode(), socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            self._behind.add(client.fileno())
+        except OSError:
+            pass
 
 
 if __name__ == "__main__":

@@ -7,9 +7,10 @@ import time
 import uuid
 from collections.abc import Sequence
 
-from scheduler_app.agent.config import AgentError, SimulationConfig
+from scheduler_app.agent.config import AgentError, DeclaredGpus, SimulationConfig
 from scheduler_app.agent.dialer import Dialer, raise_open_file_limit
 from scheduler_app.agent.fingerprint import describe_invalid, node_attributes
+from scheduler_app.agent.gpus import declare
 from scheduler_app.agent.identity import Identity
 from scheduler_app.agent.link import Link
 from scheduler_app.agent.main import run_until_signalled
@@ -78,6 +79,7 @@ def _describe(config: SimulationConfig, number: int) -> NodeSpec:
             memory_mb=config.memory_mb,
             disk_mb=_DISK_MB,
             networks=(HostNetwork(address="127.0.0.1", device="lo"),),
+            devices=declare([DeclaredGpus(count=config.gpus)]),
         )
     machine = {"cpu.arch": "amd64", "kernel.name": "linux", "os.name": "simulated", "unique.hostname": name}
     return node.model_copy(update={"attributes": node_attributes(node) | machine | {"corral.simulated": "true"}})

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from scheduler_app.agent import stats
-from scheduler_app.agent.admission import waiting_for_victim
-from scheduler_app.agent.commands import none_running
+from scheduler_app.agent.admission import WAITING_FOR_GANG, waiting_for_victim
+from scheduler_app.agent.commands import GANG_RESTART, none_running
 from scheduler_app.agent.environment import Scope, task_scope
 from scheduler_app.agent.identity import Identity
 from scheduler_app.agent.layout import AllocationPaths
@@ -48,7 +48,8 @@ class SimulatedNode:
         for allocation_id in self._reports.keys() - job_keys.keys():
             del self._reports[allocation_id]
         for assignment in assignments:
-            if assignment.id not in self._reports:
+            report = self._reports.get(assignment.id)
+            if report is None or (report.status == ClientStatus.PENDING and assignment.gang_ready):
                 self._receive(assignment, jobs.get(assignment.job_key), exiting)
             elif assignment.unknown or assignment.job_key != self._job_keys[assignment.id]:
                 self._update(assignment, jobs.get(assignment.job_key))
@@ -91,11 +92,18 @@ class SimulatedNode:
 
     def _receive(self, assignment: Assignment, job: Job | None, exited: set[str]) -> None:
         group = job.group(assignment.group) if job else None
-        first: dict[str, Any] = {"id": assignment.id, "sequence": next_sequence(0)}
+        before = self._reports.get(assignment.id)
+        first: dict[str, Any] = {"id": assignment.id, "sequence": next_sequence(before.sequence if before else 0)}
         if job is None or group is None or assignment.desired != DesiredStatus.RUN:
             self._put(AllocationReport(**first, status=ClientStatus.COMPLETE, description="Stopped before it started"))
             return
         now = time.time_ns()
+        first["prepared"] = assignment.gang is not None
+        if assignment.gang and not assignment.gang_ready:
+            state = TaskState(events=(TaskEvent(type="Waiting", time=now, message=WAITING_FOR_GANG),))
+            tasks = {task.name: state for task in group.tasks}
+            self._put(AllocationReport(**first, status=ClientStatus.PENDING, description=WAITING_FOR_GANG, tasks=tasks))
+            return
         started = TaskEvent(type="Started", time=now, message="Task started by client")
         victim = next((each for each in assignment.evicted_ids if each in exited), None)
         waited = [TaskEvent(type="Waiting", time=now, message=waiting_for_victim(victim))] if victim else []
@@ -116,7 +124,7 @@ class SimulatedNode:
         report = self._reports[assignment.id]
         if self._running(report.id) and job and (group := job.group(assignment.group)):
             started_at = min((task.started_at or 0 for task in report.tasks.values()), default=0)
-            services = self._services(assignment, job, group, started_at)
+            services = self._services(assignment, job, group, started_at) if started_at else ()
             if assignment.unknown or services != report.services:
                 self._amend(report.id, services=services)
 
@@ -151,6 +159,8 @@ class SimulatedNode:
                 self._amend(allocation_id, verdict=verdicts[deployment_id])
 
     def _obey(self, report: AllocationReport, request: protocol.RestartRequest | protocol.SignalRequest) -> str:
+        if report.prepared and isinstance(request, protocol.RestartRequest):
+            return GANG_RESTART
         now, tasks = time.time_ns(), dict(report.tasks)
         names = [name for name, state in tasks.items() if request.task in ("", name) and state.state == "running"]
         for name in names:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from scheduler_app.agent import lifecycle
+from scheduler_app.agent import lifecycle, matches
 from scheduler_app.agent.drivers.base import Driver, Exit, KillPolicy, Launch, Run, StartError
 from scheduler_app.agent.environment import Scope
 from scheduler_app.agent.lifecycle import Member, Phase
@@ -17,6 +17,7 @@ from scheduler_app.agent.records import Cause, Interruption
 from scheduler_app.agent.restarts import Window, next_restart
 from scheduler_app.spec.allocation import TaskEvent, TaskState
 from scheduler_app.spec.job import Task
+from scheduler_app.spec.log_policies import MAX_STORED_LINE, Match
 from scheduler_app.spec.units import HOUR, MINUTE, SECOND, Nanos
 
 if TYPE_CHECKING:
@@ -25,7 +26,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 KEPT_EVENTS = 10
-_LONGEST_MESSAGE = 1_000
+NEVER_ALONE = "A member of a gang never restarts alone"
+_LONGEST_MESSAGE = MAX_STORED_LINE + 200
 _PAUSE_AFTER_ERROR = 2
 
 
@@ -37,6 +39,7 @@ class TaskRunner:
         self.current: Run | None = None
         self._allocation, self._host = allocation, allocation.host
         self._record = allocation.record.tasks[name]
+        self._unusable: set[str] = set()  # Patterns that an event has told of.
 
     @property
     def task(self) -> Task:
@@ -59,7 +62,7 @@ class TaskRunner:
     def unwanted(self) -> bool:
         """A poststop task has its turn however its allocation ends, if that ever began."""
         record = self._allocation.record
-        return record.stopping and not (record.admitted and lifecycle.hook(self.task) == "poststop")
+        return record.stopping and not (record.begun and lifecycle.hook(self.task) == "poststop")
 
     @property
     def serving(self) -> bool:
@@ -118,6 +121,7 @@ class TaskRunner:
         """Does what `steer` decided."""
         if self.current is not None:
             self.current.set_kill_policy(self._kill_policy())
+            self.current.look_for(self._patterns())
             if self._record.interruption and self._record.interruption.signalled:
                 self.current.stop()
 
@@ -145,7 +149,7 @@ class TaskRunner:
             with closing(run):
                 ending = await self._watch(run)
             self._record.ended_run = run.id
-            self._after(ending)
+            self._after(ending, self._read_findings(run))
         self._allocation.publish()
 
     async def _unfinished_run(self) -> Run | None:
@@ -159,7 +163,8 @@ class TaskRunner:
     async def _start_when_due(self) -> Run | None:
         await self._host.may_start.wait()
         while not self.unwanted:
-            if self._record.in_order and not lifecycle.may_start(self.task, self._allocation.members):
+            its_turn = not self._record.in_order or lifecycle.may_start(self.task, self._allocation.members)
+            if not (self._allocation.record.begun and its_turn):
                 await self._allocation.changed()
             elif time.time_ns() < self._record.restart_at:
                 await self._allocation.changed(by=self._record.restart_at)
@@ -191,9 +196,11 @@ class TaskRunner:
     def _launch(self, scope: Scope) -> Launch:
         allocation, task = self._allocation, self.task
         cores = allocation.assignment.grant.cores.get(self.name, ())
-        return Launch(
-            task, scope.expand_all(task.config), scope.variables, allocation.paths, cores, self._kill_policy()
-        )
+        config = scope.expand_all(task.config)
+        return Launch(task, config, scope.variables, allocation.paths, cores, self._kill_policy(), self._patterns())
+
+    def _patterns(self) -> list[str]:
+        return [policy.pattern for policy in self._allocation.assignment.log_policies]
 
     def _driver(self) -> Driver:
         if self.task.driver not in self._host.spec.drivers:
@@ -206,20 +213,54 @@ class TaskRunner:
             self._set(state="running", pid=run.pid, started_at=run.started_at)
             self.note("Started", "Task started by client", time=run.started_at)
         self.current = run
-        try:
+
+        def on_news() -> None:
+            self._read_findings(run)
             self._allocation.publish()
-            return await run.wait()
+
+        try:
+            on_news()
+            return await run.wait(on_news)
         finally:
             self.current = None
 
-    def _after(self, ending: Exit) -> None:
+    def _read_findings(self, run: Run) -> list[Match]:
+        """Records what the log policies have matched in this run, and gives that."""
+        found = []
+        for policy in self._allocation.assignment.log_policies:
+            if finding := run.finding(policy.pattern):
+                found.append(matches.as_match(policy, self.name, finding))
+            elif (problem := run.why_unusable(policy.pattern)) and policy.pattern not in self._unusable:
+                self._unusable.add(policy.pattern)
+                self.note("Log Policy Failed", f'The node cannot search for the pattern of "{policy.name}": {problem}')
+        for match in sorted(found, key=lambda match: match.time):
+            if self._keep(match):
+                self.note("Log Policy Matched", _quote(match), time=match.time)
+        return found
+
+    def _keep(self, match: Match) -> bool:
+        return matches.keep(self._allocation.record.matches, match, self._allocation.assignment.log_policies)
+
+    def _blame(self, ending: Exit, printed: Sequence[Match]) -> Match | None:
+        """The weightiest of a run's lines that rule out a restart, if the run has failed by itself."""
+        excused = self.unwanted and not any(member.failed for member in self._allocation.members)
+        if ending.code == 0 or ending.interrupted or excused:
+            return None
+        decisive = [match for match in printed if match.action != "label"]
+        for match in decisive:
+            self._keep(match.model_copy(update={"fatal": True}))
+        return max(decisive, key=lambda match: match.action == "cancel_retries", default=None)
+
+    def _after(self, ending: Exit, printed: Sequence[Match] = ()) -> None:
         if ending.start_error:
             self.note("Driver Failure", str(ending.start_error), time=ending.time)
         else:
             self.note("Terminated", _describe(ending), time=ending.time, exit_code=ending.code, signal=ending.signal)
         interruption, self._record.interruption = self._record.interruption, None
         cause = interruption and interruption.cause
-        if self.unwanted or cause == "overdue":
+        if match := self._blame(ending, printed):
+            self._give_up(_quote(match))
+        elif self.unwanted or cause == "overdue":
             if ending.interrupted:
                 self.note(
                     "Killed", "Task force killed after its timeout" if ending.forced else "Task successfully killed"
@@ -230,8 +271,7 @@ class TaskRunner:
         elif cause == "unhealthy":
             self._apply_restart_policy()
         elif ending.interrupted:
-            self._record.in_order = True
-            self._restart(0, "Task was stopped with its node; restarting it uses no attempt", counted=False)
+            self._resume(ending)
         elif ending.code == 0 and lifecycle.runs_to_completion(self.task, self._allocation.job.type):
             self.finish(at=ending.time)
         elif ending.start_error and not ending.start_error.transient:
@@ -239,7 +279,19 @@ class TaskRunner:
         else:
             self._apply_restart_policy()
 
+    def _resume(self, ending: Exit) -> None:
+        if self._allocation.assignment.gang is None:
+            self._record.in_order = True
+            self._restart(0, "Task was stopped with its node; restarting it uses no attempt", counted=False)
+            return
+        if not self._allocation.record.stopping:
+            self._allocation.abandon("Stopped with its node", ("Not Restarting", NEVER_ALONE))
+        self.finish(at=ending.time)
+
     def _apply_restart_policy(self) -> None:
+        if self._allocation.assignment.gang is not None:
+            self._give_up(NEVER_ALONE)
+            return
         policy, now = self.task.restart_policy, time.time_ns()
         if lifecycle.hook(self.task) == "poststop":  # Or its allocation might never end.
             policy = policy.model_copy(update={"mode": "fail"})
@@ -268,7 +320,8 @@ class TaskRunner:
         return 0 if self._allocation.assignment.skip_shutdown_delay else self.task.shutdown_delay
 
     def _kill_policy(self) -> KillPolicy:
-        timeout = min(self.task.kill_timeout, self._host.max_kill_timeout)
+        grace = self._allocation.assignment.kill_timeout
+        timeout = min(self.task.kill_timeout, self._host.max_kill_timeout) if grace is None else grace
         return KillPolicy(int(_kill_signal(self.task) or signal.SIGINT), timeout)
 
     def _set(self, **changes: Any) -> None:
@@ -277,6 +330,10 @@ class TaskRunner:
 
 def _kill_signal(task: Task) -> signal.Signals | None:
     return signal.Signals.__members__.get(task.kill_signal.upper() or "SIGINT")
+
+
+def _quote(match: Match) -> str:
+    return f'Log policy "{match.policy}" ({match.action}) matched: {match.line}'
 
 
 def _describe(ending: Exit) -> str:

@@ -35,6 +35,7 @@ from scheduler_app.api.routes import (
     rebalancing,
     scheduler,
     services,
+    training,
 )
 from scheduler_app.control.credentials import token_actor, user_actor
 from scheduler_app.control.errors import DeniedError, RefusedError
@@ -85,7 +86,7 @@ api = Api(
 )
 # The first match wins: pools come before nodes, or `node/pools` would be taken for a node's ID.
 for routes in (
-    *(jobs, history, launches, deployments, allocations, clients, services, evaluations),
+    *(jobs, training, history, launches, deployments, allocations, clients, services, evaluations),
     *(pools, nodes, namespaces, acl, scheduler, rebalancing, metrics, agent),
 ):
     api.add_router("", routes.router)

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 from pydantic import ValidationError
 
-from scheduler_app.agent.config import AgentConfig, HostNetworkConfig
+from scheduler_app.agent.config import MAX_GPUS, AgentConfig, DeclaredGpus, HostNetworkConfig
 from scheduler_app.cli.inputs import display_name, read_text
 from scheduler_app.spec import hcl1
 from scheduler_app.spec.config import CORE, ServerConfig, check_types
@@ -154,6 +154,8 @@ KEYS: dict[str, Readers] = {
         "cpu_total_compute": _capacity,
         "memory_total_mb": _capacity,
         "disk_total_mb": _capacity,
+        "gpus": partial(_whole, high=MAX_GPUS),
+        "gpu": Item.labelled,
         "network_interface": Item.text,
         "network_speed": _capacity,
         "min_dynamic_port": _port,
@@ -174,6 +176,7 @@ KEYS: dict[str, Readers] = {
         "disk": _whole,
         "reserved_ports": _ports,
     },
+    "client.gpu": {"count": partial(_whole, low=1, high=MAX_GPUS), "memory": partial(_whole, low=1)},
     "client.host_network": {"cidr": _cidr, "interface": Item.text, "reserved_ports": _ports},
     "plugin.raw_exec": {"config": Item.block},
     "plugin.raw_exec.config": {"enabled": _boolean},
@@ -281,7 +284,27 @@ def _client(items: tuple[Item, ...], config: Config) -> Settings:
     reserved = _renamed(_read(settings.pop("reserved", ()), "client.reserved", config), _RESERVED_FIELDS)
     networks = tuple(_host_network(block, config) for block in settings.pop("host_network", ()))
     meta = _meta(settings.pop("meta", ()))
+    if blocks := settings.pop("gpu", ()):
+        if "gpus" in settings:
+            raise blocks[0].error("gpu blocks cannot be combined with gpus: keep one of the two")
+        settings["gpus"] = _gpus(blocks, config)
+    elif "gpus" in settings:
+        settings["gpus"] = (DeclaredGpus(count=settings["gpus"]),)
     return settings | {"reserved": Reserved(**reserved), "host_networks": networks, "meta": meta}
+
+
+def _gpus(blocks: Iterable[Item], config: Config) -> tuple[DeclaredGpus, ...]:
+    models: dict[str, DeclaredGpus] = {}
+    for block in blocks:
+        if not re.fullmatch("[^/]{1,255}", block.key):
+            raise block.error('the model of a gpu block must be 1 to 255 characters long, with no "/"')
+        if block.key in models:
+            raise block.error(f'gpu "{block.key}" is set twice')
+        settings = _read(block.block(), "client.gpu", config)
+        models[block.key] = DeclaredGpus(
+            model=block.key, count=settings.get("count", 1), memory_mb=settings.get("memory")
+        )
+    return tuple(models.values())
 
 
 def _host_network(block: Item, config: Config) -> HostNetworkConfig:

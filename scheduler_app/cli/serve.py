@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from scheduler_app.agent.config import AgentConfig, AgentError, SimulationConfig
+from scheduler_app.agent.config import AgentConfig, AgentError, DeclaredGpus, SimulationConfig
 from scheduler_app.cli import simulated
 from scheduler_app.cli.client import Client, UnavailableError, connect
 from scheduler_app.cli.config import Config, load_config
@@ -46,12 +46,14 @@ def _reread(config_file: Path) -> ServerConfig:
 
 
 def agent(data_dir: Path, config_file: Path | None, flags: dict[str, Any], meta: list[str]) -> None:
-    """`flags` are named as in AgentConfig, and None where not given."""
+    """`flags` are named as in AgentConfig, and None where not given. `gpus` is a count."""
     config = _config(config_file, "client", "`corral agent` is a client; for a server, use `corral up`")
     if config.server.model_fields_set:
         warn(f"{config_file}: the server block is ignored: only `corral up` reads it")
     settings = config.node | {key: value for key, value in flags.items() if value is not None}
     settings["meta"] = settings.get("meta", {}) | pairs(meta, "--meta")
+    if flags["gpus"] is not None:
+        settings["gpus"] = (DeclaredGpus(count=flags["gpus"]),)
     if flags["node_pool"] is not None:
         _check_pool(flags["node_pool"])
     for flag in ("name", "datacenter"):

@@ -3,23 +3,27 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 from scheduler_app.bus import Table
-from scheduler_app.control import database, deployments, evaluations, services
+from scheduler_app.control import database, deployments, evaluations, exclusions, gates, services
 from scheduler_app.control.database import chunks, snapshot
 from scheduler_app.control.writing import Change, write
-from scheduler_app.models import Allocation, Deployment, JobVersion, LogTail, TaskRecord
+from scheduler_app.models import Allocation, Deployment, JobVersion, LogTail, NodePool, TaskRecord
 from scheduler_app.models.allocation import BOOKED, LIVE
 from scheduler_app.models.deployment import ACTIVE
 from scheduler_app.models.evaluation import Trigger
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Move
 from scheduler_app.spec.job import Job, JobType
+from scheduler_app.spec.log_policies import LogPolicy, merged_meta, policies_in
 from scheduler_app.spec.protocol import AllocationReport, Assignment, HealthRule
+from scheduler_app.spec.settings import settings_of
+from scheduler_app.spec.units import Nanos
 
 _Reported = list[tuple[Allocation, AllocationReport]]
 _REPORTED = (
     *("client_status", "client_description", "report_sequence", "ended_at"),
-    *("unknown_since", "healthy", "judged_at"),
+    *("unknown_since", "healthy", "judged_at", "prepared"),
 )
 
 
@@ -36,10 +40,16 @@ def work_for(node_ids: Collection[str]) -> Work:
         versions = JobVersion.objects.only("document").in_bulk({row.version_id for row in rows})
         judging = {row.deployment_id for row in rows if row.deployment_id and row.healthy is None}
         active = set(Deployment.objects.filter(ACTIVE).only("id").in_bulk(judging))
+        pools = dict(NodePool.objects.values_list("name", "meta")) if rows else {}
     jobs = {key: version.spec for key, version in versions.items()}
+    policies = cache(lambda key, group: _log_policies(jobs[key], group, pools))
     by_node: defaultdict[str, list[Assignment]] = defaultdict(list)
     for row in rows:
-        by_node[row.node_id].append(_assignment(row, _health_rule(row, jobs[row.version_id], active)))
+        # Only a gang has anything to prepare while it is held.
+        if not row.held or row.gang or row.desired_status != DesiredStatus.RUN:
+            job = jobs[row.version_id]
+            health = _health_rule(row, job, active)
+            by_node[row.node_id].append(_assignment(row, health, policies(row.version_id, row.group), _grace(row, job)))
     return Work(by_node, jobs)
 
 
@@ -61,6 +71,10 @@ def record_reports(reports: Iterable[tuple[str, AllocationReport]]) -> None:
         values = ((*(getattr(row, column) for column in _REPORTED), row.id) for row, _ in news)
         database.update(Allocation, change.modified, _REPORTED, values)
         _store_tasks(news)
+        for row, report in news:
+            if report.log_matches:
+                exclusions.record(change, row, report.log_matches)
+        gates.review(change, (row.job for row, _ in news if row.held or row.ended_at))
         services.store(change, news)
         for row, _ in news:
             change.touch_job(row.job, Table.ALLOCATIONS)
@@ -89,7 +103,19 @@ def _health_rule(row: Allocation, job: Job, active_deployments: Collection[str])
     )
 
 
-def _assignment(row: Allocation, health: HealthRule | None) -> Assignment:
+def _log_policies(job: Job, name: str, pools: Mapping[str, Mapping[str, str]]) -> tuple[LogPolicy, ...]:
+    group = job.group(name)
+    return policies_in(merged_meta(pools.get(job.node_pool, {}), job, group)) if group else ()
+
+
+def _grace(row: Allocation, job: Job) -> Nanos | None:
+    group = job.group(row.group) if row.desired_status == DesiredStatus.EVICT else None
+    return settings_of(job, group).preempt_grace if group else None
+
+
+def _assignment(
+    row: Allocation, health: HealthRule | None, log_policies: tuple[LogPolicy, ...], grace: Nanos | None
+) -> Assignment:
     return Assignment(
         id=row.id,
         job_key=row.version_id,
@@ -103,6 +129,10 @@ def _assignment(row: Allocation, health: HealthRule | None) -> Assignment:
         health=health,
         unknown=row.client_status == ClientStatus.UNKNOWN,
         skip_shutdown_delay=row.skip_shutdown_delay,
+        kill_timeout=grace,
+        log_policies=log_policies,
+        gang=row.seat,
+        gang_ready=row.gang is not None and not row.held,
     )
 
 
@@ -126,7 +156,7 @@ def _advance(change: Change, row: Allocation, report: AllocationReport) -> bool:
     if row.ended_at is not None:
         return False
     row.client_status, row.client_description = report.status.value, report.description
-    row.unknown_since = None
+    row.unknown_since, row.prepared = None, report.prepared
     if report.status.ended:
         # Reschedule delays run from the last exit, but the agent's clock is trusted only within our own bounds.
         exits = [task.finished_at for task in report.tasks.values() if task.finished_at]

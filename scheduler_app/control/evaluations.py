@@ -12,7 +12,7 @@ from scheduler_app.control.errors import ConflictError, NotFoundError
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.control.snapshots import node_info, scheduler_config
 from scheduler_app.control.writing import Change, write
-from scheduler_app.models import Evaluation, Job, Node
+from scheduler_app.models import Evaluation, Job, Node, QueueEntry
 from scheduler_app.models.evaluation import OPEN, EvalStatus, Trigger
 from scheduler_app.models.job import read_job
 from scheduler_app.scheduling.ask import Ask
@@ -84,15 +84,20 @@ def complete(change: Change, evaluation: Evaluation, plan: Plan, snapshot_index:
         outcome["deployment_id"] = plan.rollout.id
     # Room that appeared after the snapshot found nothing asleep to wake.
     ready_at = 0 if change.cluster.capacity_index > snapshot_index else None
+    queued = bool(plan.queued) and plan.queued.keys() == unplaced.keys()
+    if queued and change.cluster.table_indexes.get(Table.POOLS, 0) <= snapshot_index:
+        ready_at = None
+    if evaluation.type == spec.JobType.BATCH:
+        _line_up(change, evaluation.job, plan)
     if unplaced and evaluation.status == EvalStatus.BLOCKED:
-        _settle(change, evaluation, **outcome, ready_at=ready_at, deliveries=0)
+        _settle(change, evaluation, **outcome, queued=queued, ready_at=ready_at, deliveries=0)
         return
     _cancel_blocked(change, evaluation)
     if not unplaced:
-        _settle(change, evaluation, **outcome, status=EvalStatus.COMPLETE, description="")
+        _settle(change, evaluation, **outcome, status=EvalStatus.COMPLETE, description="", blocked_id="")
         return
     why = "created to place remaining allocations"
-    blocked = _block(change, evaluation, Trigger.QUEUED_ALLOCS, why, ready_at, unplaced=unplaced)
+    blocked = _block(change, evaluation, Trigger.QUEUED_ALLOCS, why, ready_at, unplaced=unplaced, queued=queued)
     _settle(change, evaluation, **outcome, status=EvalStatus.COMPLETE, blocked_id=blocked.id)
 
 
@@ -112,7 +117,8 @@ def fail(change: Change, evaluation: Evaluation, description: str, next_id: str 
 def wake(change: Change, node_ids: Collection[str]) -> None:
     """These nodes have new room: queue the blocked evaluations of the jobs that could use one of them."""
     change.cluster.capacity_index = change.index
-    asleep = Evaluation.objects.filter(status=EvalStatus.BLOCKED).exclude(ready_at=0)
+    change.stir_queues()
+    asleep = Evaluation.objects.filter(status=EvalStatus.BLOCKED, queued=False).exclude(ready_at=0)
     waiting = list(asleep.values_list("id", "job__current__document"))
     if not waiting:
         return
@@ -151,8 +157,19 @@ def delete(actor: Actor, evaluation_ids: Collection[str]) -> int:
     return count
 
 
+def _line_up(change: Change, job: Job, plan: Plan) -> None:
+    left, _ = job.queue_entries.exclude(group__in=plan.queued).delete()
+    for group, waiting in plan.queued.items():
+        values = {"units": waiting.units, "slots": waiting.slots, "excluded": sorted(waiting.excluded)}
+        joined = {"create_index": change.index, "create_time": change.now}
+        QueueEntry.objects.update_or_create(job=job, group=group, defaults=values, create_defaults=values | joined)
+    if left or job.queued_groups:
+        change.touch(Table.QUEUES)
+        change.stir_queues()
+
+
 def _has_use_for(job: spec.Job, nodes: list[NodeInfo]) -> bool:
-    asks = [Ask.of(group).base for group in job.task_groups]
+    asks = [Ask.of(job, group).base for group in job.task_groups]
     return any(
         any(ask.cpu <= node.spec.usable_cpu and ask.memory_mb <= node.spec.usable_memory_mb for ask in asks)
         and could_use(job, node)

@@ -1,5 +1,6 @@
 """Submitting, planning, stopping and finding jobs."""
 
+import logging
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -12,9 +13,10 @@ from scheduler_app.control.errors import ConflictError, DeniedError, NotFoundErr
 from scheduler_app.control.planning import Planner, turn_to_plan
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.writing import Change, write
-from scheduler_app.models import Allocation, Evaluation, Job, Namespace, NodePool
+from scheduler_app.models import Allocation, Evaluation, Job, Namespace, NodePool, QueueEntry
 from scheduler_app.models.allocation import LIVE
 from scheduler_app.models.evaluation import Trigger
+from scheduler_app.scheduling.capacity import never_fits
 from scheduler_app.scheduling.plan import Plan
 from scheduler_app.scheduling.state import JobSubject
 from scheduler_app.spec import job as spec
@@ -23,8 +25,12 @@ from scheduler_app.spec.children import check_update
 from scheduler_app.spec.cron import next_launch
 from scheduler_app.spec.diff import diff_jobs
 from scheduler_app.spec.errors import SpecError
+from scheduler_app.spec.settings import pool_settings
 from scheduler_app.spec.units import Nanos
+from scheduler_app.spec.validate_devices import check_log_policies
 from scheduler_app.spec.wire import Json
+
+logger = logging.getLogger(__name__)
 
 VICTIMS_LISTED = 5_000
 
@@ -132,7 +138,10 @@ def dry_run(actor: Actor, written: Json) -> DryRun:
         warnings = loaded.warnings + check_against_cluster(wanted)
         job = _find(wanted.namespace, wanted.id)
         _check_update(job, wanted)
-        subject = snapshots.subject(job, now, proposed=wanted) if job else JobSubject(wanted, 0)
+        subject = JobSubject(wanted, 0, pool=snapshots.settings_of_pool(wanted.node_pool))
+        subject = snapshots.subject(job, now, proposed=wanted) if job else subject
+        if not QueueEntry.objects.filter(job__node_pool=wanted.node_pool).exclude(job=job).exists():
+            subject = replace(subject, quotas={group.name: group.count for group in wanted.task_groups})
         plan = Planner().plan(subject, now)
     diff = diff_jobs(job.latest.spec if job else None, wanted)
     return DryRun(plan, diff, job.latest.create_index if job else 0, warnings, next_launch(wanted.schedule, now))
@@ -227,7 +236,7 @@ def check_against_cluster(wanted: spec.Job) -> tuple[str, ...]:
     namespace = Namespace.objects.filter(name=wanted.namespace).first()
     if namespace is None:
         raise SpecError(f'namespace: "{wanted.namespace}" does not exist')
-    if not NodePool.objects.filter(name=wanted.node_pool).exists():
+    if (pool := NodePool.objects.filter(name=wanted.node_pool).first()) is None:
         raise SpecError(f'node_pool: "{wanted.node_pool}" does not exist')
     if problems := [
         f'group "{group.name}", task "{task.name}": driver: "{task.driver}" is not enabled in namespace '
@@ -237,6 +246,25 @@ def check_against_cluster(wanted: spec.Job) -> tuple[str, ...]:
         if not namespace.allows(task.driver)
     ]:
         raise SpecError(*problems)
+    check_log_policies(wanted, pool.meta)
+    return _check_capacity(wanted, pool) + _check_memory_max(wanted)
+
+
+def _check_capacity(wanted: spec.Job, pool: NodePool) -> tuple[str, ...]:
+    groups = [group for group in wanted.task_groups if group.count and group.device_count]
+    if not groups or wanted.stop:
+        return ()
+    with snapshot():
+        view, settings = snapshots.cluster_view().view, pool_settings(pool.meta)
+    problems = [problem for group in groups if (problem := never_fits(view, wanted, group, settings))]
+    for problem in problems:
+        logger.warning("job %s@%s: %s", wanted.id, wanted.namespace, problem)
+    if problems and settings.launch_error == "always":
+        raise SpecError(*problems)
+    return tuple(f"{problem}; it waits for a node that can take it" for problem in problems)
+
+
+def _check_memory_max(wanted: spec.Job) -> tuple[str, ...]:
     limited = [task.name for group in wanted.task_groups for task in group.tasks if task.resources.memory_max_mb]
     if limited and not snapshots.scheduler_config().memory_oversubscription_enabled:
         return (f'task "{limited[0]}": resources.memory_max: is ignored until memory oversubscription is switched on',)

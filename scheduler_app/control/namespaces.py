@@ -13,6 +13,7 @@ from scheduler_app.control.status import unfinished
 from scheduler_app.control.writing import write
 from scheduler_app.models import Job, Namespace
 from scheduler_app.spec.errors import SpecError
+from scheduler_app.spec.settings import check_operator_meta
 
 _NAME = re.compile(r"[a-zA-Z0-9-]{1,128}")
 
@@ -39,7 +40,9 @@ def save(
     actor.require(Right.MANAGE)
     if not _NAME.fullmatch(name):
         raise SpecError(f"Name: {name!r} must be 1 to 128 letters, digits or dashes")
+    check_operator_meta(meta or {}, "namespace")
     with write() as change:
+        change.stir_queues()
         change.touch(Table.NAMESPACES)
         change.audit(actor, "save namespace", name, f"drivers: {', '.join(enabled_drivers) or 'all but raw_exec'}")
         return change.upsert(

@@ -1,5 +1,6 @@
 """Committing a plan, which was made on a snapshot and so is checked again under the write lock."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ import orjson
 from django.db.models import Q
 
 from scheduler_app.bus import Table
-from scheduler_app.control import database, deployments, evaluations, rollouts
+from scheduler_app.control import database, deployments, evaluations, gates, rollouts
 from scheduler_app.control.database import chunks
 from scheduler_app.control.snapshots import usage_of
 from scheduler_app.control.writing import Change
@@ -17,12 +18,14 @@ from scheduler_app.models import Allocation, Deployment, Evaluation, Job, JobVer
 from scheduler_app.models.allocation import BOOKED, LIVE, pinned_part
 from scheduler_app.models.evaluation import Trigger
 from scheduler_app.scheduling.admission import NodeRoom, admit, bandwidth_of
-from scheduler_app.scheduling.plan import Followup, Placement, Plan, RolloutStep, Stop
+from scheduler_app.scheduling.plan import Eviction, Followup, Placement, Plan, RolloutStep, Stop, Verdict
 from scheduler_app.scheduling.preemption import PRIORITY_GAP
 from scheduler_app.scheduling.slots import LOST
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Move
 from scheduler_app.spec.deployment import DeploymentStatus
 from scheduler_app.spec.node import NodeStatus
+
+logger = logging.getLogger(__name__)
 
 _UNKNOWN = "alloc is unknown since its node is disconnected"
 _BLANK_AT_FIRST = (
@@ -33,6 +36,7 @@ _BLANK_AT_FIRST = (
     "evicted_by_id",
     "evicted_for",
     "move",
+    "verdict",
 )
 
 
@@ -57,6 +61,8 @@ def commit(change: Change, evaluation: Evaluation, plan: Plan) -> Committed:
     _stop(change, admitted.all_stops)
     _evict(change, placements)
     _update_in_place(change, evaluation.job, admitted)
+    for verdict in admitted.verdicts:
+        _pronounce(change, evaluation.job, verdict)
     for followup in admitted.followups:
         _follow_up(change, evaluation, followup)
     if deployment and plan.rollout:
@@ -68,6 +74,7 @@ def commit(change: Change, evaluation: Evaluation, plan: Plan) -> Committed:
     if nodes or admitted.followups:
         change.touch_job(evaluation.job, Table.ALLOCATIONS)
         change.touch_nodes(nodes, new_work=True)
+        gates.review(change, [evaluation.job])
     return Committed(len(placements) == len(plan.placements), len(placements), len(admitted.evictions))
 
 
@@ -82,7 +89,9 @@ def _admitted(job: Job, plan: Plan) -> Plan:
     if not plan.placements:
         return plan
     victims = {eviction.tenant.id for eviction in plan.evictions}
-    freeable = Allocation.objects.filter(BOOKED, Q(job=job) | Q(job__priority__lte=job.priority - PRIORITY_GAP))
+    freeable = Allocation.objects.filter(BOOKED)
+    if not plan.by_queue:
+        freeable = freeable.filter(Q(job=job) | Q(job__priority__lte=job.priority - PRIORITY_GAP))
     booked = {
         allocation_id
         for ids in chunks(victims.union(stop.allocation.id for stop in plan.all_stops))
@@ -106,9 +115,10 @@ def _rooms(placements: Sequence[Placement]) -> dict[str, NodeRoom]:
         columns = Node.objects.filter(id__in=ids).values_list("id", "status", "eligible", "cpu", "memory_mb", "disk_mb")
         for key, status, eligible, cpu, memory_mb, disk_mb in columns:
             rooms[key] = NodeRoom(status == NodeStatus.READY and eligible, cpu, memory_mb, disk_mb)
-    # Parsing a node's description is slow, and only bandwidth needs it.
-    for node in Node.objects.in_bulk({each.node_id for each in placements if each.grant.bandwidth}).values():
-        rooms[node.id] = replace(rooms[node.id], bandwidth=bandwidth_of(node.spec))
+    # Parsing a node's description is slow, and only bandwidth and devices need it.
+    described = {each.node_id for each in placements if each.grant.bandwidth or each.grant.devices}
+    for node in Node.objects.in_bulk(described).values():
+        rooms[node.id] = replace(rooms[node.id], bandwidth=bandwidth_of(node.spec), devices=node.spec.healthy_devices)
     return rooms
 
 
@@ -122,20 +132,20 @@ def _place(change: Change, evaluation: Evaluation, placements: Sequence[Placemen
         "client_status": ClientStatus.PENDING.value,
         "report_sequence": 0,
         "holds_slot": True,
-        "skip_shutdown_delay": False,
+        **dict.fromkeys(("skip_shutdown_delay", "prepared", "given_up"), False),
         **dict.fromkeys(_BLANK_AT_FIRST, ""),
         **change.created,
     }
     keys = {evaluation.job.latest.number: evaluation.job.latest.pk}
     if older := {placement.version for placement in placements} - keys.keys():
         keys.update(evaluation.job.versions.filter(number__in=older).values_list("number", "pk"))
-    rows = [_row(placement, keys[placement.version]) for placement in placements]
+    rows = [_row(evaluation.job, placement, keys[placement.version]) for placement in placements]
     database.insert(Allocation, shared, list(rows[0]), (tuple(row.values()) for row in rows))
     links = ((placement.id, placement.previous_id) for placement in placements if placement.previous_id)
     database.update(Allocation, change.modified, ["next_id"], links)
 
 
-def _row(placement: Placement, version_key: int) -> dict[str, object]:
+def _row(job: Job, placement: Placement, version_key: int) -> dict[str, object]:
     grant = placement.grant
     return {
         "id": placement.id,
@@ -153,6 +163,8 @@ def _row(placement: Placement, version_key: int) -> dict[str, object]:
         "previous_id": placement.previous_id,
         "reschedules": _json(placement.reschedule_events),
         "evicted_ids": _json([eviction.tenant.id for eviction in placement.evicts]) if placement.evicts else None,
+        "gang": placement.gang.model_dump_json() if placement.gang else None,
+        "held": gates.holds(job, placement),
     }
 
 
@@ -214,6 +226,7 @@ def _evict(change: Change, placements: Sequence[Placement]) -> None:
     evictions = [(placement.id, eviction) for placement in placements for eviction in placement.evicts]
     if not evictions:
         return
+    evictions = _with_their_gangs(evictions)
     rows = (
         (f"Preempted by alloc ID {winner}", winner, ", ".join(eviction.short), eviction.tenant.id)
         for winner, eviction in evictions
@@ -223,6 +236,28 @@ def _evict(change: Change, placements: Sequence[Placement]) -> None:
     for job in Job.objects.in_bulk({eviction.tenant.job_key for _, eviction in evictions}).values():
         change.touch_job(job, Table.ALLOCATIONS)
         evaluations.enqueue(change, job, Trigger.PREEMPTION)
+    change.touch_nodes((eviction.tenant.node_id for _, eviction in evictions), new_work=True)
+
+
+def _with_their_gangs(evictions: list[tuple[str, Eviction]]) -> list[tuple[str, Eviction]]:
+    """A gang is evicted as one, so that every member gets its grace period."""
+    by_group = {(eviction.tenant.job_key, eviction.tenant.group): (winner, eviction) for winner, eviction in evictions}
+    members = Allocation.objects.filter(BOOKED, gang__isnull=False).values_list("id", "node", "job", "group")
+    taken, rest = {eviction.tenant.id for _, eviction in evictions}, []
+    for jobs in chunks({job for job, _ in by_group}):
+        for key, node_id, job, group in members.filter(job__in=jobs):
+            if key not in taken and (job, group) in by_group:
+                winner, eviction = by_group[job, group]
+                rest.append((winner, replace(eviction, tenant=replace(eviction.tenant, id=key, node_id=node_id))))
+    return evictions + rest
+
+
+def _pronounce(change: Change, job: Job, verdict: Verdict) -> None:
+    _set(change, [verdict.allocation.id], verdict=verdict.text, given_up=verdict.final)
+    change.touch_job(job, Table.ALLOCATIONS)
+    if verdict.text:
+        outcome = "is not replaced" if verdict.final else "waits to be replaced"
+        logger.warning("job %s: allocation %s %s: %s", job, verdict.allocation.id, outcome, verdict.text)
 
 
 def _follow_up(change: Change, cause: Evaluation, followup: Followup) -> None:

@@ -6,13 +6,16 @@ from collections.abc import Mapping
 from django.db.models import QuerySet
 
 from scheduler_app.bus import Table
+from scheduler_app.control import evaluations
 from scheduler_app.control.errors import ConflictError, NotFoundError, RefusedError
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.control.status import unfinished
 from scheduler_app.control.writing import write
-from scheduler_app.models import Job, Node, NodePool
+from scheduler_app.models import Allocation, Job, Node, NodePool
+from scheduler_app.models.allocation import LIVE
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.node import POOL_NAME
+from scheduler_app.spec.settings import check_operator_meta
 
 EVERY_NODE = "all"
 BUILT_IN = (EVERY_NODE, "default")
@@ -34,10 +37,14 @@ def save(actor: Actor, name: str, description: str = "", meta: Mapping[str, str]
     actor.require(Right.WRITE_POOL, name)
     if not re.fullmatch(POOL_NAME, name):
         raise SpecError(f"Name: {name!r} must be 1 to 128 letters, digits, dashes or underscores")
-    if name in BUILT_IN:
+    if name == EVERY_NODE:
         raise RefusedError(f'modifying node pool "{name}" is not allowed')
+    check_operator_meta(meta or {}, "node pool")
     with write() as change:
         change.touch(Table.POOLS)
+        evaluations.wake_all(change)
+        running = Allocation.objects.filter(LIVE, job__node_pool=name)  # Their log policies may have changed.
+        change.touch_nodes(running.values_list("node", flat=True).distinct(), new_work=True)
         change.audit(actor, "save node pool", name)
         return change.upsert(NodePool, name, description=description, meta=dict(meta or {}))
 

@@ -9,7 +9,18 @@ from django.db.models import Subquery, Sum
 from django.db.models.functions import Coalesce
 
 from scheduler_app.control.database import chunks
-from scheduler_app.models import Allocation, Cluster, Deployment, Evaluation, Job, JobVersion, Node, SchedulerSettings
+from scheduler_app.control.writing import has_touched_nodes
+from scheduler_app.models import (
+    Allocation,
+    Cluster,
+    Deployment,
+    Evaluation,
+    Job,
+    JobVersion,
+    Node,
+    NodePool,
+    SchedulerSettings,
+)
 from scheduler_app.models.allocation import BOOKED, ENDED_IN_SLOT, LIVE, read_grant
 from scheduler_app.models.evaluation import EvalStatus
 from scheduler_app.scheduling.preemption import PRIORITY_GAP
@@ -17,9 +28,11 @@ from scheduler_app.scheduling.state import AllocationInfo, DeploymentInfo, JobSu
 from scheduler_app.scheduling.view import ClusterView
 from scheduler_app.spec import job as spec
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Grant, Move
+from scheduler_app.spec.changes import starts_afresh
 from scheduler_app.spec.deployment import DeploymentStatus
 from scheduler_app.spec.node import NodeStatus
 from scheduler_app.spec.scheduler_config import INITIAL_CONFIG, SchedulerConfig
+from scheduler_app.spec.settings import PoolSettings, is_queued_work, pool_settings
 from scheduler_app.spec.units import Nanos
 
 
@@ -39,9 +52,11 @@ def cluster_view() -> ViewAt:
     known = _latest  # Read before the index, or it could be from a later commit than the snapshot.
     index, rebuild_index = Cluster.objects.values_list("index", "rebuild_index").get()
     if known is None or not rebuild_index <= known.index <= index:
-        _latest = current = ViewAt(index, rebuilt_view())
+        current = ViewAt(index, rebuilt_view())
     else:
-        _latest = current = ViewAt(index, _patched(known))
+        current = ViewAt(index, _patched(known))
+    if not has_touched_nodes():  # Or else it may show what is yet to be rolled back.
+        _latest = current
     return current
 
 
@@ -62,6 +77,10 @@ def _patched(known: ViewAt) -> ClusterView:
 def scheduler_config() -> SchedulerConfig:
     stored = SchedulerSettings.objects.only("document").first()
     return stored.config if stored else INITIAL_CONFIG
+
+
+def settings_of_pool(name: str) -> PoolSettings:
+    return pool_settings(NodePool.objects.filter(name=name).values_list("meta", flat=True).first() or {})
 
 
 def node_info(node: Node) -> NodeInfo:
@@ -88,7 +107,8 @@ def _usage(cpu: int, memory_mb: int, disk_mb: int, pinned: list[Grant] | None) -
     ports = frozenset(port for grant in pinned for port in grant.held_ports)
     cores = frozenset(core for grant in pinned for core in grant.held_cores)
     bandwidth = sum((Counter(grant.bandwidth) for grant in pinned if grant.bandwidth), Counter[str]())
-    return Usage(cpu, memory_mb, disk_mb, ports, cores, dict(bandwidth))
+    devices = sum((Counter(grant.held_devices) for grant in pinned if grant.devices), Counter[str]())
+    return Usage(cpu, memory_mb, disk_mb, ports, cores, dict(bandwidth), dict(devices))
 
 
 def tenants_below(winner: spec.Job) -> list[Tenant]:
@@ -126,7 +146,17 @@ def subject(
     if any(group.disconnect for version in versions.values() for group in version.spec.task_groups):
         known = _with_claims(known)
     deployments = [] if wanted.type.runs_to_completion else _deployments(job)
-    return JobSubject(wanted, number, known, force_reschedule, deployments, rebalance)
+    exclusions = _exclusions(job, wanted) if number or rows else {}
+    queued = any(is_queued_work(wanted, group) for group in wanted.task_groups)
+    pool = settings_of_pool(wanted.node_pool) if queued or exclusions else PoolSettings()
+    return JobSubject(wanted, number, known, force_reschedule, deployments, rebalance, pool, exclusions)
+
+
+def _exclusions(job: Job, wanted: spec.Job) -> dict[tuple[str, int], dict[str, str]]:
+    by_run: defaultdict[tuple[str, int], dict[str, str]] = defaultdict(dict)
+    for group, index, node_id, policy in job.exclusions.values_list("group", "index", "node", "policy"):
+        by_run[group, index][node_id] = policy
+    return {run: nodes for run, nodes in by_run.items() if not starts_afresh(job.latest.spec, wanted, run[0])}
 
 
 def _deployments(job: Job) -> list[DeploymentInfo]:
@@ -187,4 +217,7 @@ def allocation_info(row: Allocation, version: JobVersion) -> AllocationInfo:
         healthy=row.healthy,
         move=Move(row.move),
         unknown_since=row.unknown_since,
+        attempt=row.gang["attempt"] if row.gang else 0,
+        verdict=row.verdict,
+        given_up=row.given_up,
     )

@@ -5,14 +5,16 @@ from django.db.models import Exists, OuterRef
 from scheduler_app.control import rollouts
 from scheduler_app.control.errors import ConflictError, NotFoundError
 from scheduler_app.control.rights import Actor
+from scheduler_app.control.status import unfinished
 from scheduler_app.control.writing import Change
 from scheduler_app.models import Allocation, Job, JobVersion
 from scheduler_app.models.allocation import ENDED_IN_SLOT
 from scheduler_app.spec import job as spec
+from scheduler_app.spec.changes import starts_afresh
 from scheduler_app.spec.cron import next_launch
 from scheduler_app.spec.errors import SpecError, quoted
 from scheduler_app.spec.limits import MAX_NAME_BYTES
-from scheduler_app.spec.settings import settings_of
+from scheduler_app.spec.settings import is_queued_work, settings_of
 from scheduler_app.spec.wire import Json
 
 VERSIONS_KEPT = 50  # And any older one that is tagged, in use or the latest stable one.
@@ -21,6 +23,7 @@ MAX_TAG_DESCRIPTION = 1_000
 
 def add(change: Change, actor: Actor, job: Job, wanted: spec.Job, source: Json | None) -> None:
     number = job.current.number + 1 if job.current else 0
+    _carry_run_over(change, job, wanted)
     job.type, job.priority, job.node_pool = wanted.type, wanted.priority, wanted.node_pool
     job.stopped, job.is_template = wanted.stop, wanted.is_template
     job.rebalances = not wanted.stop and any(settings_of(wanted, group).rebalance for group in wanted.task_groups)
@@ -47,6 +50,17 @@ def add(change: Change, actor: Actor, job: Job, wanted: spec.Job, source: Json |
         in_use = Exists(Allocation.objects.filter(version=OuterRef("pk")))
         stable = job.versions.filter(stable=True).order_by("-number").values_list("pk", flat=True)[:1]
         job.versions.filter(~in_use, number__lte=number - VERSIONS_KEPT, tag="").exclude(pk__in=list(stable)).delete()
+
+
+def _carry_run_over(change: Change, job: Job, wanted: spec.Job) -> None:
+    """A job that is not dead keeps its place in a queue, and a group whose tasks stay keeps its exclusions."""
+    groups = (group for group in wanted.task_groups if is_queued_work(wanted, group))
+    job.queued_groups = {group.name: settings_of(wanted, group).preemptible for group in groups} or None
+    if job.current is None or (job.queued_groups and not unfinished(Job.objects.filter(pk=job.pk)).exists()):
+        job.run_index = change.index
+    if job.current is not None:
+        names = set(job.exclusions.values_list("group", flat=True))
+        job.exclusions.filter(group__in=[n for n in names if starts_afresh(job.latest.spec, wanted, n)]).delete()
 
 
 def numbered(job: Job, number: int) -> JobVersion:

@@ -12,9 +12,10 @@ from scheduler_app.control.planning import Planner
 from scheduler_app.control.reasons import Reason, allocations, roughly
 from scheduler_app.control.status import summary_of
 from scheduler_app.control.why_rollout import deploying, displaced
+from scheduler_app.control.why_training import evicted, excluded, held_back, in_queue
 from scheduler_app.control.writing import table_index
 from scheduler_app.models import Allocation, Evaluation, Job, Worker, WorkerPool
-from scheduler_app.models.allocation import BOOKED, UNREPLACED_VICTIM
+from scheduler_app.models.allocation import BOOKED
 from scheduler_app.models.evaluation import EvalStatus
 from scheduler_app.models.job import JobStatus
 from scheduler_app.models.worker import Wanted
@@ -48,8 +49,9 @@ def why(job: Job) -> Answer:
         summary, subject = summary_of(job), snapshots.subject(job, now)
         reasons = (
             *(*_unevaluated(job, now), *_unplaced(job, now), *_failed(job, subject, now), *_not_started(job)),
-            *(*displaced(subject), *deploying(job, now)),
+            *(*displaced(subject), *deploying(job, now), *in_queue(job, subject, now, tuple(_held_up(job)))),
         )
+        notes = tuple(excluded(job))
     running, complete = summary.total[ClientStatus.RUNNING], summary.total[ClientStatus.COMPLETE]
     if job.stopped:
         idle = "The job is stopped."
@@ -59,7 +61,7 @@ def why(job: Job) -> Answer:
         idle = f"Nothing is waiting: {running:,} running, {complete:,} complete."
     else:
         idle = "Nothing is waiting: the job asks for no allocations on any node that is ready."
-    return Answer(summary.status, reasons or (Reason(idle, waiting=False),))
+    return Answer(summary.status, (reasons or (Reason(idle, waiting=False),)) + notes)
 
 
 def _unevaluated(job: Job, now: Nanos) -> Iterator[Reason]:
@@ -90,35 +92,33 @@ def _held_up(job: Job) -> Iterator[str]:
 
 
 def _unplaced(job: Job, now: Nanos) -> Iterator[Reason]:
-    for blocked in job.evaluations.filter(status=EvalStatus.BLOCKED):
+    for blocked in job.evaluations.filter(status=EvalStatus.BLOCKED, queued=False):
         woken = tuple(_held_up(job)) if blocked.ready_at is not None else ()
         shortfalls = blocked.shortfalls
         # A node that the job cannot use does not wake it, but does date what was stored.
         if blocked.ready_at is None and table_index(Table.NODES) > blocked.modify_index:
             shortfalls = Planner().plan(snapshots.subject(job, now), now).unplaced or shortfalls
         for group, shortfall in shortfalls.items():
-            summary = f"{allocations(shortfall.missing)} of {group} could not be placed."
-            yield Reason(summary, group, (*_evicted(job, group), *shortfall.explain(), *woken))
-
-
-def _evicted(job: Job, group: str) -> Iterator[str]:
-    unreplaced = job.allocations.filter(UNREPLACED_VICTIM, group=group)
-    for allocation in unreplaced.order_by("-modify_index")[:_EXAMPLES]:
-        winner = f"allocation {allocation.evicted_by_id[:8]}, of a higher priority"
-        yield f"{allocation} was evicted from {allocation.node.name} by {winner}, for lack of {allocation.evicted_for}."
+            if not shortfall.quota_exhausted:
+                summary = f"{allocations(shortfall.missing)} of {group} could not be placed."
+                yield Reason(summary, group, (*evicted(job, group), *shortfall.explain(), *woken))
 
 
 def _failed(job: Job, subject: JobSubject, now: Nanos) -> Iterator[Reason]:
     if job.stopped:
         return
     failed: defaultdict[tuple[str, str], list[tuple[AllocationInfo, Nanos]]] = defaultdict(list)
+    lost_gangs = {each.group: each.verdict for each in subject.allocations if each.given_up and each.attempt}
     for allocation in subject.allocations:
         group = job.latest.spec.group(allocation.group)
-        if group and allocation.status is ClientStatus.FAILED and allocation.desired is DesiredStatus.RUN:
+        wanted = allocation.desired is DesiredStatus.RUN or allocation.given_up
+        if group and allocation.status is ClientStatus.FAILED and wanted:
             due = next_attempt(allocation, group.reschedule_policy) if group.reschedule_policy else None
             never = "" if due is not None else _NO_RETRY.get(job.type, "no reschedule attempt is left")
             if not (never or allocation.healthy) and has_failed(subject, allocation.version):
                 never = "its deployment has failed"
+            if allocation.group in lost_gangs or allocation.given_up:
+                never = allocation.verdict or lost_gangs[allocation.group]
             failed[group.name, never].append((allocation, due or 0))
     for (name, never), members in failed.items():
         soonest = min(due for _, due in members)
@@ -128,6 +128,8 @@ def _failed(job: Job, subject: JobSubject, now: Nanos) -> Iterator[Reason]:
             outlook = f"will be replaced in {roughly(soonest - now)}" if soonest > now else "is due to be replaced"
         examples = Allocation.objects.filter(id__in=[allocation.id for allocation, _ in members[:_EXAMPLES]])
         details = tuple(_last_words(example, failure=True) for example in examples)
+        if warning := next((allocation.verdict for allocation, _ in members if allocation.verdict and not never), ""):
+            details += (f"As things stand, {warning}.",)
         yield Reason(f"{allocations(len(members))} of {name} failed, and {outlook}.", name, details, not never)
 
 
@@ -141,6 +143,8 @@ def _not_started(job: Job) -> Iterator[Reason]:
 
 def _last_words(allocation: Allocation, *, failure: bool = False) -> str:
     where = f"{allocation} on {allocation.node.name}"
+    if allocation.held and not failure and (awaited := held_back(allocation)):
+        return f"{where}: {awaited}."
     tasks = {
         name: task for name, task in allocation.task_states.items() if task.events and (task.failed or not failure)
     }

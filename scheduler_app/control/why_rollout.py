@@ -30,7 +30,7 @@ def deploying(job: Job, now: Nanos) -> Iterator[Reason]:
 
 
 def displaced(subject: JobSubject) -> Iterator[Reason]:
-    counts = Counter((each.group, kind) for each in subject.allocations if (kind := _displacement(each, subject)))
+    counts = Counter((each.group, kind) for each in subject.allocations if (kind := _displacement(each)))
     for (group, (what, waiting)), count in counts.items():
         yield Reason(f"{allocations(count)} of {group} {what}.", group, waiting=waiting)
 
@@ -52,8 +52,8 @@ def _progress(deployment: Deployment, name: str, group: GroupRollout, tally: Tal
         yield Reason(f"The canaries of version {version} of {name} are healthy, and wait for {others}.", name)
 
 
-def _displacement(allocation: AllocationInfo, subject: JobSubject) -> tuple[str, bool] | None:
-    if allocation.holds_slot and is_abandoned(allocation, subject.job.type):
+def _displacement(allocation: AllocationInfo) -> tuple[str, bool] | None:
+    if allocation.holds_slot and is_abandoned(allocation):
         return "cut short by the drain of its node, and not run again unless you force a reschedule", False
     if allocation.booked and allocation.status is ClientStatus.UNKNOWN:
         return "on a node that is cut off, and waiting for it to return", True

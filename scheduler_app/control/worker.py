@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from scheduler_app.bus import Table
-from scheduler_app.control import evaluations, leases, metrics, planning, plans, snapshots
+from scheduler_app.control import admissions, evaluations, leases, metrics, planning, plans, snapshots
 from scheduler_app.control.database import snapshot
 from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Evaluation, Job, RebalanceSettings
@@ -32,6 +32,7 @@ class Work:
     snapshot_index: int = 0
     fruitless_attempts: int = 0
     settled: bool = False  # This worker has no more to do with it.
+    completed: bool = False
     raised: bool = False
 
     @property
@@ -43,7 +44,7 @@ def run_batch(limit: int = BATCH_SIZE) -> bool:
     """False if there was nothing to do, or no worker free to do it."""
     claim = leases.claim(limit)
     if claim is None:
-        return False
+        return admissions.run_if_due()
     batch = [Work(evaluation) for evaluation in claim.evaluations]
     try:
         with snapshot():
@@ -105,6 +106,18 @@ def commit(batch: Sequence[Work]) -> None:
             for work in unplanned:
                 work.settled = True
         change.nudge(Table.WORKERS)
+        _move_queues(change, batch)
+
+
+def _move_queues(change: Change, batch: Sequence[Work]) -> None:
+    """In the same commit, so that work which need not wait is never seen waiting."""
+    if change.cluster.queues_due:
+        causes = {work.evaluation.job_id: work.evaluation for work in batch if work.completed}
+        try:
+            with write():
+                admissions.run(change, causes)
+        except Exception:
+            logger.exception("the queues could not be moved; the next sweep tries again")
 
 
 def _commit_if_fresh(change: Change, work: Work, plan: Plan, versions: dict[str, int], as_planned: bool) -> bool:
@@ -130,6 +143,7 @@ def _commit_one(change: Change, work: Work, plan: Plan) -> bool:
         evaluations.complete(change, work.evaluation, plan, work.snapshot_index)
     elif work.fruitless_attempts >= work.attempt_limit:
         evaluations.give_up(change, work.evaluation, work.attempt_limit)
+    work.completed = whole
     work.settled = whole or work.fruitless_attempts >= work.attempt_limit
     metrics.count(change, committed.placements, committed.evictions, work.evaluation if work.settled else None)
     return whole

@@ -13,7 +13,7 @@ from scheduler_app import bus
 from scheduler_app.bus import Table
 from scheduler_app.control.database import chunks, writers_turn
 from scheduler_app.control.rights import Actor
-from scheduler_app.models import AuditRecord, Cluster, Job, Node
+from scheduler_app.models import AuditRecord, Cluster, Job, Node, QueueEntry
 from scheduler_app.models.base import Indexed
 from scheduler_app.models.worker import free_workers
 from scheduler_app.spec.units import Nanos
@@ -69,6 +69,15 @@ class Change:
             self._topics.add(bus.node_topic(node_id))
             if new_work:
                 self._topics.add(bus.work_topic(node_id))
+
+    @property
+    def touched_nodes(self) -> frozenset[str]:
+        return frozenset(self._nodes)
+
+    def stir_queues(self) -> None:
+        """Something that admission depends on has changed."""
+        if QueueEntry.objects.exists():
+            self.cluster.queues_due = self.doorbell = True
 
     def upsert(self, model: type[Row], key: str | int, **values: object) -> Row:
         row, _ = model._default_manager.update_or_create(
@@ -130,6 +139,12 @@ def write() -> Iterator[Change]:
             _open.reset(reset)
         change._seal()
         transaction.on_commit(change._announce)
+
+
+def has_touched_nodes() -> bool:
+    """Whether this is within a write that has changed a node or an allocation."""
+    change = _open.get()
+    return change is not None and bool(change.touched_nodes)
 
 
 def cluster_index() -> int:

@@ -1,8 +1,7 @@
 import django.db.models.deletion
+import scheduler_app.models.base
 from django.conf import settings
 from django.db import migrations, models
-
-import scheduler_app.models.base
 
 
 class Migration(migrations.Migration):
@@ -43,6 +42,7 @@ class Migration(migrations.Migration):
                     "rebuild_index",
                     models.BigIntegerField(default=0, help_text="Cluster views older than this cannot be patched."),
                 ),
+                ("queues_due", models.BooleanField(default=False, help_text="Some pool's queue may be able to move.")),
                 (
                     "bootstrap_index",
                     models.BigIntegerField(default=0, help_text="The commit that made the first token."),
@@ -86,6 +86,14 @@ class Migration(migrations.Migration):
                 (
                     "rebalances",
                     models.BooleanField(default=False, help_text="Some group of it has opted in to rebalancing."),
+                ),
+                (
+                    "queued_groups",
+                    models.JSONField(help_text="Those that a queue would hold, and which are preemptible.", null=True),
+                ),
+                (
+                    "run_index",
+                    models.BigIntegerField(default=0, help_text="The commit that began its run: its place in a queue."),
                 ),
                 ("parent_slug", scheduler_app.models.base.KeyField(blank=True, verbose_name="parent job ID")),
                 ("idempotency_token", models.TextField(blank=True, help_text="That of the dispatch which made it.")),
@@ -394,6 +402,20 @@ class Migration(migrations.Migration):
                 ("evicted_by_id", models.TextField(blank=True, verbose_name="evicted by")),
                 ("evicted_for", models.TextField(blank=True, help_text="What its evictor lacked.")),
                 ("reschedules", models.JSONField(help_text="The failures that led to it.", null=True)),
+                ("gang", models.JSONField(help_text="What the members of its gang are told.", null=True)),
+                (
+                    "held",
+                    models.BooleanField(help_text="It waits for the rest of its gang, or for its predecessor to exit."),
+                ),
+                ("prepared", models.BooleanField(help_text="Its node is ready to start it.")),
+                ("log_matches", models.JSONField(help_text="The first line that each log policy matched.", null=True)),
+                (
+                    "verdict",
+                    models.TextField(
+                        blank=True, help_text="What stands in the way of replacing it, now that it has failed."
+                    ),
+                ),
+                ("given_up", models.BooleanField(help_text="That verdict is final.")),
                 (
                     "deployment",
                     models.ForeignKey(
@@ -488,6 +510,34 @@ class Migration(migrations.Migration):
                 "indexes": [models.Index(condition=models.Q(("draining", True)), fields=["id"], name="node_draining")],
             },
         ),
+        migrations.CreateModel(
+            name="Exclusion",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("group", models.TextField()),
+                ("index", models.IntegerField(help_text="That of the run's allocations, or -1 for all of a gang.")),
+                ("policy", models.TextField()),
+                ("line", models.TextField()),
+                ("allocation_id", models.TextField(verbose_name="allocation")),
+                ("create_index", models.BigIntegerField()),
+                ("create_time", models.BigIntegerField()),
+                (
+                    "job",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="exclusions",
+                        to="scheduler_app.job",
+                    ),
+                ),
+                (
+                    "node",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="exclusions", to="scheduler_app.node"
+                    ),
+                ),
+            ],
+        ),
         migrations.AddField(
             model_name="allocation",
             name="node",
@@ -529,6 +579,30 @@ class Migration(migrations.Migration):
             ],
             options={
                 "verbose_name_plural": "policies",
+            },
+        ),
+        migrations.CreateModel(
+            name="QueueEntry",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("group", models.TextField()),
+                ("units", models.IntegerField(help_text="Allocations, or 1 for a gang.")),
+                ("slots", models.BigIntegerField(help_text="Of one unit, in thousandths of a GPU.")),
+                ("excluded", models.JSONField(help_text="The nodes that none of its units may use.")),
+                ("create_index", models.BigIntegerField()),
+                ("create_time", models.BigIntegerField()),
+                (
+                    "job",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="queue_entries",
+                        to="scheduler_app.job",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "queue entries",
             },
         ),
         migrations.CreateModel(
@@ -669,6 +743,12 @@ class Migration(migrations.Migration):
                     models.JSONField(default=dict, help_text="Why, for each group that was not placed in full."),
                 ),
                 (
+                    "queued",
+                    models.BooleanField(
+                        default=False, help_text="It waits only for a queue, so room does not wake it."
+                    ),
+                ),
+                (
                     "ready_at",
                     models.BigIntegerField(
                         help_text="From when it may be claimed. Empty if asleep or finished.", null=True
@@ -781,6 +861,16 @@ class Migration(migrations.Migration):
             model_name="logtail",
             constraint=models.UniqueConstraint(fields=("allocation", "task", "stream"), name="log_tail_key"),
         ),
+        migrations.AddConstraint(
+            model_name="exclusion",
+            constraint=models.UniqueConstraint(fields=("job", "group", "index", "node"), name="exclusion_key"),
+        ),
+        migrations.AddIndex(
+            model_name="allocation",
+            index=models.Index(
+                condition=models.Q(("ended_at__isnull", True), ("held", True)), fields=["job"], name="alloc_held"
+            ),
+        ),
         migrations.AddIndex(
             model_name="allocation",
             index=models.Index(
@@ -826,6 +916,10 @@ class Migration(migrations.Migration):
             index=models.Index(
                 condition=models.Q(("ended_at__isnull", False)), fields=["ended_at"], name="alloc_history"
             ),
+        ),
+        migrations.AddConstraint(
+            model_name="queueentry",
+            constraint=models.UniqueConstraint(fields=("job", "group"), name="queue_entry_key"),
         ),
         migrations.AddConstraint(
             model_name="taskrecord",

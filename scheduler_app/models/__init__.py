@@ -7,6 +7,7 @@ from scheduler_app.models.deployment import Deployment
 from scheduler_app.models.evaluation import Evaluation
 from scheduler_app.models.job import Job, JobVersion, ScalingEvent
 from scheduler_app.models.node import Node, NodeEvent
+from scheduler_app.models.training import Exclusion, QueueEntry
 from scheduler_app.models.worker import RebalanceSettings, Sample, SchedulerSettings, Worker, WorkerPool
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "Cluster",
     "Deployment",
     "Evaluation",
+    "Exclusion",
     "Job",
     "JobVersion",
     "LogTail",
@@ -24,6 +26,7 @@ __all__ = [
     "NodeEvent",
     "NodePool",
     "Policy",
+    "QueueEntry",
     "RebalanceSettings",
     "Sample",
     "ScalingEvent",

@@ -11,17 +11,21 @@ from scheduler_app.models.node import Node
 from scheduler_app.spec.allocation import (
     ClientStatus,
     DesiredStatus,
+    GangSeat,
     Grant,
     GrantedPort,
     Move,
     RescheduleEvent,
     TaskState,
 )
+from scheduler_app.spec.devices import GrantedDevices
+from scheduler_app.spec.log_policies import Match
 from scheduler_app.spec.service import Registration
 
 # An allocation occupies its node until its exit is reported. It is booked while it is also wanted.
 LIVE = Q(ended_at__isnull=True)
 BOOKED = LIVE & Q(desired_status=DesiredStatus.RUN)
+HELD = LIVE & Q(held=True)
 # Ended ones that the scheduler still reads: finished work, and whatever has yet to be replaced.
 ENDED_IN_SLOT = Q(ended_at__isnull=False, holds_slot=True)
 UNREPLACED_VICTIM = Q(desired_status=DesiredStatus.EVICT.value, holds_slot=True)
@@ -68,8 +72,16 @@ class Allocation(Indexed):
     evicted_for = models.TextField(blank=True, help_text="What its evictor lacked.")
     reschedules = models.JSONField(null=True, help_text="The failures that led to it.")
 
+    gang = models.JSONField(null=True, help_text="What the members of its gang are told.")
+    held = models.BooleanField(help_text="It waits for the rest of its gang, or for its predecessor to exit.")
+    prepared = models.BooleanField(help_text="Its node is ready to start it.")
+    log_matches = models.JSONField(null=True, help_text="The first line that each log policy matched.")
+    verdict = models.TextField(blank=True, help_text="What stands in the way of replacing it, now that it has failed.")
+    given_up = models.BooleanField(help_text="That verdict is final.")
+
     class Meta:
         indexes = [
+            models.Index(fields=["job"], condition=HELD, name="alloc_held"),
             models.Index(
                 fields=["node", "desired_status", "cpu", "memory_mb", "disk_mb"], condition=LIVE, name="alloc_usage"
             ),
@@ -101,6 +113,14 @@ class Allocation(Indexed):
         return tuple(RescheduleEvent(**event) for event in self.reschedules or ())
 
     @property
+    def seat(self) -> GangSeat | None:
+        return GangSeat.model_validate(self.gang) if self.gang else None
+
+    @property
+    def matches(self) -> tuple[Match, ...]:
+        return tuple(map(Match.model_validate, self.log_matches or ()))
+
+    @property
     def task_states(self) -> dict[str, TaskState]:
         return {record.task: record.state for record in self.tasks.all()}
 
@@ -110,11 +130,12 @@ def read_grant(cpu: int, memory_mb: int, disk_mb: int, pinned: dict[str, Any] | 
         return Grant(cpu, memory_mb, disk_mb)
     ports = tuple(GrantedPort(**port) for port in pinned["ports"])
     cores = {task: tuple(ids) for task, ids in pinned["cores"].items()}
-    return Grant(cpu, memory_mb, disk_mb, ports, cores, pinned["bandwidth"], pinned["oversubscribed"])
+    devices = tuple(GrantedDevices(**each | {"ids": tuple(each["ids"])}) for each in pinned["devices"])
+    return Grant(cpu, memory_mb, disk_mb, ports, cores, pinned["bandwidth"], pinned["oversubscribed"], devices)
 
 
 def pinned_part(grant: Grant) -> dict[str, Any] | None:
-    rest = {"ports": grant.ports, "cores": grant.cores, "bandwidth": grant.bandwidth}
+    rest = {"ports": grant.ports, "cores": grant.cores, "bandwidth": grant.bandwidth, "devices": grant.devices}
     return rest | {"oversubscribed": grant.oversubscribed} if any(rest.values()) or grant.oversubscribed else None
 
 

@@ -10,6 +10,7 @@ class Cluster(models.Model):
     table_indexes = models.JSONField(default=dict, help_text="The last commit to touch each kind of object.")
     capacity_index = models.BigIntegerField(default=0, help_text="The last commit that made room somewhere.")
     rebuild_index = models.BigIntegerField(default=0, help_text="Cluster views older than this cannot be patched.")
+    queues_due = models.BooleanField(default=False, help_text="Some pool's queue may be able to move.")
     bootstrap_index = models.BigIntegerField(default=0, help_text="The commit that made the first token.")
     counters = models.JSONField(default=dict, help_text="What the scheduler has done, for metrics.")
     listening_at = models.BigIntegerField(default=0, help_text="When a server last stored the heartbeats it had.")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from scheduler_app.scheduling.plan import Placement, Plan, Stop
 from scheduler_app.scheduling.state import Usage
 from scheduler_app.spec.allocation import Grant
+from scheduler_app.spec.devices import WHOLE
 from scheduler_app.spec.node import NodeSpec
 
 
@@ -17,6 +18,7 @@ class NodeRoom:
     memory_mb: int
     disk_mb: int
     bandwidth: Mapping[str, int] = field(default_factory=dict)  # See `bandwidth_of`.
+    devices: frozenset[str] = frozenset()  # The healthy ones.
 
 
 def bandwidth_of(spec: NodeSpec) -> dict[str, int]:
@@ -34,7 +36,7 @@ def admit(plan: Plan, nodes: Mapping[str, NodeRoom], usage: Mapping[str, Usage],
     if not rejected:
         return plan
     if plan.all_at_once:
-        return replace(plan, placements=(), stops=(), updates=(), followups=(), unknown=(), staying=())
+        return replace(plan, placements=(), stops=(), updates=(), followups=(), unknown=(), staying=(), verdicts=())
     return replace(
         plan,
         placements=tuple(placement for placement in plan.placements if placement.node_id not in rejected),
@@ -89,6 +91,8 @@ def _fits(node: NodeRoom | None, usage: Usage, gained: Collection[Grant], freed:
         return False
     if any(grant.bandwidth for grant in gained) and not _has_bandwidth(node, usage, gained, freed):
         return False
+    if any(grant.devices for grant in gained) and not _has_devices(node, usage, gained, freed):
+        return False
     ports = [(port.host_ip, port.value) for grant in gained for port in grant.ports if not port.shared]
     cores = [core for grant in gained for of_task in grant.cores.values() for core in of_task]
     kept_ports = usage.ports.difference(*(grant.held_ports for grant in freed))
@@ -103,6 +107,14 @@ def _has_bandwidth(node: NodeRoom, usage: Usage, gained: Collection[Grant], free
     for grant in gained:
         used.update(grant.bandwidth)
     return all(used[device] <= node.bandwidth.get(device, 0) for grant in gained for device in grant.bandwidth)
+
+
+def _has_devices(node: NodeRoom, usage: Usage, gained: Collection[Grant], freed: Collection[Grant]) -> bool:
+    used = Counter(usage.devices)
+    for sign, grants in ((-1, freed), (1, gained)):
+        for granted in (granted for grant in grants for granted in grant.devices):
+            used.update(dict.fromkeys(granted.ids, sign * granted.share))
+    return all(key in node.devices and used[key] <= WHOLE for grant in gained for key in grant.held_devices)
 
 
 def _are_free(wanted: Collection[object], taken: frozenset[object]) -> bool:

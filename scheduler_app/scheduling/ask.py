@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from scheduler_app.scheduling.devices import DeviceNeed
 from scheduler_app.scheduling.inventory import Ints, Inventory
 from scheduler_app.spec.allocation import Grant
-from scheduler_app.spec.job import Group, Network, Port
+from scheduler_app.spec.job import Group, Job, Network, Port
+from scheduler_app.spec.settings import settings_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,9 +33,10 @@ class Ask:
     cores_by_task: dict[str, int]
     ports: tuple[Port, ...]  # Static ones first, so that a dynamic one never takes their number.
     links: tuple[Link, ...]  # Largest first.
+    devices: tuple[DeviceNeed, ...]
 
     @classmethod
-    def of(cls, group: Group, oversubscription: bool = False) -> "Ask":
+    def of(cls, job: Job, group: Group, oversubscription: bool = False) -> "Ask":
         cores = {task.name: task.resources.cores for task in group.tasks if task.resources.cores}
         base = Grant(
             cpu=sum(task.resources.cpu for task in group.tasks if task.name not in cores),
@@ -44,7 +47,14 @@ class Ask:
         ports = sorted(group.ports, key=lambda port: not port.value)
         links = [Link.of(network) for task in group.tasks for network in task.resources.networks if network.m_bits > 0]
         links.sort(key=lambda link: -link.mbits)
-        return cls(base, sum(cores.values()), cores, tuple(ports), tuple(links))
+        requests = [(task.name, request) for task in group.tasks for request in task.resources.devices]
+        devices = tuple(DeviceNeed(*request, settings_of(job, group).gpu_share) for request in requests)
+        return cls(base, sum(cores.values()), cores, tuple(ports), tuple(links), devices)
+
+    @property
+    def slots(self) -> int:
+        """Its devices, in thousandths."""
+        return sum(need.thousandths for need in self.devices)
 
     @property
     def uses_network(self) -> bool:
@@ -57,5 +67,5 @@ class Ask:
         """The amounts needed on each node, laid out like `Inventory.usable`."""
         needed = np.empty_like(inventory.usable)
         needed[0] = self.base.cpu + self.cores * inventory.mhz_per_core
-        needed[1:] = [[self.base.memory_mb], [self.base.disk_mb], [self.cores]]
+        needed[1:] = [[self.base.memory_mb], [self.base.disk_mb], [self.cores], [self.slots]]
         return needed

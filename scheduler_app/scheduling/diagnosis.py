@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from scheduler_app.scheduling.devices import Scarcity
 from scheduler_app.scheduling.distinct import Limit
 from scheduler_app.scheduling.feasibility import Comparison, in_pool, rules_of, screen
 from scheduler_app.scheduling.inventory import Ints, Mask
@@ -59,6 +60,7 @@ class _Diagnosis:
         self._filtered: Counter[str] = Counter()
         self._exhausted: Counter[str] = Counter()
         self._unwired: dict[int, Port | Congestion] = {}  # What the network lacks, by row.
+        self._scarce: dict[int, Scarcity] = {}  # By row.
         self._mistake = ""
 
     def run(self, wants: Wants, lasting: Sequence[AllocationInfo | Placement]) -> Shortfall:
@@ -67,8 +69,10 @@ class _Diagnosis:
         self._rule_out_unqualified()
         if self._ledger.job.type.runs_on_every_node:
             self._rule_out_served(wants)
+        self._rule_out_excluded(wants)
         self._rule_out_by_limits()
         unfiltered = self._left.copy()
+        self._rule_out_by_devices()
         self._rule_out_by_network()
         for cause, line in _DIMENSIONS.items():
             if count := len(self._rule_out(self._needed[line] > self._free[line], cause)):
@@ -122,6 +126,20 @@ class _Diagnosis:
         served[wanting] = False
         self._rule_out(served, Cause.SERVED)
 
+    def _rule_out_excluded(self, wants: Wants) -> None:
+        demands = wants.next_demands
+        if demands and (excluded := self._ledger.excluded(self._group.name, demands[0].slot)):
+            mask = self._where(self._left, lambda node: node.id in excluded)
+            if rows := self._rule_out(mask, Cause.EXCLUDED, evidence=lambda node: excluded[node.id]):
+                self._filtered["excluded by a log policy"] = len(rows)
+
+    def _rule_out_by_devices(self) -> None:
+        for row in np.flatnonzero(self._left).tolist() if self._ask.devices else ():
+            if isinstance(picked := self._ledger.room(row).pick_devices(self._ask.devices), Scarcity):
+                self._scarce[row] = picked
+        if rows := self._rule_out(self._mask(list(self._scarce)), Cause.DEVICES):
+            self._exhausted["devices: no devices match request"] = len(rows)
+
     def _rule_out_by_limits(self) -> None:
         census = self._ledger.census
         if not census.is_limited(self._group.name):
@@ -156,7 +174,8 @@ class _Diagnosis:
     def _large_enough(self, rows: Ints) -> list[int]:
         """Those on which it would fit if they were idle."""
         large: list[int] = rows[(self._needed[:, rows] <= self._inventory.usable[:, rows]).all(axis=0)].tolist()
-        return [row for row in large if row not in self._unwired or not self._obstacle(self._idle_room(row))]
+        doubtful = self._unwired.keys() | self._scarce.keys()
+        return [row for row in large if row not in doubtful or self._idle_room(row).offer(self._ask, self._ledger.rng)]
 
     def _worth_waiting_for(self, large_enough: list[int], lasting: Sequence[AllocationInfo | Placement]) -> list[int]:
         """Those on which it would fit if only the job's own lasting allocations were left."""
@@ -203,6 +222,10 @@ class _Diagnosis:
             del gaps[Cause.CPU]
         if isinstance(jam := self._unwired.get(row), Congestion):
             gaps[Cause.BANDWIDTH] = Gap(dimension=Cause.BANDWIDTH, needed=jam.needed, free=jam.free, usable=jam.usable)
+        if scarcity := self._scarce.get(row):
+            needed, when_idle = scarcity.need.thousandths, self._idle_room(row).pick_devices(self._ask.devices)
+            usable = when_idle.free if isinstance(when_idle, Scarcity) else needed
+            return (Gap(dimension=Cause.DEVICES, needed=needed, free=scarcity.free, usable=usable), *gaps.values())
         return tuple(gaps.values())
 
     def _port_gap(self, row: int) -> PortGap | None:

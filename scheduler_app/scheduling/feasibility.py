@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from scheduler_app.scheduling.devices import suitable
 from scheduler_app.scheduling.distinct import constraints_of, is_distinct
 from scheduler_app.scheduling.inventory import Inventory, Mask
 from scheduler_app.scheduling.operators import holds, is_variable, matches_glob, resolve
 from scheduler_app.scheduling.room import networks_for
 from scheduler_app.scheduling.state import NodeInfo
-from scheduler_app.spec.job import Group, Job
+from scheduler_app.spec.job import DeviceRequest, Group, Job
 from scheduler_app.spec.node import NodeSpec
 from scheduler_app.spec.shortfall import Cause
 
@@ -119,11 +120,31 @@ class HasNetwork(Rule):
         return Cause.HOST_NETWORK, f'"{self.host_network}" for port "{self.port_label}"'
 
 
+@dataclass(frozen=True)
+class HasDevice(Rule):
+    request: DeviceRequest
+
+    def passes(self, node: NodeInfo) -> bool:
+        return bool(suitable(self.request, node.spec.devices))
+
+    def label(self, node: NodeInfo) -> str:
+        return "missing devices"
+
+    @property
+    def cause(self) -> tuple[Cause, str]:
+        rules = (f"{each.l_target} {each.operand} {each.r_target}".strip() for each in self.request.constraints)
+        return Cause.NO_DEVICE, " with ".join(filter(None, (f'"{self.request.name}"', " and ".join(rules))))
+
+    def evidence(self, node: NodeInfo) -> str:
+        return "has " + " and ".join(group.name for group in node.spec.devices) if node.spec.devices else ""
+
+
 def rules_of(job: Job, group: Group) -> tuple[Rule, ...]:
     constraints = (*job.constraints, *constraints_of(group))
     return (
         *(Comparison(c.l_target, c.operand, c.r_target) for c in constraints if not is_distinct(c)),
         *(HasDriver(task.driver) for task in group.tasks),
+        *(HasDevice(request) for task in group.tasks for request in task.resources.devices),
         *(HasNetwork(port.host_network, port.label) for port in group.ports),
         *(HasProperty(c.l_target) for c in constraints if c.operand == "distinct_property"),
     )

@@ -1,6 +1,6 @@
 """The nodes as columns: all that changes only when a node does."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from scheduler_app.scheduling.operators import is_variable, resolve
 from scheduler_app.scheduling.state import NodeInfo
+from scheduler_app.spec.devices import WHOLE
 from scheduler_app.spec.node import NodeSpec
 
 Ints: TypeAlias = NDArray[np.int64]
@@ -15,6 +16,8 @@ Floats: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
 
 T = TypeVar("T")
+
+DEVICES = 4  # Their line in `Inventory.usable`.
 
 _CACHE_SIZE = 1_024
 
@@ -27,11 +30,18 @@ class Capacity(NamedTuple):
     disk_mb: int
     cores: frozenset[int]
     mhz_per_core: int
+    devices: frozenset[str]  # The healthy ones.
 
     @classmethod
     def of(cls, spec: NodeSpec) -> "Capacity":
         cores = frozenset(spec.cores) - spec.reserved.cores
-        return cls(spec.usable_cpu, spec.usable_memory_mb, spec.usable_disk_mb, cores, spec.mhz_per_core)
+        amounts = (spec.usable_cpu, spec.usable_memory_mb, spec.usable_disk_mb)
+        return cls(*amounts, cores, spec.mhz_per_core, spec.healthy_devices)
+
+    def free_devices(self, used: Mapping[str, int]) -> int:
+        """In thousandths."""
+        total = len(self.devices) * WHOLE
+        return total - sum(share for key, share in used.items() if key in self.devices) if used else total
 
 
 class Column(NamedTuple):
@@ -41,9 +51,9 @@ class Column(NamedTuple):
     samples: list[int]  # A row for each code.
 
 
-def resource_columns(amounts: list[tuple[int, int, int, int]]) -> Ints:
-    """Four lines with an entry per node: CPU, memory, disk and number of cores."""
-    return np.ascontiguousarray(np.array(amounts, dtype=np.int64).reshape(-1, 4).T)
+def resource_columns(amounts: list[tuple[int, int, int, int, int]]) -> Ints:
+    """Five lines with an entry per node: CPU, memory, disk, number of cores, and thousandths of devices."""
+    return np.ascontiguousarray(np.array(amounts, dtype=np.int64).reshape(-1, 5).T)
 
 
 class Inventory:
@@ -54,7 +64,9 @@ class Inventory:
         self.nodes = tuple(by_id[node_id] for node_id in sorted(by_id))
         self.rows = {node.id: row for row, node in enumerate(self.nodes)}
         self.capacities = tuple(Capacity.of(node.spec) for node in self.nodes)
-        self.usable = resource_columns([(c.cpu, c.memory_mb, c.disk_mb, len(c.cores)) for c in self.capacities])
+        self.usable = resource_columns(
+            [(c.cpu, c.memory_mb, c.disk_mb, len(c.cores), c.free_devices({})) for c in self.capacities]
+        )
         self.mhz_per_core: Ints = np.array([c.mhz_per_core for c in self.capacities], dtype=np.int64)
         self.open: Mask = np.array([node.open for node in self.nodes], dtype=np.bool_)
         self._cache: dict[Hashable, Any] = {}

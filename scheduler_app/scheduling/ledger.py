@@ -25,6 +25,7 @@ class Ledger:
         self.inventory = view.inventory
         self.job, self.version = subject.job, subject.version  # Of what is being placed.
         self.config = config
+        self.excluded = subject.excluded
         self.rng = Random(seed)
         self.census = Census(subject.job)
         self.copies: defaultdict[str, dict[int, int]] = defaultdict(dict)  # Booked allocations by group and row.
@@ -53,7 +54,7 @@ class Ledger:
                     self.census.count(group, self.inventory.nodes[row], count)
 
     def ask(self, group: Group) -> Ask:
-        return Ask.of(group, self.config.memory_oversubscription_enabled)
+        return Ask.of(self.job, group, self.config.memory_oversubscription_enabled)
 
     def room(self, row: int) -> Room:
         room = self._rooms.get(row)
@@ -66,7 +67,7 @@ class Ledger:
         if not self._rooms:
             return self._view.free
         free = self._view.free.copy()
-        amounts = [(room.cpu, room.memory_mb, room.disk_mb, room.cores) for room in self._rooms.values()]
+        amounts = [(room.cpu, room.memory_mb, room.disk_mb, room.cores, room.devices) for room in self._rooms.values()]
         free[:, list(self._rooms)] = resource_columns(amounts)
         return free
 

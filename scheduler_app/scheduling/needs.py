@@ -1,9 +1,10 @@
 """What a group lacks and what it must lose, before any node is chosen."""
 
 from dataclasses import dataclass, field, replace
+from math import inf
 from typing import NamedTuple
 
-from scheduler_app.scheduling.plan import Stop
+from scheduler_app.scheduling.plan import Stop, Verdict
 from scheduler_app.scheduling.state import AllocationInfo, Release
 from scheduler_app.spec.allocation import ClientStatus, RescheduleEvent
 from scheduler_app.spec.job import Group
@@ -57,6 +58,7 @@ class Wants:
     vacancies: list[Vacancies] = field(default_factory=list)
     rolling: list[Demand] = field(default_factory=list)  # Destructive updates, of which only `allowance` may go.
     allowance: int = 0
+    quota: float = inf  # How many more may be placed. A queue sets it, and so does a gang that cannot be whole.
 
     @property
     def demands(self) -> list[Demand]:
@@ -65,6 +67,10 @@ class Wants:
     @property
     def missing(self) -> int:
         return len(self.demands) + sum(vacancies.count for vacancies in self.vacancies)
+
+    @property
+    def next_demands(self) -> list[Demand]:
+        return [*self.demands, *(vacancies.next_demand() for vacancies in self.vacancies if vacancies.count)]
 
 
 @dataclass(slots=True)
@@ -76,6 +82,7 @@ class Needs:
     staying: list[AllocationInfo] = field(default_factory=list)
     retries: list[tuple[Nanos, str]] = field(default_factory=list)  # When which allocation is due to be replaced.
     timeouts: list[tuple[Nanos, str]] = field(default_factory=list)  # When which unknown one counts as lost.
+    verdicts: list[Verdict] = field(default_factory=list)
     ignored: int = 0
 
     @property

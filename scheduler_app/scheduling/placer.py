@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from scheduler_app.scheduling.distinct import Share
@@ -107,6 +107,8 @@ class OwnNodePlacer(Placer):
     """Each demand names its node."""
 
     def _choose(self, demand: Demand) -> _Choice | None:
+        if demand.node_id in self._ledger.excluded(self._name, demand.slot):
+            return None
         offer = self._offer(self._ledger.inventory.rows[demand.node_id])
         if offer is None:
             return None
@@ -130,6 +132,7 @@ class BestNodePlacer(Placer):
         self._scorer = Scorer(ledger, group, self._ask)
         self._barred: defaultdict[Share, set[int]] = defaultdict(set)  # Rows, by the full share that keeps them out.
         self._barred_rows: set[int] = set()
+        self._excluded: frozenset[int] = frozenset()  # Rows, for the demand at hand.
         self._spreads = None
         if blocks := (*ledger.job.spreads, *group.spreads):
             copies = ledger.copies_by_row(group.name)
@@ -148,6 +151,8 @@ class BestNodePlacer(Placer):
     def _choose(self, demand: Demand) -> _Choice | None:
         if demand.shunned or self._scorer.penalised:
             self._penalise(demand.shunned)
+        if (excluded := self._ledger.excluded(self._name, demand.slot)) or self._excluded:
+            self._exclude(excluded)
         offer = (self._sticky and self._former_node(demand)) or self._best()
         if not offer:
             return None
@@ -159,7 +164,7 @@ class BestNodePlacer(Placer):
 
     def _former_node(self, demand: Demand) -> _Offer | None:
         row = self._ledger.inventory.rows.get(demand.previous.node_id) if demand.previous else None
-        if row is None or not self._screening.candidates[row]:
+        if row is None or not self._is_candidate(row):
             return None
         offer = self._offer(row)
         return offer if offer and not offer.victims else None
@@ -209,6 +214,15 @@ class BestNodePlacer(Placer):
         for row in former ^ self._scorer.penalised:
             self._rescore(row)
 
+    def _exclude(self, node_ids: Iterable[str]) -> None:
+        known, former = self._ledger.inventory.rows, self._excluded
+        self._excluded = frozenset(known[node_id] for node_id in node_ids if node_id in known)
+        for row in former ^ self._excluded:
+            self._rescore(row)
+
+    def _is_candidate(self, row: int) -> bool:
+        return self._screening.candidates.item(row) and row not in self._excluded
+
     def _book(self, row: int, grant: Grant) -> None:
         self._ledger.book(self._name, row, grant)
         if self._spreads:
@@ -227,7 +241,7 @@ class BestNodePlacer(Placer):
     def _rescore(self, row: int) -> None:
         self._barred_rows.discard(row)
         room = self._ledger.room(row)
-        if self._screening.candidates.item(row) and room.holds(self._ask):
+        if self._is_candidate(row) and room.holds(self._ask):
             self._ranking.put(row, mean(self._scorer.terms(row, room)))
         else:
             self._ranking.drop(row)
@@ -252,7 +266,7 @@ class EvictingPlacer(BestNodePlacer):
 
     def _rescore(self, row: int) -> None:
         self._barred_rows.discard(row)
-        if self._screening.candidates.item(row) and (search := self._evictor.search(row, self._ask)):
+        if self._is_candidate(row) and (search := self._evictor.search(row, self._ask)):
             self._put(row, search.room, search.victims)
         else:
             self._by_cost.drop(row)

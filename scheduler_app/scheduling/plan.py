@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from scheduler_app.scheduling.state import AllocationInfo, DeploymentInfo, Tenant
-from scheduler_app.spec.allocation import Grant, RescheduleEvent
+from scheduler_app.spec.allocation import GangSeat, Grant, RescheduleEvent
 from scheduler_app.spec.deployment import GroupRollout
 from scheduler_app.spec.shortfall import Shortfall
 from scheduler_app.spec.units import Nanos
@@ -42,7 +42,8 @@ class Placement:
     rebalances: bool = False  # The previous allocation stops once this one is healthy.
     stops: Stop | None = None  # Happens only if this placement does.
     reschedule_events: tuple[RescheduleEvent, ...] = ()
-    evicts: tuple[Eviction, ...] = ()  # On its own node. No other placement of the plan names the same.
+    evicts: tuple[Eviction, ...] = ()  # No other placement of the plan names the same.
+    gang: GangSeat | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +53,24 @@ class Followup:
     at: Nanos
     allocation_ids: tuple[str, ...]
     timeout: bool = False  # They will then count as lost. Or else their replacement is due.
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """A failed allocation's replacement could never be placed."""
+
+    allocation: AllocationInfo
+    text: str
+    final: bool  # Or else it waits all the same.
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    """What a group has in its pool's queue."""
+
+    units: int
+    slots: int  # Of one unit, in thousandths.
+    excluded: frozenset[str]  # The nodes that none of them may use.
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,9 +106,12 @@ class Plan:
     unknown: tuple[AllocationInfo, ...] = ()  # Their node is down, but they may come back.
     staying: tuple[AllocationInfo, ...] = ()  # Rebalancing gives up on them.
     rollout: RolloutStep | None = None
+    verdicts: tuple[Verdict, ...] = ()
+    queued: dict[str, Waiting] = field(default_factory=dict)  # By group.
     unplaced: dict[str, Shortfall] = field(default_factory=dict)  # By group.
     changes: dict[str, GroupChanges] = field(default_factory=dict)  # By group.
     all_at_once: bool = False
+    by_queue: bool = False  # Its evictions follow the queue's rules, and were chosen under the write lock.
 
     @property
     def all_stops(self) -> tuple[Stop, ...]:

@@ -31,7 +31,7 @@ def may_preempt(plan: Plan, job: Job, config: SchedulerConfig) -> bool:
     """Whether a plan that was made without tenants might place more with them."""
     # A shortfall describes one allocation. A node that is barred to it may be open to the update of another.
     return may_evict(job, config) and any(
-        shortfall.nodes_large_enough
+        (shortfall.nodes_large_enough and group not in plan.queued)
         or (plan.changes[group].destructive_update and any(nodes.cause in _DISTINCT for nodes in shortfall.ruled_out))
         for group, shortfall in plan.unplaced.items()
     )
@@ -159,6 +159,8 @@ class _Settlement:
         clashes = []
         if held.cores and any(held.held_cores & grant.held_cores for grant in self.grants):
             clashes.append("cores")
+        if held.devices and not self._room.has_devices_for(held):
+            clashes.append("devices")
         if held.ports:
             numbers = {number for grant in self.grants for _, number in held.held_ports & grant.held_ports}
             clashes += [f"port {number}" for number in sorted(numbers)]

@@ -1,12 +1,14 @@
 """Compares a job with its allocations: which stay, which stop, and which must be placed."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from scheduler_app.scheduling.distinct import Census
 from scheduler_app.scheduling.feasibility import screen
+from scheduler_app.scheduling.gangs import is_whole, regroup
 from scheduler_app.scheduling.needs import Demand, Needs, Vacancies
+from scheduler_app.scheduling.plan import Stop
 from scheduler_app.scheduling.slots import NOT_NEEDED, Slots, await_timeout, cut_off, is_live, trim
 from scheduler_app.scheduling.stage import Stage, current_deployment
 from scheduler_app.scheduling.state import AllocationInfo, JobSubject
@@ -16,6 +18,7 @@ from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Move
 from scheduler_app.spec.deployment import GroupRollout
 from scheduler_app.spec.job import Group, Job
 from scheduler_app.spec.node import NodeStatus
+from scheduler_app.spec.settings import settings_of
 from scheduler_app.spec.units import Nanos
 
 
@@ -51,7 +54,7 @@ class _Reconciler:
         self._now = now
         self._deployment_id = deployment_id
         self._needs: defaultdict[str, Needs] = defaultdict(Needs)
-        self._succession = Succession(subject, now)
+        self._succession = Succession(view, subject, now)
         self._census = Census(subject.job)  # Of the allocations known to stay where they are.
         self._canaries: defaultdict[str, list[AllocationInfo]] = defaultdict(list)  # A service's, beside its slots.
         self._progress: dict[str, GroupRollout] = {}
@@ -115,7 +118,6 @@ class _Reconciler:
         return list(by_node.values())
 
     def _fill_group(self, group: Group, all_slots: list[Slots]) -> None:
-        needs = self._needs[group.name]
         updates = {
             allocation.id: self._update_for(slots, allocation)
             for slots in all_slots
@@ -126,21 +128,10 @@ class _Reconciler:
         holders = [allocation for slots in open_slots for allocation in slots.holders]
         replaceable = [allocation for allocation in holders if updates.get(allocation.id) is _Update.REPLACE]
         stage = Stage(self._subject, group, self._deployment_id, len(open_slots) * group.count, len(replaceable))
-
-        rolling: list[Demand] = []
-        for slots in all_slots:
-            for allocation in slots.holders:
-                update = updates.get(allocation.id)
-                if update is None or not _is_settled(allocation):
-                    self._keep_or_replace(slots, allocation, stage)
-                elif update is _Update.IN_PLACE and not (stage.in_canary or stage.halted):
-                    needs.updates.append(allocation)
-                elif update is _Update.REMOVE:
-                    self._dismiss(allocation)
-                elif update is _Update.REPLACE and slots.open:
-                    rolling.append(self._succession.replacing(allocation, UPDATING)._replace(canary=stage.in_canary))
-                else:
-                    needs.ignored += 1
+        if settings_of(self._job, group).gang and not is_whole(all_slots[0], {each.id for each in replaceable}):
+            regroup(all_slots[0], stage.latest, self._succession, self._needs[group.name])
+            return
+        rolling = [demand for slots in all_slots for demand in self._go_through(slots, updates, stage)]
         self._fill_vacancies(open_slots, holders, stage)
         if stage.active and stage.in_canary and not self._job.type.runs_on_every_node:
             self._fill_canaries(all_slots[0], replaceable, stage)
@@ -149,6 +140,25 @@ class _Reconciler:
             self._progress[group.name] = stage.progress
             healthy = all(is_live(each) and each.healthy and not self._is_outdated(each) for each in holders)
             self._healthy &= healthy and not stage.in_canary
+
+    def _go_through(self, slots: Slots, updates: dict[str, _Update], stage: Stage) -> list[Demand]:
+        """Decides for each holder. Returns the destructive updates, which have yet to be paced."""
+        needs, rolling = self._needs[slots.group.name], []
+        for allocation in slots.holders:
+            update = updates.get(allocation.id)
+            if update is None or not _is_settled(allocation):
+                self._keep_or_replace(slots, allocation, stage)
+            elif update is _Update.IN_PLACE and not (stage.in_canary or stage.halted):
+                needs.updates.append(allocation)
+            elif update is _Update.REMOVE:
+                self._dismiss(allocation)
+            elif update is _Update.REPLACE and self._subject.queues(slots.group):
+                self._requeue(slots, allocation, stage)
+            elif update is _Update.REPLACE and slots.open:
+                rolling.append(self._succession.replacing(allocation, UPDATING)._replace(canary=stage.in_canary))
+            else:
+                needs.ignored += 1
+        return rolling
 
     def _update_for(self, slots: Slots, allocation: AllocationInfo) -> _Update:
         """For one that is not running, what it would have taken: losing them all must not skip the canaries."""
@@ -173,6 +183,13 @@ class _Reconciler:
             needs.at(release, slots.group).replacements.append(demand)
         else:
             needs.ignored += 1
+
+    def _requeue(self, slots: Slots, allocation: AllocationInfo, stage: Stage) -> None:
+        """It stops at once, or its successor could wait in the queue for the very room that it holds."""
+        needs = self._needs[allocation.group]
+        needs.stops[allocation.id] = Stop(allocation, UPDATING, keeps_slot=True)
+        demand = self._succession.replacing(replace(allocation, desired=DesiredStatus.STOP), UPDATING)
+        needs.at(stage.latest, slots.group).replacements.append(demand)
 
     def _fill_vacancies(self, open_slots: list[Slots], holders: list[AllocationInfo], stage: Stage) -> None:
         """A service that is not there yet grows only while its deployment goes ahead."""

@@ -1,16 +1,18 @@
 """What is free on one node, down to port numbers and core IDs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, islice
 from random import Random
 from typing import NamedTuple
 
 from scheduler_app.scheduling.admission import bandwidth_of
 from scheduler_app.scheduling.ask import Ask, Link
+from scheduler_app.scheduling.devices import DeviceNeed, Scarcity, assign
 from scheduler_app.scheduling.inventory import Capacity
 from scheduler_app.scheduling.operators import resolve
 from scheduler_app.scheduling.state import NodeInfo, Usage
 from scheduler_app.spec.allocation import Grant, GrantedPort
+from scheduler_app.spec.devices import WHOLE, GrantedDevices
 from scheduler_app.spec.job import Port
 from scheduler_app.spec.node import HostNetwork
 
@@ -44,6 +46,8 @@ class Room:
     __slots__ = (
         "_bandwidth",
         "_cores",
+        "_devices",
+        "_freed_devices",
         "_ports",
         "_seized",
         "_vacated",
@@ -63,6 +67,8 @@ class Room:
         self._cores = usage.cores  # The taken ones, as are the ports and the bandwidth.
         self._ports = usage.ports
         self._bandwidth = usage.bandwidth
+        self._devices = usage.devices
+        self._freed_devices: frozenset[str] = frozenset()  # Released in this plan, and so the last choice.
         self._vacated = _NO_PORTS  # Released in this plan: the last choice for a dynamic port.
         self._seized = _NO_PORTS  # Freed by eviction: for static ports only.
 
@@ -72,11 +78,24 @@ class Room:
         twin.cpu, twin.memory_mb, twin.disk_mb = self.cpu, self.memory_mb, self.disk_mb
         twin._cores, twin._ports, twin._bandwidth = self._cores, self._ports, self._bandwidth
         twin._vacated, twin._seized = self._vacated, self._seized
+        twin._devices, twin._freed_devices = self._devices, self._freed_devices
         return twin
 
     @property
     def cores(self) -> int:
         return len(self.capacity.cores - self._cores) if self._cores else len(self.capacity.cores)
+
+    @property
+    def devices(self) -> int:
+        """Free, in thousandths."""
+        return self.capacity.free_devices(self._devices)
+
+    def has_devices_for(self, grant: Grant) -> bool:
+        """Those very devices."""
+        return all(self._devices.get(key, 0) + share <= WHOLE for key, share in grant.held_devices.items())
+
+    def pick_devices(self, needs: Sequence[DeviceNeed]) -> tuple[GrantedDevices, ...] | Scarcity:
+        return assign(needs, self.node.spec.devices, self._devices, self._freed_devices) if needs else ()
 
     def mbits(self, device: str) -> int:
         return bandwidth_of(self.node.spec).get(device, 0) - self._bandwidth.get(device, 0)
@@ -84,7 +103,7 @@ class Room:
     def usage(self) -> Usage:
         cpu, memory_mb, disk_mb, *_ = self.capacity
         amounts = (cpu - self.cpu, memory_mb - self.memory_mb, disk_mb - self.disk_mb)
-        return Usage(*amounts, self._ports, self._cores, self._bandwidth)
+        return Usage(*amounts, self._ports, self._cores, self._bandwidth, self._devices)
 
     def book(self, grant: Grant) -> None:
         self.cpu -= grant.cpu
@@ -96,6 +115,8 @@ class Room:
             self._cores |= grant.held_cores
         if grant.bandwidth:
             self._bandwidth = _plus(self._bandwidth, grant.bandwidth, 1)
+        if grant.devices:
+            self._devices = _plus(self._devices, grant.held_devices, 1)
 
     def release(self, grant: Grant) -> None:
         self.cpu += grant.cpu
@@ -108,6 +129,9 @@ class Room:
             self._cores -= grant.held_cores
         if grant.bandwidth:
             self._bandwidth = _plus(self._bandwidth, grant.bandwidth, -1)
+        if grant.devices:
+            self._devices = _plus(self._devices, grant.held_devices, -1)
+            self._freed_devices = self._freed_devices.union(grant.held_devices)
 
     def evict(self, grant: Grant) -> None:
         self.release(grant)
@@ -115,27 +139,29 @@ class Room:
             self._seized |= grant.held_ports
 
     def holds(self, ask: Ask) -> bool:
-        """Whether the amounts suffice. Ports and bandwidth may still be taken."""
+        """Whether the amounts and the devices suffice. Ports and bandwidth may still be taken."""
         return (
             ask.base.memory_mb <= self.memory_mb
             and ask.cpu_at(self.capacity.mhz_per_core) <= self.cpu
             and ask.base.disk_mb <= self.disk_mb
             and (not ask.cores or ask.cores <= self.cores)
+            and not (ask.devices and isinstance(self.pick_devices(ask.devices), Scarcity))
         )
 
     def offer(self, ask: Ask, rng: Random) -> Grant | None:
         """The grant that the ask would get here, if it fits. Nothing is booked."""
         if not self.holds(ask):
             return None
-        if not ask.uses_network and not ask.cores:
+        if not (ask.uses_network or ask.cores or ask.devices):
             return ask.base
-        wiring = self.wire(ask, rng)
-        if not isinstance(wiring, Wiring):
+        wiring, devices = self.wire(ask, rng), self.pick_devices(ask.devices)
+        if not isinstance(wiring, Wiring) or isinstance(devices, Scarcity):
             return None
         spare = iter(sorted(self.capacity.cores - self._cores) if ask.cores else ())
         cores = {task: tuple(islice(spare, count)) for task, count in ask.cores_by_task.items()}
         cpu, base = ask.cpu_at(self.capacity.mhz_per_core), ask.base
-        return Grant(cpu, base.memory_mb, base.disk_mb, wiring.ports, cores, wiring.bandwidth, base.oversubscribed)
+        amounts = (cpu, base.memory_mb, base.disk_mb)
+        return Grant(*amounts, wiring.ports, cores, wiring.bandwidth, base.oversubscribed, devices)
 
     def wire(self, ask: Ask, rng: Random) -> Wiring | Congestion | Port:
         """The ask's bandwidth and ports, or else the first thing that can't be had."""

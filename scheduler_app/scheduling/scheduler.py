@@ -1,23 +1,26 @@
 """From a job and a view of the cluster to a plan."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from scheduler_app.scheduling.diagnosis import diagnose
+from scheduler_app.scheduling.capacity import members_of
+from scheduler_app.scheduling.gangs import seated
 from scheduler_app.scheduling.ledger import Ledger
 from scheduler_app.scheduling.needs import Demand, Needs, Wants
 from scheduler_app.scheduling.placer import BestNodePlacer, EvictingPlacer, OwnNodePlacer, Placer
 from scheduler_app.scheduling.plan import Followup, GroupChanges, Placement, Plan, RolloutStep, Stop
 from scheduler_app.scheduling.preemption import Evictor, may_evict
 from scheduler_app.scheduling.rebalance import rebalance
-from scheduler_app.scheduling.reconcile import Reconciled, reconcile, wanted_groups
+from scheduler_app.scheduling.reconcile import Reconciled, reconcile
 from scheduler_app.scheduling.slots import MIGRATING
 from scheduler_app.scheduling.stage import current_deployment
-from scheduler_app.scheduling.state import AllocationInfo, JobSubject, Release, Tenant
+from scheduler_app.scheduling.state import JobSubject, Tenant
+from scheduler_app.scheduling.unplaced import queued, shortfalls
 from scheduler_app.scheduling.view import ClusterView
 from scheduler_app.spec.allocation import DesiredStatus, Move
 from scheduler_app.spec.scheduler_config import INITIAL_CONFIG, SchedulerConfig
+from scheduler_app.spec.settings import settings_of
 from scheduler_app.spec.shortfall import Shortfall
 from scheduler_app.spec.units import SECOND, Nanos
 
@@ -38,13 +41,36 @@ def schedule(
     Only `tenants` can be evicted, and none is until all that fits without has been placed. So they may be left out at
     first, and loaded only if `may_preempt` says so of that plan.
     """
-    ledger = Ledger(view, subject, seed, config)
+    job = subject.job
+    gangs = [group for group in job.task_groups if settings_of(job, group).gang]
+    broken: dict[str, Shortfall] = {}  # Gangs of which only some members fit. They get nothing.
+    while True:
+        plan = _plan(view, subject, now, Ledger(view, subject, seed, config), tenants, broken)
+        placed = Counter(placement.group for placement in plan.placements) if gangs else {}
+        part = next((gang for gang in gangs if 0 < placed[gang.name] < gang.count), None)
+        if part is None:
+            return replace(plan, unplaced=plan.unplaced | broken)
+        whole = {"gang_fitting": placed[part.name], "coalesced_failures": part.count - 1}
+        broken[part.name] = plan.unplaced[part.name].model_copy(update=whole)
+
+
+def _plan(
+    view: ClusterView,
+    subject: JobSubject,
+    now: Nanos,
+    ledger: Ledger,
+    tenants: Sequence[Tenant],
+    held_back: Collection[str],
+) -> Plan:
     deployment_id = ledger.new_id()
     reconciled = reconcile(view, subject, now, deployment_id)
     needs = reconciled.needs
+    _set_quotas(subject, needs, held_back)
     placed = _Placing(ledger, subject, needs).run(tenants)
+    gangs = [group.name for group in subject.job.task_groups if settings_of(subject.job, group).gang]
+    seats = {name: seated(view, subject, placed[name]) for name in gangs if placed.get(name)}
     plan = Plan(
-        placements=tuple(placement for placements in placed.values() for placement in placements),
+        placements=tuple(placement for placements in (placed | seats).values() for placement in placements),
         stops=tuple(stop for need in needs.values() for stop in need.stops.values()),
         updates=tuple(allocation for need in needs.values() for allocation in need.updates),
         followups=(
@@ -54,16 +80,27 @@ def schedule(
         unknown=tuple(allocation for need in needs.values() for allocation in need.unknown),
         staying=tuple(allocation for need in needs.values() for allocation in need.staying),
         changes={name: _changes(need, placed[name], subject) for name, need in needs.items()},
-        all_at_once=subject.job.all_at_once,
+        verdicts=tuple(verdict for need in needs.values() for verdict in need.verdicts),
+        queued=queued(subject, needs),
+        all_at_once=subject.job.all_at_once or bool(seats),
     )
     plan = replace(
         plan,
-        unplaced=_unplaced(ledger, subject, needs, plan),
+        unplaced=shortfalls(ledger, subject, needs, plan),
         rollout=_rollout_step(subject, reconciled, plan, deployment_id),
     )
     if subject.rebalance and not (plan.placements or plan.stops or plan.updates or plan.staying or plan.rollout):
         return rebalance(ledger, subject, plan)
     return plan
+
+
+def _set_quotas(subject: JobSubject, needs: dict[str, Needs], held_back: Collection[str]) -> None:
+    for name, need in needs.items():
+        for wants in need.wants.values():
+            if name in held_back:
+                wants.quota = 0
+            elif subject.queues(wants.group):
+                wants.quota = subject.quotas.get(name, 0) * members_of(subject.job, wants.group)
 
 
 class _Placing:
@@ -99,7 +136,7 @@ class _Placing:
         while gave_up_room:
             gave_up_room = False
             for wants in self._wants:
-                if wants.missing:
+                if wants.missing and wants.quota:
                     placements = _meet(wants, self._placer(wants, evictor))
                     self._placed[wants.group.name] += placements
                     gave_up_room |= any(map(_displaces, placements))
@@ -141,22 +178,23 @@ class _Placing:
 
 
 def _meet(wants: Wants, placer: Placer) -> list[Placement]:
-    placements, unmet = [], []
-    for demand in wants.replacements:
-        if placement := placer.place(demand):
-            placements.append(placement)
-        else:
-            unmet.append(demand)
-    wants.replacements = unmet
+    placements: list[Placement] = []
+
+    def place(demand: Demand) -> bool:
+        if not (wants.quota and (placement := placer.place(demand))):
+            return False
+        placements.append(placement)
+        wants.quota -= 1
+        return True
+
+    wants.replacements = [demand for demand in wants.replacements if not place(demand)]
     for vacancies in wants.vacancies:
-        while vacancies.count and (placement := placer.place(vacancies.next_demand())):
-            placements.append(placement)
+        while vacancies.count and place(vacancies.next_demand()):
             vacancies.fill()
             wants.allowance -= 1
     later: list[Demand] = []
     for demand in wants.rolling:
-        if wants.allowance > 0 and (placement := placer.place(demand)):
-            placements.append(placement)
+        if wants.allowance > 0 and place(demand):
             wants.allowance -= 1
         else:
             later.append(demand)
@@ -192,30 +230,6 @@ def _changes(needs: Needs, placements: list[Placement], subject: JobSubject) -> 
         ignore=needs.ignored + held_back,
         preemptions=sum(len(placement.evicts) for placement in placements),
     )
-
-
-def _unplaced(ledger: Ledger, subject: JobSubject, needs: dict[str, Needs], plan: Plan) -> dict[str, Shortfall]:
-    short = dict(_short_groups(ledger, subject, needs))
-    if not short:
-        return {}
-    stopped = {stop.allocation.id for stop in plan.all_stops}
-    kept = (each for each in subject.allocations if each.booked and each.id not in stopped)
-    own: list[AllocationInfo | Placement] = [*kept, *plan.placements]
-    return {
-        name: diagnose(ledger, wants, own).model_copy(update={"coalesced_failures": max(0, needs[name].missing - 1)})
-        for name, wants in short.items()
-    }
-
-
-def _short_groups(ledger: Ledger, subject: JobSubject, needs: dict[str, Needs]) -> Iterator[tuple[str, Wants]]:
-    for group in wanted_groups(subject.job):
-        need = needs[group.name]
-        runs_or_ran = need.ignored or any(ledger.copies[group.name].values())
-        if need.missing:
-            yield group.name, next(wants for _, wants in sorted(need.wants.items()) if wants.missing)
-        elif subject.job.type.runs_on_every_node and group.count and not runs_or_ran:
-            # A job for every node that finds none lacks nothing by count, but its owner still wants to know why.
-            yield group.name, Wants(Release(subject.job, subject.version), group)
 
 
 def _rollout_step(subject: JobSubject, reconciled: Reconciled, plan: Plan, new_id: str) -> RolloutStep | None:

@@ -5,11 +5,13 @@ from typing import TypeVar
 import numpy as np
 
 from scheduler_app.scheduling.ask import Ask
+from scheduler_app.scheduling.devices import affinity as device_affinity
+from scheduler_app.scheduling.devices import suitable
 from scheduler_app.scheduling.feasibility import Comparison
-from scheduler_app.scheduling.inventory import Floats, Ints
+from scheduler_app.scheduling.inventory import DEVICES, Floats, Ints, Inventory
 from scheduler_app.scheduling.ledger import Ledger
 from scheduler_app.scheduling.room import Room
-from scheduler_app.spec.job import Group
+from scheduler_app.spec.job import DeviceRequest, Group
 from scheduler_app.spec.scheduler_config import SchedulerConfig
 
 _Score = TypeVar("_Score", float, Floats)
@@ -41,12 +43,23 @@ class Scorer:
         self._name = group.name
         self._count = group.count
         self._ask = ask
-        self._copies = ledger.copies[group.name]
+        # Keeping the parts of one training run apart would strand GPUs on every node.
+        self._apart = not (ask.devices and ledger.job.type.runs_to_completion)
+        self._copies = ledger.copies[group.name] if self._apart else {}
         self._affinity = affinity_scores(ledger, group)
-        self.common_terms = 1 if self._affinity is None else 2  # How many apply to every node.
+        self._devices = _device_scores(ledger.inventory, tuple(need.request for need in ask.devices))
+        self.common_terms = 1 + (self._affinity is not None) + (self._devices is not None)  # Apply to every node.
+        self._largest = np.maximum(ledger.inventory.usable.max(axis=1, initial=0), 1).tolist() if ask.devices else []
 
     def terms(self, row: int, room: Room) -> dict[str, float]:
-        terms = {"binpack": binpack(room, self._ask, self._ledger.config)}
+        ask = self._ask
+        if ask.devices:
+            cpu_left = room.cpu - ask.cpu_at(room.capacity.mhz_per_core)
+            terms = {"gpu-fit": self._gpu_fit(float(cpu_left), float(room.devices - ask.slots))}
+        else:
+            terms = {"binpack": binpack(room, ask, self._ledger.config)}
+        if self._devices is not None:
+            terms["devices"] = self._devices.item(row)
         if copies := self._copies.get(row):
             terms["job-anti-affinity"] = -(copies + 1) / self._count
         if row in self.penalised:
@@ -60,13 +73,36 @@ class Scorer:
         inventory = self._ledger.inventory
         left = self._ledger.free() - self._ask.columns(inventory)
         rows = np.flatnonzero((left >= 0).all(axis=0))
-        fractions = left[:2, rows] / np.maximum(inventory.usable[:2, rows], 1)
-        powers = 10.0**fractions
-        copies = self._ledger.copies_by_row(self._name)[rows]
-        total = _fit(powers[0] + powers[1], self._ledger.config) - np.where(copies > 0, (copies + 1) / self._count, 0)
-        if self._affinity is not None:
-            total += self._affinity[rows]
+        if self._ask.devices:
+            total = self._gpu_fit(left[0, rows].astype(np.float64), left[DEVICES, rows].astype(np.float64))
+        else:
+            powers = 10.0 ** (left[:2, rows] / np.maximum(inventory.usable[:2, rows], 1))
+            total = _fit(powers[0] + powers[1], self._ledger.config)
+        copies = self._ledger.copies_by_row(self._name)[rows] * self._apart
+        total -= np.where(copies > 0, (copies + 1) / self._count, 0)
+        for term in (self._affinity, self._devices):
+            if term is not None:
+                total += term[rows]
         return rows, total / (self.common_terms + (copies > 0))
+
+    def _gpu_fit(self, cpu_left: _Score, devices_left: _Score) -> _Score:
+        """Best fit, against the largest node's amounts, so that a small ask leaves the large nodes whole."""
+        emptiness: _Score = (cpu_left / self._largest[0] + devices_left / self._largest[DEVICES]) / 2
+        return emptiness if self._ledger.config.scheduler_algorithm == "spread" else 1 - emptiness
+
+
+def _device_scores(inventory: Inventory, requests: tuple[DeviceRequest, ...]) -> Floats | None:
+    if not (choosy := [request for request in requests if request.affinities]):
+        return None
+
+    def best(request: DeviceRequest, row: int) -> float:
+        groups = suitable(request, inventory.nodes[row].spec.devices)
+        return max((device_affinity(request, group) for group in groups), default=0)
+
+    def by_row() -> Floats:
+        return np.array([sum(best(each, row) for each in choosy) / len(choosy) for row in range(len(inventory))])
+
+    return inventory.cached(("device affinities", requests), by_row)
 
 
 def affinity_scores(ledger: Ledger, group: Group) -> Floats | None:

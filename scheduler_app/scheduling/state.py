@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Grant, Move, RescheduleEvent
+from scheduler_app.spec.allocation import WHOLE_GANG, ClientStatus, DesiredStatus, Grant, Move, RescheduleEvent
 from scheduler_app.spec.deployment import DeploymentStatus, GroupRollout
-from scheduler_app.spec.job import Job
+from scheduler_app.spec.job import Group, Job
 from scheduler_app.spec.node import NodeSpec, NodeStatus
+from scheduler_app.spec.settings import PoolSettings, is_queued_work
 from scheduler_app.spec.units import Nanos
+
+_NO_POOL_SETTINGS = PoolSettings()
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +37,7 @@ class Usage:
     ports: frozenset[tuple[str, int]] = frozenset()  # Address and number.
     cores: frozenset[int] = frozenset()
     bandwidth: dict[str, int] = field(default_factory=dict)  # Mbit/s by network device, without zeros.
+    devices: dict[str, int] = field(default_factory=dict)  # Thousandths by ID, without zeros.
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +75,9 @@ class AllocationInfo:
     healthy: bool | None = None
     move: Move = Move.NONE
     unknown_since: Nanos | None = None
+    attempt: int = 0  # Of its gang.
+    verdict: str = ""  # What stands in the way of replacing it, now that it has failed.
+    given_up: bool = False  # That verdict is final.
     # These two are known only where a disconnected allocation has come back to find a rival.
     score: float = 0.0
     running_since: Nanos | None = None
@@ -111,3 +118,15 @@ class JobSubject:
     force_reschedule: bool = False  # Replace failed allocations now, whatever their policy says.
     deployments: Sequence[DeploymentInfo] = ()  # Newest first, back to the last that succeeded if it may be needed.
     rebalance: bool = False  # Also move allocations of the groups that ask for it.
+    pool: PoolSettings = _NO_POOL_SETTINGS
+    # By group and index, the nodes that a run must keep off, each with the log policy that says so.
+    exclusions: Mapping[tuple[str, int], Mapping[str, str]] = field(default_factory=dict)
+    quotas: Mapping[str, int] = field(default_factory=dict)  # How many units of each queued group may be placed.
+
+    def queues(self, group: Group) -> bool:
+        return bool(self.pool.queue) and is_queued_work(self.job, group)
+
+    def excluded(self, group: str, index: int) -> Mapping[str, str]:
+        if not self.exclusions:
+            return {}
+        return self.exclusions.get((group, index)) or self.exclusions.get((group, WHOLE_GANG), {})

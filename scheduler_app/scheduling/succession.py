@@ -1,14 +1,17 @@
 """What takes over the slot of an allocation that is not simply running in it, and when."""
 
+from scheduler_app.scheduling.capacity import never_fits
 from scheduler_app.scheduling.needs import Demand, Needs
-from scheduler_app.scheduling.plan import Stop
+from scheduler_app.scheduling.plan import Stop, Verdict
 from scheduler_app.scheduling.reschedule import history_after, next_attempt
 from scheduler_app.scheduling.slots import await_timeout, disconnect_of
 from scheduler_app.scheduling.stage import has_failed
 from scheduler_app.scheduling.state import AllocationInfo, JobSubject, Release
+from scheduler_app.scheduling.view import ClusterView
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Move
 from scheduler_app.spec.changes import is_destructive
 from scheduler_app.spec.job import Job, JobType, ReschedulePolicy
+from scheduler_app.spec.settings import is_queued_work
 from scheduler_app.spec.units import SECOND, Nanos
 
 UPDATING = "alloc is being updated due to job update"
@@ -20,8 +23,8 @@ SYSTEM_RETRY_PAUSE = 30 * SECOND
 
 
 class Succession:
-    def __init__(self, subject: JobSubject, now: Nanos) -> None:
-        self._subject, self._type, self._now = subject, subject.job.type, now
+    def __init__(self, view: ClusterView, subject: JobSubject, now: Nanos) -> None:
+        self._view, self._subject, self._type, self._now = view, subject, subject.job.type, now
         self._destructive: dict[tuple[int, int, str], bool] = {}
 
     def successor(self, old: AllocationInfo, release: Release, needs: Needs) -> Demand | None:
@@ -33,7 +36,7 @@ class Succession:
         if old.desired is not DesiredStatus.RUN:
             return self._after_stop(old, release, needs)
         if old.status is ClientStatus.FAILED:
-            return self._retry(old, release, needs)
+            return self.retry(old, release, needs)
         if old.status is ClientStatus.COMPLETE and self._type.runs_to_completion:
             return None
         return self.replacing(old, ENDED)._replace(events=old.reschedule_events)
@@ -53,7 +56,7 @@ class Succession:
 
     def _after_stop(self, old: AllocationInfo, release: Release, needs: Needs) -> Demand | None:
         """It was lost, evicted, drained or stopped by hand, none of which uses a reschedule attempt."""
-        if is_abandoned(old, self._type) and old.version == release.version and not self._subject.force_reschedule:
+        if is_abandoned(old) and old.version == release.version and not self._subject.force_reschedule:
             return None
         wait = disconnect_of(old).stop_on_client_after if old.status is ClientStatus.LOST else 0
         if wait and not self._is_due(old, (old.finished_at or 0) + wait, needs):
@@ -70,21 +73,40 @@ class Succession:
             return None
         return self._beside(unknown)._replace(events=history_after(unknown, policy, self._now))
 
-    def _retry(self, failed: AllocationInfo, release: Release, needs: Needs) -> Demand | None:
+    def retry(self, failed: AllocationInfo, release: Release, needs: Needs) -> Demand | None:
         policy, forced = _policy(failed, release), self._subject.force_reschedule
-        if self._type is JobType.SYSTEM:
-            due: Nanos | None = (failed.finished_at or failed.started_at) + SYSTEM_RETRY_PAUSE
+        due: Nanos | None
+        if failed.given_up:
+            due = None
+        elif self._type is JobType.SYSTEM:
+            due = (failed.finished_at or failed.started_at) + SYSTEM_RETRY_PAUSE
         elif not (failed.healthy or forced) and has_failed(self._subject, release.version):
             return None
         else:
             due = next_attempt(failed, policy)
         if failed.version != release.version and (due is None or not self._keeps_waiting(failed, release)):
             return self.replacing(failed, UPDATING)
+        if due is not None and not forced and self._has_nowhere_left(failed, release, needs):
+            return None
         if forced or (due is not None and self._is_due(failed, due, needs)):
             events = history_after(failed, policy, self._now)
             shunned = frozenset(event.previous_node_id for event in events)
             return self.replacing(failed, RESCHEDULED)._replace(events=events, shunned=shunned)
         return None
+
+    def _has_nowhere_left(self, failed: AllocationInfo, release: Release, needs: Needs) -> bool:
+        """Only a run that has excluded nodes is checked, so an outage never fails one that merely waits."""
+        excluded, group = self._subject.excluded(failed.group, failed.index), release.job.group(failed.group)
+        if not excluded or group is None:
+            return False
+        if self._type.runs_on_every_node:
+            text = f"its node is excluded ({excluded[failed.node_id]})" if failed.node_id in excluded else ""
+        else:
+            text = never_fits(self._view, release.job, group, self._subject.pool, excluded)
+        final = bool(text) and self._subject.pool.launch_error != "never"
+        if final or text != failed.verdict:
+            needs.verdicts.append(Verdict(failed, text, final))
+        return final
 
     def _is_due(self, old: AllocationInfo, due: Nanos, needs: Needs) -> bool:
         if due > self._now and not (old.followup_eval_id or self._type.runs_on_every_node):
@@ -99,9 +121,13 @@ class Succession:
         return same_policy and same_tasks and not self._type.runs_on_every_node
 
 
-def is_abandoned(allocation: AllocationInfo, job_type: JobType) -> bool:
-    """Batch work that a drain's deadline cut short is not run again."""
-    return job_type.runs_to_completion and allocation.move is Move.DRAIN and not allocation.booked
+def is_abandoned(allocation: AllocationInfo) -> bool:
+    """Batch work that a drain's deadline cut short is not run again, but for gangs and work on GPUs."""
+    job = allocation.job
+    if not (job.type.runs_to_completion and allocation.move is Move.DRAIN and not allocation.booked):
+        return False
+    group = job.group(allocation.group)
+    return not (group and is_queued_work(job, group))
 
 
 def _policy(old: AllocationInfo, release: Release) -> ReschedulePolicy | None:

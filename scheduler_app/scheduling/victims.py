@@ -1,11 +1,13 @@
 """Whom to evict from one node, so that one allocation fits."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from math import sqrt
 from random import Random
 from typing import TypeAlias
 
 from scheduler_app.scheduling.ask import Ask
+from scheduler_app.scheduling.devices import DeviceNeed, Scarcity, suitable
 from scheduler_app.scheduling.room import Room, Wiring
 from scheduler_app.scheduling.state import Tenant
 from scheduler_app.spec.allocation import Grant
@@ -40,7 +42,35 @@ class Search:
             if not self._take(wired, self._is_wired, self._network_distances):
                 return False
             tenants = [tenant for tenant in tenants if tenant not in self.victims]
+        for number in range(len(self._ask.devices)):
+            if not self._free_devices(self._ask.devices[: number + 1], tenants):
+                return False
+            tenants = [tenant for tenant in tenants if tenant not in self.victims]
         return self._take(list(tenants), self._fits, self._size_distances)
+
+    def _free_devices(self, needs: Sequence[DeviceNeed], tenants: Sequence[Tenant]) -> bool:
+        """For the last of these needs. Models are never mixed, so each is tried alone and the cheapest is taken."""
+        if self._has_devices(needs):
+            return True
+        trials = []
+        for group in suitable(needs[-1].request, self.room.node.spec.devices):
+            holders = [each for each in tenants if any(held.name == group.name for held in each.grant.devices)]
+            trial = Search(self.room, self._ask, self._losses, self._rng)
+            if trial._take(holders, partial(trial._has_devices, needs), trial._device_distances):
+                trials.append(trial)
+        if not trials:
+            return False
+        best = min(trials, key=lambda trial: (sum({each.priority for each in trial.victims}), len(trial.victims)))
+        self.room = best.room
+        self.victims += best.victims
+        return True
+
+    def _has_devices(self, needs: Sequence[DeviceNeed]) -> bool:
+        return not isinstance(self.room.pick_devices(needs), Scarcity)
+
+    def _device_distances(self, peers: list[Tenant]) -> list[float]:
+        need = max(1, self._ask.slots - self.room.devices)
+        return [abs(1 - sum(peer.grant.held_devices.values()) / need) for peer in peers]
 
     def _could_hold(self, tenants: Sequence[Tenant]) -> bool:
         """Saves choosing every tenant in turn, only to find that all are too few."""

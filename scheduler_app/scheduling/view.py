@@ -7,7 +7,7 @@ from functools import cache
 from scheduler_app.scheduling.inventory import Capacity, Ints, Inventory, resource_columns
 from scheduler_app.scheduling.plan import Plan
 from scheduler_app.scheduling.room import Room
-from scheduler_app.scheduling.state import NodeInfo, Usage
+from scheduler_app.scheduling.state import NodeInfo, Tenant, Usage
 
 _IDLE = Usage()
 
@@ -42,9 +42,21 @@ class ClusterView:
                 touched.add(stop.allocation.node_id)
         for eviction in plan.evictions:
             room(rows[eviction.tenant.node_id]).release(eviction.tenant.grant)
+            touched.add(eviction.tenant.node_id)
         for placement in plan.placements:
             room(rows[placement.node_id]).book(placement.grant)
         return self.patched((), {node_id: room(rows[node_id]).usage() for node_id in touched})
+
+    def without(self, tenants: Iterable[Tenant]) -> "ClusterView":
+        rooms: dict[str, Room] = {}
+        for tenant in tenants:
+            if tenant.node_id not in rooms:
+                rooms[tenant.node_id] = self.room(self.inventory.rows[tenant.node_id])
+            rooms[tenant.node_id].release(tenant.grant)
+        return self.patched((), {node_id: room.usage() for node_id, room in rooms.items()})
+
+    def idle(self) -> "ClusterView":
+        return ClusterView(self.inventory, {}, self.inventory.usable)
 
     def node(self, node_id: str) -> NodeInfo | None:
         row = self.inventory.rows.get(node_id)
@@ -78,6 +90,7 @@ class ClusterView:
         return ClusterView(inventory, usage, free)
 
 
-def _left(capacity: Capacity, used: Usage) -> tuple[int, int, int, int]:
+def _left(capacity: Capacity, used: Usage) -> tuple[int, int, int, int, int]:
     cores = len(capacity.cores - used.cores) if used.cores else len(capacity.cores)
-    return capacity.cpu - used.cpu, capacity.memory_mb - used.memory_mb, capacity.disk_mb - used.disk_mb, cores
+    amounts = (capacity.cpu - used.cpu, capacity.memory_mb - used.memory_mb, capacity.disk_mb - used.disk_mb)
+    return (*amounts, cores, capacity.free_devices(used.devices))

@@ -6,8 +6,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from scheduler_app.spec.devices import GrantedDevices
 from scheduler_app.spec.node import Frozen
 from scheduler_app.spec.units import Nanos
+
+WHOLE_GANG = -1  # In place of an index.
 
 # What an agent reports is bounded, so that whatever is stored can also be shown.
 _Instant = Annotated[Nanos, Field(ge=0, lt=2**63)]
@@ -67,6 +70,12 @@ class Grant:
     cores: dict[str, tuple[int, ...]] = field(default_factory=dict)  # Core IDs by task.
     bandwidth: dict[str, int] = field(default_factory=dict)  # Mbit/s by network device.
     oversubscribed: bool = False  # Its tasks may use their `memory_max`.
+    devices: tuple[GrantedDevices, ...] = ()
+
+    @property
+    def held_devices(self) -> dict[str, int]:
+        """Thousandths, by ID."""
+        return {key: granted.share for granted in self.devices for key in granted.ids}
 
     @property
     def held_ports(self) -> frozenset[tuple[str, int]]:
@@ -83,6 +92,15 @@ class RescheduleEvent:
     previous_allocation_id: str
     previous_node_id: str
     delay: Nanos
+
+
+class GangSeat(Frozen):
+    """What all members of one attempt of a gang are told. A member's rank is its index."""
+
+    size: int
+    attempt: int  # From 1, counting every time that the gang was placed.
+    leader: str  # The address of rank 0's node.
+    leader_ports: dict[str, int] = Field(default_factory=dict)  # By label.
 
 
 class TaskEvent(Frozen):

@@ -1,7 +1,7 @@
 """Which changes to a job need new allocations, and which can be made in place."""
 
 from scheduler_app.spec.job import Group, Job, Task
-from scheduler_app.spec.settings import PREFIX
+from scheduler_app.spec.settings import PREFIX, settings_of
 
 
 def is_destructive(old: Job, new: Job, group: str) -> bool:
@@ -9,7 +9,13 @@ def is_destructive(old: Job, new: Job, group: str) -> bool:
     before, after = old.group(group), new.group(group)
     if before is None or after is None:
         return True
-    return _group_shape(before) != _group_shape(after) or _task_shapes(old, before) != _task_shapes(new, after)
+    same_group = _group_shape(old, before) == _group_shape(new, after)
+    return not same_group or _task_shapes(old, before) != _task_shapes(new, after)
+
+
+def starts_afresh(old: Job, new: Job, group: str) -> bool:
+    """Whether what the group's runs have learnt about nodes is forgotten."""
+    return new.stop or is_destructive(old, new, group)
 
 
 def replaces_task(old: Job, new: Job, group: str, task: str) -> bool:
@@ -20,8 +26,10 @@ def replaces_task(old: Job, new: Job, group: str, task: str) -> bool:
     return _task_shapes(old, before).get(task) != _task_shapes(new, after).get(task)
 
 
-def _group_shape(group: Group) -> tuple[object, ...]:
-    return group.networks, group.ephemeral_disk, group.volumes
+def _group_shape(job: Job, group: Group) -> tuple[object, ...]:
+    settings = settings_of(job, group)
+    gang_size = group.count if settings.gang else None
+    return group.networks, group.ephemeral_disk, group.volumes, settings.gpu_share, gang_size
 
 
 def _task_shapes(job: Job, group: Group) -> dict[str, tuple[object, ...]]:

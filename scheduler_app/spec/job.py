@@ -70,13 +70,20 @@ class Network(Wire):
     dns: Json | None = None
 
 
+class DeviceRequest(Wire):
+    name: str = ""
+    count: int = 1
+    constraints: tuple[Constraint, ...] = ()
+    affinities: tuple[Affinity, ...] = ()
+
+
 class Resources(Wire):
     cpu: int = 100  # MHz; 0 when whole cores are asked for.
     cores: int = 0
     memory_mb: int = 300
     memory_max_mb: int = 0  # -1 means no limit.
     networks: tuple[Network, ...] = ()
-    devices: tuple[Json, ...] = ()
+    devices: tuple[DeviceRequest, ...] = ()
 
 
 class RestartPolicy(Wire):
@@ -195,6 +202,10 @@ class Group(Wire):
     def rollout(self) -> Update | None:
         """Its `update` block, if new versions come by deployment."""
         return self.update if self.update and self.update.max_parallel else None
+
+    @property
+    def device_count(self) -> int:
+        return sum(request.count for task in self.tasks for request in task.resources.devices)
 
     @property
     def ports(self) -> tuple[Port, ...]:

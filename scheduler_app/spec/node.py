@@ -3,8 +3,9 @@
 from enum import StrEnum
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from scheduler_app.spec.devices import DeviceGroup
 from scheduler_app.spec.units import Nanos
 
 POOL_NAME = r"^[a-zA-Z0-9_-]{1,128}$"
@@ -72,6 +73,19 @@ class NodeSpec(Frozen):
     networks: tuple[HostNetwork, ...] = ()
     min_dynamic_port: PortNumber = 20_000
     max_dynamic_port: PortNumber = 32_000
+    devices: tuple[DeviceGroup, ...] = ()
+
+    @field_validator("devices")
+    @classmethod
+    def _ids_are_unique(cls, groups: tuple[DeviceGroup, ...]) -> tuple[DeviceGroup, ...]:
+        ids = [device.id for group in groups for device in group.devices]
+        if len(set(ids)) < len(ids):
+            raise ValueError("two devices have the same ID")
+        return groups
+
+    @property
+    def healthy_devices(self) -> frozenset[str]:
+        return frozenset(device.id for group in self.devices for device in group.devices if device.healthy)
 
     @property
     def mhz_per_core(self) -> int:

@@ -8,8 +8,9 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, TypeAdapter
 
-from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Grant, TaskState
+from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, GangSeat, Grant, TaskState
 from scheduler_app.spec.job import Job
+from scheduler_app.spec.log_policies import MAX_POLICIES, LogPolicy, Match
 from scheduler_app.spec.node import Frozen, NodeSpec
 from scheduler_app.spec.service import Registration
 from scheduler_app.spec.units import Nanos
@@ -75,6 +76,8 @@ class AllocationReport(Frozen):
     log_tails: tuple[LogTail, ...] = ()
     verdict: Verdict | None = None
     services: tuple[Registration, ...] = ()  # Those that are up.
+    log_matches: tuple[Match, ...] = Field(default=(), max_length=2 * MAX_POLICIES)
+    prepared: bool = False  # A member of a gang has its share of the node, and waits only for the others.
 
 
 class Report(Frozen):
@@ -117,6 +120,10 @@ class Assignment(Frozen):
     health: HealthRule | None = None  # Set for as long as the server wants a verdict.
     unknown: bool = False  # The server has lost track of it, and wants a new report.
     skip_shutdown_delay: bool = False
+    kill_timeout: Nanos | None = None  # An evicted one's grace period, which overrides its tasks' and the node's.
+    log_policies: tuple[LogPolicy, ...] = ()
+    gang: GangSeat | None = None
+    gang_ready: bool = False  # Every member is prepared, so its tasks may start.
 
 
 class Sync(Frozen):

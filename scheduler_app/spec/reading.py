@@ -33,6 +33,7 @@ _FILE_NAMES = {
     "affinities": "affinity",
     "checks": "check",
     "constraints": "constraint",
+    "devices": "device",
     "dynamic_ports": "dynamic_port",
     "l_target": "attribute",
     "log_config": "logs",

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from pydantic import Field
 
+from scheduler_app.spec.devices import count_devices
 from scheduler_app.spec.wire import Wire
 
 
@@ -15,12 +16,15 @@ class Cause(StrEnum):
     CONSTRAINT = "constraint"
     DRIVER = "driver"
     HOST_NETWORK = "host_network"
+    NO_DEVICE = "no_device"
+    EXCLUDED = "excluded"
     NO_PROPERTY = "no_property"
     DISTINCT_HOSTS = "distinct_hosts"
     DISTINCT_PROPERTY = "distinct_property"
     SERVED = "served"  # A job that runs on every node needs nothing more here.
     PORT = "port"
     BANDWIDTH = "bandwidth"
+    DEVICES = "devices"
     # These four are also Nomad's keys in `DimensionExhausted`.
     CORES = "cores"
     CPU = "cpu"
@@ -37,6 +41,9 @@ _CLAUSES = {
     Cause.CONSTRAINT: ("fails", "fail", "the constraint {}"),
     Cause.DRIVER: ("lacks", "lack", "the {} driver"),
     Cause.HOST_NETWORK: ("lacks", "lack", "the host network {}"),
+    Cause.NO_DEVICE: ("has", "have", "no device that matches {}"),
+    Cause.EXCLUDED: ("is", "are", "excluded for this run by a log policy"),
+    Cause.DEVICES: ("has", "have", "too few free GPUs of one kind"),
     Cause.NO_PROPERTY: ("has", "have", "no {}, which distinct_property needs"),
     Cause.DISTINCT_HOSTS: ("runs", "run", "this {} already, and distinct_hosts allows one allocation per node"),
     Cause.DISTINCT_PROPERTY: ("is", "are", "ruled out by distinct_property, whose limit of {} is reached"),
@@ -74,10 +81,12 @@ class Gap(Wire):
     def amount(self, number: int) -> str:
         if self.dimension is Cause.CORES:
             return _plural(number, "core")
+        if self.dimension is Cause.DEVICES:
+            return count_devices(number)
         return f"{number:,} {_UNITS[self.dimension]}"
 
     def named_amount(self, number: int) -> str:
-        if self.dimension is Cause.CORES:
+        if self.dimension in (Cause.CORES, Cause.DEVICES):
             return self.amount(number)
         return f"{self.amount(number)} of {'CPU' if self.dimension is Cause.CPU else self.dimension}"
 
@@ -169,6 +178,9 @@ class Shortfall(Wire):
     names_worth_waiting_for: tuple[str, ...] = ()  # A few of them.
     preemption: Preemption | None = None
     mistake: str = ""  # Why no node could ever pass one of the constraints.
+    gang_size: int = 1
+    gang_fitting: int = 0  # How many members would fit. The rest describes the next.
+    quota_exhausted: tuple[str, ...] = ()  # Names the queue that it waits in, in a field that Nomad's CLI prints.
 
     @property
     def missing(self) -> int:
@@ -178,6 +190,12 @@ class Shortfall(Wire):
         """Sentences for people: which nodes were ruled out by what, and how far the nearest one fell short."""
         if not self.nodes_total:
             return ["The cluster has no nodes. It will be placed when a suitable one joins."]
+        if self.quota_exhausted and not self.ruled_out:
+            return [f"It waits its turn in the {self.quota_exhausted[0]}."]
+        gang = f"A gang is placed whole, and there is room for {self.gang_fitting} of its {self.gang_size} members."
+        return [gang, *self._obstacles()] if self.gang_size > 1 else self._obstacles()
+
+    def _obstacles(self) -> list[str]:
         sentences = [nodes.explain() for nodes in self.ruled_out if nodes.cause is not Cause.SERVED]
         if self.nearest is None:
             return [*sentences, self._outlook_without_candidates()]

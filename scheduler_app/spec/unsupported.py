@@ -69,7 +69,6 @@ _STORED_ONLY: dict[type[Wire], dict[str, tuple[str, str]]] = {
         "volume_mounts": ("volume_mount", "nothing is mounted"),
         "actions": ("action", "it cannot be run"),
     },
-    Resources: {"devices": ("device", "the task is placed without devices")},
     RestartPolicy: {"render_templates": ("render_templates", "no file is rendered")},
     Network: {
         "dns": ("dns", "tasks use the node's resolver"),
@@ -129,7 +128,6 @@ def _report_group(group: Group, report: Report) -> None:
 def _report_task(task: Task, report: Report) -> None:
     _report_stored(task, report)
     _report_stored(task.restart_policy, report.at("restart"))
-    _report_stored(task.resources, report.at("resources"))
     _report_networks(task.resources.networks, report.at("resources.network"))
     for network in task.resources.networks:
         report.require("resources.network.mbits", network.m_bits, 0)

@@ -10,6 +10,7 @@ from scheduler_app.spec.job import Group, Job, JobType, Port, ReschedulePolicy, 
 from scheduler_app.spec.limits import MAX_CHILD_ID_BYTES, MAX_COUNT, MAX_INTEGER, MAX_NAME_BYTES
 from scheduler_app.spec.report import Report
 from scheduler_app.spec.units import SECOND, Nanos, format_duration
+from scheduler_app.spec.validate_devices import check_devices
 from scheduler_app.spec.validate_launches import check_launches
 from scheduler_app.spec.validate_placement import check_placement
 from scheduler_app.spec.validate_rollout import check_rollout
@@ -22,8 +23,8 @@ _RAW_EXEC_KEYS = ("command", "args", "work_dir")
 _RAW_EXEC_IGNORED_KEYS = ("cgroup_v1_override", "cgroup_v2_override", "denied_envvars", "oom_score_adj")
 
 # What may follow a job's ID in an address of Nomad's API or ours.
-_JOB_ROUTES = """action actions allocations deployment deployments dispatch evaluate evaluations periodic/force plan
-    revert scale services stable submission summary tag versions why"""
+_JOB_ROUTES = """action actions allocations deployment deployments dispatch evaluate evaluations exclusions
+    periodic/force plan revert scale services stable submission summary tag versions why"""
 ROUTE_SUFFIXES = tuple(f"/{route}" for route in _JOB_ROUTES.split())
 
 
@@ -45,6 +46,7 @@ def check_job(job: Job, report: Report) -> None:
     _check_members([group.name for group in job.task_groups], report.at("group"))
     for group in job.task_groups:
         _check_group(group, job.type, report.inside("group", group.name))
+        check_devices(job, group, report.inside("group", group.name))
 
 
 def _check_group(group: Group, job_type: JobType, report: Report) -> None:

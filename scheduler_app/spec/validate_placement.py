@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 
 import re2
 
@@ -39,6 +40,14 @@ def check_placement(owner: Job | Group | Task, job_type: JobType, report: Report
             report.at(name).warn("has no effect in a sysbatch job, which runs on every node that qualifies")
 
 
+def check_comparisons(constraints: Sequence[Constraint], affinities: Sequence[Affinity], report: Report) -> None:
+    """Rules about something other than a node, whose variables are the caller's to check."""
+    for index, constraint in enumerate(constraints):
+        _check_comparison(constraint, _TASK_OPERATORS, report.at("constraint").item(index))
+    for index, affinity in enumerate(affinities):
+        _check_preference(affinity, report.at("affinity").item(index))
+
+
 def plain_text(attribute: str, value: str = "") -> str | None:
     """What is wrong with a rule in which neither side is a variable, so that it cannot tell one node from another."""
     if any(side.startswith("${") and side.endswith("}") for side in (attribute, value)):
@@ -58,10 +67,14 @@ def _check_constraint(constraint: Constraint, in_task: bool, report: Report) -> 
         report.at("attribute").warn(reason)
 
 
-def _check_affinity(affinity: Affinity, report: Report) -> None:
+def _check_preference(affinity: Affinity, report: Report) -> None:
     _check_comparison(affinity, _AFFINITY_OPERATORS, report)
     if not 1 <= abs(affinity.weight) <= 100:
         report.at("weight").refuse("must be between -100 and 100, and not 0")
+
+
+def _check_affinity(affinity: Affinity, report: Report) -> None:
+    _check_preference(affinity, report)
     if reason := _unknown_attribute(affinity.l_target) or plain_text(affinity.l_target, affinity.r_target):
         report.at("attribute").warn(reason)
 

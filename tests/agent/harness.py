@@ -2,10 +2,12 @@
 
 import asyncio
 import inspect
+import re
 import sys
 import uuid
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
+from pathlib import Path
 
 import psutil
 from websockets.asyncio.server import serve
@@ -43,6 +45,11 @@ def alive(pid):
     with suppress(psutil.NoSuchProcess):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     return False
+
+
+def peak_memory(pid):
+    """The highest RSS so far, in bytes."""
+    return int(re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
 
 
 def restarts(attempts, delay=0):
@@ -130,18 +137,13 @@ class FakeServer:
         self._server.close()
         await self._server.wait_closed()
 
-    async def assign(self, job, id=None, desired="run", previous_id="", evicted_ids=(), health=None, **grant):
+    async def assign(self, job, id=None, **settings):
+        """`settings` are those of the assignment and of its grant."""
         id = id or str(uuid.uuid4())
+        own = {name: settings.pop(name) for name in protocol.Assignment.model_fields.keys() & settings.keys()}
+        grant = Grant(**{"cpu": 100, "memory_mb": 10, "disk_mb": 10} | settings)
         self.assignments[id] = protocol.Assignment(
-            id=id,
-            job_key=self._key(job),
-            group="g",
-            index=3,
-            desired=desired,
-            previous_id=previous_id,
-            evicted_ids=evicted_ids,
-            health=health,
-            grant=Grant(**{"cpu": 100, "memory_mb": 10, "disk_mb": 10} | grant),
+            id=id, job_key=self._key(job), group="g", grant=grant, **{"index": 3, "desired": "run"} | own
         )
         await self.sync()
         return id

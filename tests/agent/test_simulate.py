@@ -6,6 +6,7 @@ import pytest
 from scheduler_app.agent import simulate, simulated_node
 from scheduler_app.agent.config import AgentError, SimulationConfig
 from scheduler_app.spec import protocol
+from scheduler_app.spec.allocation import GangSeat
 from tests.agent.harness import TOKEN, check, checked, event, job, output, rule, shell, until
 
 
@@ -91,6 +92,22 @@ async def test_a_simulated_node_answers_commands_and_a_server_that_has_lost_trac
 
         fresh = await server.report(id, lambda report: report.sequence > last.sequence)
     assert fresh.tasks["main"].restarts == 1
+
+
+async def test_a_simulated_node_has_gpus_and_its_gang_members_wait_for_each_other(server, monkeypatch):
+    monkeypatch.setattr(simulated_node, "BATCH_SECONDS", 0)
+    seat = GangSeat(size=2, attempt=1, leader="127.0.0.1")
+    async with simulation(server, gpus=2):
+        first, second = [await server.assign(job(shell("")), gang=seat) for _ in range(2)]
+        await server.report(second, lambda report: report.prepared)
+        await server.change(first, gang_ready=True)
+        assert (await server.ended(first)).tasks["main"].started_at
+        assert server.history(second)[-1].status == "pending"
+
+        await server.change(second, desired="stop")
+
+        assert (await server.ended(second)).tasks["main"].started_at is None
+    assert server.hellos[0].node.healthy_devices == {"0", "1"}
 
 
 async def test_passive_nodes_report_nothing(server):

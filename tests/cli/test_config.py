@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from scheduler_app.agent.config import AgentConfig, HostNetworkConfig
+from scheduler_app.agent.config import AgentConfig, DeclaredGpus, HostNetworkConfig
 from scheduler_app.cli.config import KEYS, load_config
 from scheduler_app.spec.config import ServerConfig
 from scheduler_app.spec.errors import SpecError
@@ -50,6 +50,12 @@ client {
     reserved_ports = "22, 8500-8502"
   }
 
+  gpu "A100" {
+    count  = 4
+    memory = 40960
+  }
+  gpu "Tesla T4" {}
+
   host_network "private" {
     cidr           = "10.0.0.0/8"
     reserved_ports = "80"
@@ -88,6 +94,7 @@ def test_nomads_keys_reach_the_server_and_the_node(load):
         "cpu": 8_000,
         "memory_mb": 4_096,
         "disk_mb": 50_000,
+        "gpus": (DeclaredGpus(model="A100", count=4, memory_mb=40_960), DeclaredGpus(model="Tesla T4", count=1)),
         "network_interface": "lo",
         "network_speed": 100,
         "min_dynamic_port": 21_000,
@@ -111,6 +118,11 @@ def test_every_setting_has_a_key_and_every_key_is_documented(load):
     assert KEYS["server"].keys() == {"enabled", *ServerConfig.model_fields}
     assert load(EVERYTHING).node.keys() == {field.name for field in fields(AgentConfig)} - not_from_the_file
     assert [key for keys in KEYS.values() for key in keys if f"`{key}" not in manual] == []
+
+
+def test_a_bare_number_of_gpus_replaces_detection_even_if_it_is_0(load):
+    assert load("client { gpus = 0 }").node["gpus"] == (DeclaredGpus(count=0),)
+    assert "gpus" not in load("client {}").node
 
 
 def test_the_scheduler_types_get_core_added_once(load):
@@ -200,6 +212,12 @@ def test_a_key_of_nomads_that_has_no_effect_is_warned_about_with_its_line(load):
         ('client { meta { a = ["b"] } }', "meta.a must be text"),
         ('client { host_network "a" { cidr = "10.0.0/8" } }', "cidr must be a network"),
         ('client { host_network "a" {} }', "needs a cidr or an interface"),
+        ("client { gpus = 5000 }", "gpus must be from 0 to 1024"),
+        ('client { gpu "a" { count = 0 } }', "count must be from 1 to 1024"),
+        ('client { gpu "a" { memory = "16 GiB" } }', "memory must be a whole number"),
+        ('client { gpu "nvidia/gpu" {} }', 'with no "/"'),
+        ('client { gpu "a" {} gpu "a" {} }', 'gpu "a" is set twice'),
+        ('client { gpus = 1 gpu "a" {} }', "cannot be combined with gpus"),
         ('plugin "raw_exec" { config { denied_host_uids = "0" } }', "denied_host_uids is not supported"),
     ],
 )

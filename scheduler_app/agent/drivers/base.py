@@ -1,6 +1,6 @@
 """What the agent needs of a driver."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -33,6 +33,15 @@ class Launch:
     paths: AllocationPaths
     cores: tuple[int, ...]
     kill: KillPolicy
+    patterns: Collection[str]  # To search its output for.
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The first line of a run that a pattern matched, cut around the match."""
+
+    line: str
+    time: Nanos
 
 
 @dataclass(frozen=True)
@@ -64,14 +73,22 @@ class Run(Protocol):
 
     def set_kill_policy(self, policy: KillPolicy) -> None: ...
 
+    def look_for(self, patterns: Collection[str]) -> None:
+        """Replaces those that its further output is searched for."""
+
+    def finding(self, pattern: str) -> Finding | None: ...
+
+    def why_unusable(self, pattern: str) -> str:
+        """Empty unless it cannot be searched for."""
+
     def stop(self) -> None:
         """Begins to stop it, by the latest kill policy. Asking twice changes nothing."""
 
     def send_signal(self, number: int) -> None:
         """To its main process."""
 
-    async def wait(self) -> Exit:
-        """Returns once none of its processes is left."""
+    async def wait(self, on_news: Callable[[], None] | None = None) -> Exit:
+        """Returns once none of its processes is left and all its output is searched. Findings are news till then."""
 
     def pids(self) -> list[int]: ...
 

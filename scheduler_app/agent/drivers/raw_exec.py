@@ -33,7 +33,7 @@ class RawExec:
     async def start(self, launch: Launch) -> Run:
         command, args, _ = _settings(launch.config)
         orders = _orders(launch, [command, *args]) | {"kill": asdict(launch.kill), "logs": _logs(launch)}
-        return await SupervisedRun.start(launch.paths.task_state(launch.task.name), orders)
+        return await SupervisedRun.start(launch.paths.task_state(launch.task.name), orders, launch.patterns)
 
     async def attach(self, task_state: Path) -> Run | None:
         return await SupervisedRun.attach(task_state)

@@ -1,7 +1,9 @@
 """The agent's end of a shim: starts one, or finds it again."""
 
 import asyncio
+import base64
 import errno
+import hashlib
 import json
 import os
 import socket
@@ -9,21 +11,31 @@ import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
 import psutil
+import re2
 from pydantic import BaseModel, ValidationError
 
+import scheduler_app
 from scheduler_app.agent import shim
-from scheduler_app.agent.drivers.base import Exit, KillPolicy, StartError
+from scheduler_app.agent.drivers.base import Exit, Finding, KillPolicy, StartError
 from scheduler_app.agent.drivers.orphans import RUN_VARIABLE, find_orphans, kill_orphans
+from scheduler_app.spec.log_policies import MAX_STORED_LINE, SEARCHED_BYTES
 from scheduler_app.spec.units import Nanos
 from scheduler_app.spec.wire import Json
 
 _TRANSIENT = {errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ETXTBSY}
+_STATUS_BYTES = 4_096
+_FINDING_BYTES = MAX_STORED_LINE * 4 // 3 + 100  # Base64, so that no line takes more room than another.
+_SEARCH_ORDERS: Json = {
+    "import_path": [str(Path(package.__path__[0]).parent) for package in (scheduler_app, re2)],
+    "searched_bytes": SEARCHED_BYTES,
+    "kept_bytes": MAX_STORED_LINE,
+}
 
 
 class _Status(BaseModel):
@@ -41,6 +53,9 @@ class _Status(BaseModel):
     wait_status: int | None = None
     error: str = ""
     errno: int | None = None
+    patterns: frozenset[str] | None = None  # Their keys. None from a shim that cannot search.
+    found: dict[str, tuple[str, Nanos]] = {}
+    unusable: dict[str, str] = {}
 
 
 class SupervisedRun:
@@ -54,8 +69,9 @@ class SupervisedRun:
         self._directory, self._status, self._channel, self._child = directory, status, channel, child
 
     @classmethod
-    async def start(cls, directory: Path, orders: Json) -> "SupervisedRun":
+    async def start(cls, directory: Path, orders: Json, patterns: Collection[str] = ()) -> "SupervisedRun":
         run_id = uuid.uuid4().hex
+        orders = orders | _SEARCH_ORDERS | {"patterns": _by_key(patterns)}
         try:
             channel, child = _spawn(directory, orders | {"run": run_id, "env": orders["env"] | {RUN_VARIABLE: run_id}})
         except OSError as error:
@@ -95,15 +111,28 @@ class SupervisedRun:
     def set_kill_policy(self, policy: KillPolicy) -> None:
         self._send({"kill": asdict(policy)})
 
+    def look_for(self, patterns: Collection[str]) -> None:
+        wanted = _by_key(patterns)
+        if self._status.patterns not in (None, wanted.keys()):
+            self._send({"patterns": wanted})
+
+    def finding(self, pattern: str) -> Finding | None:
+        found = self._status.found.get(_key(pattern))
+        return Finding(base64.b64decode(found[0]).decode(), found[1]) if found else None
+
+    def why_unusable(self, pattern: str) -> str:
+        return self._status.unusable.get(_key(pattern), "")
+
     def stop(self) -> None:
         self._send({"stop": True})
 
     def send_signal(self, number: int) -> None:
         self._send({"signal": number})
 
-    async def wait(self) -> Exit:
+    async def wait(self, on_news: Callable[[], None] | None = None) -> Exit:
         while await self._receive():
-            pass
+            if on_news and self._status.patterns is not None and self._status.finished_at is None:
+                on_news()
         status = self._status
         if status.finished_at is not None:
             return _exit(status, status.finished_at)
@@ -134,7 +163,7 @@ class SupervisedRun:
         """Takes the shim's next status. False once it is gone, when its file has the last word."""
         if self._channel is not None:
             with suppress(ConnectionError):
-                if message := await asyncio.get_running_loop().sock_recv(self._channel, shim.STATUS_BYTES):
+                if message := await asyncio.get_running_loop().sock_recv(self._channel, shim.MESSAGE_BYTES):
                     self._status = _Status.model_validate_json(message)
                     return True
         self.close()
@@ -149,7 +178,15 @@ class SupervisedRun:
     def _send(self, command: Json) -> None:
         if self._channel is not None:
             with suppress(OSError):  # It has just ended, which `wait` will learn.
-                self._channel.send(json.dumps(command).encode())
+                self._channel.send(json.dumps(command, ensure_ascii=False).encode())
+
+
+def _key(pattern: str) -> str:
+    return hashlib.sha256(pattern.encode()).hexdigest()[:16]
+
+
+def _by_key(patterns: Collection[str]) -> dict[str, str]:
+    return {_key(pattern): pattern for pattern in patterns}
 
 
 def _exit(status: _Status, finished_at: Nanos) -> Exit:
@@ -164,7 +201,7 @@ def _spawn(directory: Path, orders: Json) -> tuple[socket.socket, subprocess.Pop
     with ExitStack() as ours, ExitStack() as on_failure:
         status = os.open(directory / "status", os.O_RDWR | os.O_CREAT, 0o600)
         ours.callback(os.close, status)
-        os.pwrite(status, b" " * shim.STATUS_BYTES, 0)
+        os.ftruncate(status, os.pwrite(status, b" " * (_STATUS_BYTES + _FINDING_BYTES * len(orders["patterns"])), 0))
         listener = ours.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
         (directory / "socket").unlink(missing_ok=True)
         with _socket_path(directory) as path:

@@ -13,8 +13,9 @@ from scheduler_app.control.status import summarize
 from scheduler_app.models import Allocation, JobVersion, TaskRecord
 from scheduler_app.models.allocation import read_grant
 from scheduler_app.spec.allocation import Grant, Move, TaskEvent, TaskState
+from scheduler_app.spec.devices import WHOLE, GrantedDevices
 from scheduler_app.spec.job import Group, Network, Port, Task
-from scheduler_app.spec.wire import Json
+from scheduler_app.spec.wire import Json, wire_name
 
 _COLUMNS = {
     "ID": "id",
@@ -36,6 +37,10 @@ _COLUMNS = {
     "PreemptedAllocations": "evicted_ids",
     "PreemptedByAllocation": "evicted_by_id",
     "PreemptedForLackOf": "evicted_for",
+    "Verdict": "verdict",
+    "GivenUp": "given_up",
+    "Gang": "gang",
+    "LogMatches": "log_matches",
     "CreateIndex": "create_index",
     "ModifyIndex": "modify_index",
     "CreateTime": "create_time",
@@ -82,6 +87,10 @@ def _read(
         stub["RescheduleTracker"] = reschedules and {"Events": [_reschedule(event) for event in reschedules]}
         stub["DeploymentID"] = deployment or ""
         stub["DesiredTransition"] = {"Migrate": Move(move).leaving or None} if move else {}
+        if stub["Gang"]:
+            stub["Gang"] = _renamed(stub["Gang"]) | {"Rank": index}
+        if stub["LogMatches"]:
+            stub["LogMatches"] = [_renamed(match) for match in stub["LogMatches"]]
         stub["TaskStates"] = stub["DeploymentStatus"] = None
         if canary or healthy is not None:
             stub["DeploymentStatus"] = {"Canary": canary, "Healthy": healthy, "Timestamp": rfc3339(judged_at)}
@@ -97,6 +106,10 @@ def _read(
 def _versions(rows: Sequence[tuple[Json, tuple[Any, ...]]]) -> dict[int, JobVersion]:
     versions = JobVersion.objects.select_related("job__current").defer("submission", "job__current__submission")
     return versions.in_bulk({extra[0] for _, extra in rows})
+
+
+def _renamed(stored: Json) -> Json:
+    return {wire_name(key): value for key, value in stored.items()}
 
 
 def _reschedule(event: Mapping[str, Any]) -> Json:
@@ -158,6 +171,7 @@ def _resources(stub: Json, version: JobVersion, grant: Grant) -> Json:
                     "Cpu": {"CpuShares": task["CPU"], "ReservedCores": grant.cores.get(name)},
                     "Memory": {"MemoryMB": task["MemoryMB"], "MemoryMaxMB": task["MemoryMaxMB"]},
                     "Networks": task["Networks"],
+                    "Devices": [_devices(each) for each in grant.devices if each.task == name] or None,
                 }
                 for name, task in tasks.items()
             },
@@ -165,6 +179,11 @@ def _resources(stub: Json, version: JobVersion, grant: Grant) -> Json:
         "Resources": {"CPU": grant.cpu, "MemoryMB": grant.memory_mb, "DiskMB": grant.disk_mb, "Networks": networks},
         "TaskResources": tasks,
     }
+
+
+def _devices(granted: GrantedDevices) -> Json:
+    vendor, kind, model = granted.name.split("/", 2)
+    return {"Vendor": vendor, "Type": kind, "Name": model, "DeviceIDs": granted.ids, "Share": granted.share / WHOLE}
 
 
 def _task_resources(group: Group, task: Task, grant: Grant) -> Json:

@@ -1,3 +1,4 @@
+import re
 from collections.abc import Iterable
 
 from scheduler_app.api.shapes.common import indexes, rfc3339
@@ -7,6 +8,7 @@ from scheduler_app.models import Allocation, Node
 from scheduler_app.models.allocation import LIVE
 from scheduler_app.scheduling.state import Usage
 from scheduler_app.spec.allocation import ClientStatus
+from scheduler_app.spec.devices import WHOLE, DeviceGroup
 from scheduler_app.spec.node import Drain, NodeSpec, NodeStatus
 from scheduler_app.spec.units import SECOND
 from scheduler_app.spec.wire import Json
@@ -119,6 +121,7 @@ def _resources(node: Node, booked: Usage) -> Json:
             "Memory": {"MemoryMB": spec.memory_mb},
             "Disk": {"DiskMB": spec.disk_mb},
             "Networks": _networks(spec),
+            "Devices": [_devices(group, booked) for group in spec.devices] or None,
             "MinDynamicPort": spec.min_dynamic_port,
             "MaxDynamicPort": spec.max_dynamic_port,
         },
@@ -131,6 +134,31 @@ def _resources(node: Node, booked: Usage) -> Json:
         "Usable": {"CPU": node.cpu, "MemoryMB": node.memory_mb, "DiskMB": node.disk_mb},
         "Booked": {"CPU": booked.cpu, "MemoryMB": booked.memory_mb, "DiskMB": booked.disk_mb},
     }
+
+
+def _devices(group: DeviceGroup, booked: Usage) -> Json:
+    instances = [
+        {
+            "ID": device.id,
+            "Healthy": device.healthy,
+            "HealthDescription": device.problem,
+            "Booked": booked.devices.get(device.id, 0) / WHOLE,
+        }
+        for device in group.devices
+    ]
+    attributes = {name: _attribute(value) for name, value in group.attributes.items()}
+    return {
+        "Vendor": group.vendor,
+        "Type": group.type,
+        "Name": group.model,
+        "Instances": instances,
+        "Attributes": attributes,
+    }
+
+
+def _attribute(text: str) -> Json:
+    quantity = re.fullmatch(r"([0-9]{1,18})(?: (\S+))?", text)
+    return {"Int": int(quantity[1]), "Unit": quantity[2] or ""} if quantity else {"String": text, "Unit": ""}
 
 
 def _networks(spec: NodeSpec) -> list[Json]:

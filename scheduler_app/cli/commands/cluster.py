@@ -97,6 +97,7 @@ def agent(
     raw_exec: Annotated[bool, Option("--raw-exec", help="Let jobs run any command as this user.")] = False,
     cpu: Annotated[int | None, Option(min=1, max=LARGEST, metavar="MHZ", help="Default: detected.")] = None,
     memory: Annotated[int | None, Option(min=1, max=LARGEST, metavar="MB", help="Default: detected.")] = None,
+    gpus: Annotated[int | None, Option(min=0, max=1_024, metavar="N", help="Declare GPUs. Default: detected.")] = None,
     datacenter: Annotated[str | None, Option(help="Default: dc1.")] = None,
     pool: Annotated[str | None, Option(help="The node pool. Default: default.")] = None,
     meta: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A label that constraints can match.")] = None,
@@ -106,7 +107,7 @@ def agent(
     from scheduler_app.cli import serve
 
     flags: dict[str, Any] = {"name": name, "datacenter": datacenter, "node_pool": pool, "cpu": cpu, "memory_mb": memory}
-    serve.agent(data_dir, config, flags | {"raw_exec": raw_exec or None}, meta or [])
+    serve.agent(data_dir, config, flags | {"raw_exec": raw_exec or None, "gpus": gpus}, meta or [])
 
 
 @app.command(rich_help_panel=_CLUSTER)
@@ -114,6 +115,7 @@ def simulate(
     nodes: Annotated[int, Option(min=1, max=100_000, help="How many.")],
     cpu: Annotated[int, Option(min=1, max=LARGEST, metavar="MHZ", help="Of each node.")] = 32_000,
     memory: Annotated[int, Option(min=1, max=LARGEST, metavar="MB", help="Of each node.")] = 65_536,
+    gpus: Annotated[int, Option(min=0, max=1_024, metavar="N", help="Of each node.")] = 0,
     racks: Annotated[int, Option(min=0, help="Set meta.rack to r0, r1 ... in turn.")] = 0,
     passive: Annotated[bool, Option("--passive", help="Only register and heartbeat.")] = False,
     pool: Annotated[str, Option(help="Their node pool. One of their own keeps them from real jobs.")] = "default",
@@ -121,7 +123,7 @@ def simulate(
     """Join pretend nodes, which take any job of their pool and report success without running it."""
     from scheduler_app.cli import serve
 
-    serve.simulate(pool, nodes=nodes, cpu=cpu, memory_mb=memory, racks=racks, passive=passive)
+    serve.simulate(pool, nodes=nodes, cpu=cpu, memory_mb=memory, gpus=gpus, racks=racks, passive=passive)
 
 
 @workers_app.callback(invoke_without_command=True)

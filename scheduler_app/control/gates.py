@@ -1,0 +1,88 @@
+"""Allocations that are placed but may not start yet.
+
+A gang starts once every member's node is prepared. Training work also waits until the attempt before it has exited,
+which may still be saving the checkpoint that it is to resume from.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from django.db.models import Q, QuerySet
+
+from scheduler_app.bus import Table
+from scheduler_app.control import evaluations
+from scheduler_app.control.database import chunks
+from scheduler_app.control.writing import Change, write
+from scheduler_app.models import Allocation, Job
+from scheduler_app.models.allocation import HELD, LIVE
+from scheduler_app.models.evaluation import Trigger
+from scheduler_app.scheduling.plan import Placement
+from scheduler_app.spec.allocation import WHOLE_GANG, ClientStatus, DesiredStatus
+from scheduler_app.spec.units import MINUTE, Nanos, format_duration
+
+PREPARE_WITHIN = 10 * MINUTE
+
+_NOT_PREPARED = f"its node was not prepared for the gang within {format_duration(PREPARE_WITHIN)}"
+
+
+def holds(job: Job, placement: Placement) -> bool:
+    return bool(placement.gang or (placement.previous_id and placement.group in (job.queued_groups or ())))
+
+
+def review(change: Change, jobs: Iterable[Job]) -> None:
+    """Let go what has nothing more to wait for."""
+    for keys in chunks({job.pk for job in jobs if job.queued_groups}):
+        for unit in _units(_held().filter(job__in=keys)):
+            if _is_prepared(unit) and not predecessors(unit[0]).exists():
+                _update(change, unit, held=False)
+
+
+def expire() -> None:
+    """Fail the members that keep their gang waiting."""
+    if not any(_overdue(time.time_ns())):
+        return
+    with write() as change:
+        for late in list(_overdue(change.now)):
+            failure = {"client_status": ClientStatus.FAILED, "client_description": _NOT_PREPARED}
+            _update(change, late, **failure, ended_at=change.now)
+            evaluations.enqueue(change, late[0].job, Trigger.ALLOC_FAILURE)
+            evaluations.wake(change, {member.node_id for member in late})
+
+
+def predecessors(held: Allocation) -> QuerySet[Allocation]:
+    """Those of its run that have yet to exit."""
+    leaving = held.job.allocations.filter(LIVE, group=held.group).exclude(desired_status=DesiredStatus.RUN)
+    return leaving if held.gang else leaving.filter(index=held.index)
+
+
+def _overdue(now: Nanos) -> Iterator[list[Allocation]]:
+    """The time does not run while an evicted allocation on one of its nodes uses its grace period."""
+    since = now - PREPARE_WITHIN
+    evicted = Allocation.objects.filter(LIVE | Q(ended_at__gt=since), desired_status=DesiredStatus.EVICT)
+    for late in _units(_held().filter(gang__isnull=False, prepared=False, create_time__lte=since)):
+        if not evicted.filter(node__in={member.node_id for member in late}).exists():
+            yield late
+
+
+def _held() -> QuerySet[Allocation]:
+    return Allocation.objects.filter(HELD, desired_status=DesiredStatus.RUN).select_related("job").defer("metrics")
+
+
+def _units(rows: Iterable[Allocation]) -> list[list[Allocation]]:
+    units: defaultdict[tuple[int, str, int], list[Allocation]] = defaultdict(list)
+    for row in rows:
+        units[row.job_id, row.group, WHOLE_GANG if row.gang else row.index].append(row)
+    return list(units.values())
+
+
+def _is_prepared(unit: list[Allocation]) -> bool:
+    seat = unit[0].seat
+    return seat is None or sum(member.prepared for member in unit) == seat.size
+
+
+def _update(change: Change, rows: list[Allocation], **values: object) -> None:
+    for ids in chunks(row.id for row in rows):
+        Allocation.objects.filter(id__in=ids).update(**values, **change.modified)
+    change.touch_job(rows[0].job, Table.ALLOCATIONS)
+    change.touch_nodes((row.node_id for row in rows), new_work=True)

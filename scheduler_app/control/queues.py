@@ -1,0 +1,193 @@
+"""A pool's queue as it stands: who waits, in which order, and why. `admissions` moves it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+from django.db.models import QuerySet
+
+from scheduler_app.bus import Table
+from scheduler_app.control import snapshots
+from scheduler_app.control.database import snapshot
+from scheduler_app.control.rights import Actor, Right
+from scheduler_app.models import Allocation, Job, JobVersion, Namespace, NodePool, QueueEntry
+from scheduler_app.models.allocation import BOOKED, read_grant
+from scheduler_app.scheduling import capacity
+from scheduler_app.scheduling.queue import Entry, FairShareQueue, PriorityQueue, Unit, Work
+from scheduler_app.scheduling.state import Tenant
+from scheduler_app.scheduling.view import ClusterView
+from scheduler_app.spec import job as spec
+from scheduler_app.spec.allocation import WHOLE_GANG
+from scheduler_app.spec.devices import count_devices
+from scheduler_app.spec.settings import PoolSettings, namespace_weight, pool_settings
+from scheduler_app.spec.units import Nanos
+
+TABLES = (Table.QUEUES, Table.ALLOCATIONS, Table.NODES, Table.POOLS, Table.NAMESPACES)  # What an overview reads.
+
+_WORK_COLUMNS = ("job", "group", "job__namespace", "job__priority", "job__run_index", "job__queued_groups")
+_ANSWERS_KEPT = 100_000
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where one group's waiting units stand."""
+
+    job: Job
+    entry: Entry
+    since: Nanos
+    position: int | None  # From 1. None if it is passed over.
+    reason: str
+
+
+@dataclass(frozen=True)
+class Share:
+    """In thousandths of a GPU."""
+
+    namespace: str
+    weight: float
+    due: int
+    used: int
+
+
+@dataclass(frozen=True)
+class Overview:
+    pool: str
+    kind: str
+    slots: int  # In thousandths: what is free, and what the queue has handed out.
+    free: int
+    standings: list[Standing]
+    shares: list[Share]  # Of a fair-share queue.
+
+
+class PoolQueue:
+    """Use it within one snapshot or write."""
+
+    def __init__(self, pool: str, settings: PoolSettings, view: ClusterView) -> None:
+        self.pool, self.settings, self._view = pool, settings, view
+        self._definition = cache(lambda key: JobVersion.objects.only("document").get(pk=key).spec)
+        self.passed_over: list[Entry] = []
+        self._entries: list[Entry] = []
+        for entry in self._stored_entries():
+            (self._entries if self._could_fit(entry) else self.passed_over).append(entry)
+
+    @cached_property
+    def line(self) -> PriorityQueue:
+        if self.settings.queue == "priority":
+            return PriorityQueue(self._entries, self._running)
+        return FairShareQueue(self._entries, self._running, self.slots, self.weights)
+
+    @cached_property
+    def slots(self) -> int:
+        return capacity.free_slots(self._view, self.pool) + sum(unit.slots for unit in self._running)
+
+    @cached_property
+    def weights(self) -> dict[str, float]:
+        return {name: namespace_weight(meta) for name, meta in Namespace.objects.values_list("name", "meta")}
+
+    def definition(self, entry: Entry) -> tuple[spec.Job, spec.Group]:
+        job = self._definition(entry.version_key)
+        group = job.group(entry.work.group)
+        assert group is not None, "an entry is read only if the job's latest version queues its group"
+        return job, group
+
+    def fits(self, entry: Entry, view: ClusterView) -> bool:
+        return capacity.fits(view, *self.definition(entry), entry.excluded)
+
+    def _could_fit(self, entry: Entry) -> bool:
+        """If the nodes were idle. The answer holds until a node changes, which spares reading every waiting job."""
+        known: dict[tuple[object, ...], bool] = self._view.inventory.cached("fits when idle", dict)
+        if len(known) > _ANSWERS_KEPT:
+            known.clear()
+        key = (entry.version_key, entry.since, entry.work.group, entry.excluded)
+        if (answer := known.get(key)) is None:
+            answer = known[key] = self.fits(entry, self._view.idle())
+        return answer
+
+    def _stored_entries(self) -> Iterator[Entry]:
+        columns = ("job__current", "units", "slots", "create_index", "excluded")
+        for *facts, version, units, slots, since, excluded in entries(self.pool).values_list(*_WORK_COLUMNS, *columns):
+            if work := _work(*facts):
+                yield Entry(work, version, units, slots, since, frozenset(excluded))
+
+    @cached_property
+    def _running(self) -> list[Unit]:
+        rows = Allocation.objects.filter(BOOKED, job__node_pool=self.pool, job__queued_groups__isnull=False)
+        columns = ("id", "node", "index", "gang", "create_index", "cpu", "memory_mb", "disk_mb", "pinned")
+        units: defaultdict[tuple[Work, int, int], list[Tenant]] = defaultdict(list)
+        for row in rows.values_list(*_WORK_COLUMNS, *columns):
+            key, node_id, index, gang, started, *grant = row[len(_WORK_COLUMNS) :]
+            if work := _work(*row[: len(_WORK_COLUMNS)]):
+                tenant = Tenant(key, node_id, work.job_key, work.group, work.priority, 0, read_grant(*grant))
+                units[work, started, WHOLE_GANG if gang else index].append(tenant)
+        return [Unit(work, started, tuple(tenants)) for (work, started, _), tenants in units.items()]
+
+
+def entries(pool: str) -> QuerySet[QueueEntry]:
+    return QueueEntry.objects.filter(job__node_pool=pool, job__stopped=False)
+
+
+def pools_with_queues() -> dict[str, PoolSettings]:
+    pools = (
+        (name, pool_settings(meta)) for name, meta in NodePool.objects.order_by("name").values_list("name", "meta")
+    )
+    return {name: settings for name, settings in pools if settings.queue}
+
+
+def overviews(actor: Actor) -> list[Overview]:
+    """Every queue, with what the actor may see of it. Positions count the rest too."""
+    namespaces = actor.namespaces(Right.READ_JOB)
+    if not namespaces:
+        actor.require(Right.READ_NODES)
+    with snapshot():
+        return [overview(name, settings, namespaces) for name, settings in pools_with_queues().items()]
+
+
+def overview(pool: str, settings: PoolSettings, namespaces: Collection[str]) -> Overview:
+    view = snapshots.cluster_view().view
+    queue, shares = PoolQueue(pool, settings, view), []
+    rows = {(row.job_id, row.group): row for row in entries(pool).select_related("job")}
+    in_turn = list(queue.line.in_turn())
+
+    def standing(entry: Entry, position: int | None) -> Standing:
+        row = rows[entry.work.job_key, entry.work.group]
+        if position is None:
+            return Standing(row.job, entry, row.create_time, None, _hopeless(queue, entry, view))
+        head = in_turn[0]
+        return Standing(row.job, entry, row.create_time, position, _reason(entry, head, rows[_key(head)].job))
+
+    places = [
+        *((entry, position) for position, entry in enumerate(in_turn, 1)),
+        *((e, None) for e in queue.passed_over),
+    ]
+    if isinstance(line := queue.line, FairShareQueue):
+        shown = sorted(line.shares.keys() & namespaces)
+        shares = [Share(name, queue.weights[name], round(line.shares[name]), line.usage[name]) for name in shown]
+    standings = [standing(entry, position) for entry, position in places if entry.work.namespace in namespaces]
+    return Overview(pool, settings.queue, queue.slots, capacity.free_slots(view, pool), standings, shares)
+
+
+def _key(entry: Entry) -> tuple[int, str]:
+    return entry.work.job_key, entry.work.group
+
+
+def _work(key: int, group: str, namespace: str, priority: int, submitted: int, queued: Any) -> Work | None:
+    """None for a group that the job's latest version does not queue."""
+    return Work(key, group, namespace, priority, submitted, queued[group]) if group in (queued or ()) else None
+
+
+def _reason(entry: Entry, head: Entry, head_job: Job) -> str:
+    if entry is head:
+        room = f"room for {count_devices(entry.slots)}" if entry.slots else "room for all its members"
+        return f"It is next, and waits for {room}. Evicting all that it may would not free enough."
+    ahead = f'"{head_job.slug}"' if head.work.namespace == entry.work.namespace else "a job of another namespace"
+    if entry.work.preemptible:
+        return f"It is behind {ahead}, and what is free is too little to start it out of turn."
+    return f"It is behind {ahead}. Only preemptible work starts out of turn."
+
+
+def _hopeless(queue: PoolQueue, entry: Entry, view: ClusterView) -> str:
+    excluded = dict.fromkeys(entry.excluded, "by a log policy")
+    never = capacity.never_fits(view, *queue.definition(entry), PoolSettings(), excluded)
+    return f"It holds nobody up: {never or 'the nodes that could take it are down or ineligible'}."

@@ -1,0 +1,51 @@
+"""The reasons for waiting that come from queues, evictions, gangs and excluded nodes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from scheduler_app.control import exclusions, gates, queues
+from scheduler_app.control.planning import Planner
+from scheduler_app.control.reasons import Reason, allocations
+from scheduler_app.models import Allocation, Job
+from scheduler_app.models.allocation import UNREPLACED_VICTIM
+from scheduler_app.scheduling.state import JobSubject
+from scheduler_app.spec.units import Nanos
+
+_EXAMPLES = 3
+
+
+def in_queue(job: Job, subject: JobSubject, now: Nanos, held_up: tuple[str, ...]) -> Iterator[Reason]:
+    if not (subject.pool.queue and job.queue_entries.exists()):
+        return
+    standings = queues.overview(job.node_pool, subject.pool, [job.namespace]).standings
+    for standing in (each for each in standings if each.job.pk == job.pk):
+        group = standing.entry.work.group
+        details = (*evicted(job, group), *(held_up or (standing.reason,)))
+        if standing.position in (1, None):
+            tried = Planner().plan(replace(subject, quotas={group: 1}), now).unplaced.get(group)
+            details += tuple(tried.explain()) if tried and tried.ruled_out else ()
+        place = f"at position {standing.position:,} in" if standing.position else "passed over by"
+        waiting = f"{group} is" if standing.entry.units == 1 else f"{allocations(standing.entry.units)} of {group} are"
+        yield Reason(f'{waiting} {place} the queue of pool "{job.node_pool}".', group, details)
+
+
+def evicted(job: Job, group: str) -> Iterator[str]:
+    unreplaced = job.allocations.filter(UNREPLACED_VICTIM, group=group)
+    for allocation in unreplaced.order_by("-modify_index")[:_EXAMPLES]:
+        winner = f"allocation {allocation.evicted_by_id[:8]}, which goes before it"
+        yield f"{allocation} was evicted from {allocation.node.name} by {winner}, for lack of {allocation.evicted_for}."
+
+
+def excluded(job: Job) -> Iterator[Reason]:
+    rows = exclusions.of_job(job)
+    if count := rows.values("node").distinct().count():
+        details = tuple(f"{each.run} keeps off {each.node} ({each.policy}): {each.line}" for each in rows[:_EXAMPLES])
+        nodes = "1 node" if count == 1 else f"{count:,} nodes"
+        yield Reason(f"Log policies have excluded {nodes}.", details=details, waiting=False)
+
+
+def held_back(held: Allocation) -> str:
+    """What an allocation that may not start yet is waiting for. Empty if that is its own node."""
+    if old := gates.predecessors(held).first():
+        return f"it waits for {old}, of the attempt before, to exit"
+    return "it waits for the nodes of the other members of its gang" if held.prepared else ""

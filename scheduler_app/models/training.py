@@ -1,0 +1,48 @@
+from django.db import models
+
+from scheduler_app.models.job import Job
+from scheduler_app.models.node import Node
+from scheduler_app.spec.allocation import WHOLE_GANG
+
+
+class Exclusion(models.Model):
+    """A node that one run keeps off, because of a line that it printed there."""
+
+    job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="exclusions", db_index=False)
+    group = models.TextField()
+    index = models.IntegerField(help_text="That of the run's allocations, or -1 for all of a gang.")
+    node = models.ForeignKey(Node, on_delete=models.CASCADE, related_name="exclusions")
+    policy = models.TextField()
+    line = models.TextField()
+    allocation_id = models.TextField("allocation")
+    create_index = models.BigIntegerField()
+    create_time = models.BigIntegerField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["job", "group", "index", "node"], name="exclusion_key")]
+
+    def __str__(self) -> str:
+        return f"{self.node} for {self.run}"
+
+    @property
+    def run(self) -> str:
+        return self.group if self.index == WHOLE_GANG else f"{self.group}[{self.index}]"
+
+
+class QueueEntry(models.Model):
+    """What one group has waiting in its pool's queue, as of the job's last plan."""
+
+    job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="queue_entries", db_index=False)
+    group = models.TextField()
+    units = models.IntegerField(help_text="Allocations, or 1 for a gang.")
+    slots = models.BigIntegerField(help_text="Of one unit, in thousandths of a GPU.")
+    excluded = models.JSONField(help_text="The nodes that none of its units may use.")
+    create_index = models.BigIntegerField()
+    create_time = models.BigIntegerField()
+
+    class Meta:
+        verbose_name_plural = "queue entries"
+        constraints = [models.UniqueConstraint(fields=["job", "group"], name="queue_entry_key")]
+
+    def __str__(self) -> str:
+        return f"{self.job} {self.group}"
