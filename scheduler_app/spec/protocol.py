@@ -85,6 +85,23 @@ class Report(Frozen):
     allocations: tuple[AllocationReport, ...]
 
 
+class Difference(Frozen):
+    """One way in which reality is not as wanted. Empty text stands for "absent"."""
+
+    field: str = Field(max_length=1_000)
+    old: str = Field(default="", max_length=1_000)
+    new: str = Field(default="", max_length=1_000)
+
+
+class OrderResult(Frozen):
+    """Sent again for as long as a `Sync` lists its order."""
+
+    type: Literal["order_result"] = "order_result"
+    id: str
+    error: str = Field(default="", max_length=1_000)
+    differences: tuple[Difference, ...] = Field(default=(), max_length=8)  # As found, before anything was changed.
+
+
 # From the server
 
 
@@ -126,6 +143,18 @@ class Assignment(Frozen):
     gang_ready: bool = False  # Every member is prepared, so its tasks may start.
 
 
+class Order(Frozen):
+    """One attempt at a stack's file or directory. The agent carries it out once, however often it is listed."""
+
+    id: str
+    kind: Literal["file", "directory"]
+    action: Literal["apply", "check", "remove"]
+    volume: str
+    path: str  # Within the volume.
+    mode: int
+    content: str = ""
+
+
 class Sync(Frozen):
     """Every allocation of the node that the server has not seen end. Whatever else runs there must stop.
 
@@ -135,6 +164,7 @@ class Sync(Frozen):
     type: Literal["sync"] = "sync"
     allocations: tuple[Assignment, ...]
     jobs: dict[int, Job] = Field(default_factory=dict)
+    orders: tuple[Order, ...] = ()
 
 
 class Ack(Frozen):
@@ -219,7 +249,7 @@ class NotAvailable(Frozen):
     reason: str
 
 
-AgentMessage = Hello | Heartbeat | Report
+AgentMessage = Hello | Heartbeat | Report | OrderResult
 ServerMessage = Welcome | Refusal | Sync | Ack | OpenStream
 StreamMessage = LogFrame | Stats | Done | NotAvailable
 
