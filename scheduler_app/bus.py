@@ -25,6 +25,7 @@ class Table(StrEnum):
     SERVICES = "services"
     NODES = "nodes"
     NAMESPACES = "namespaces"
+    VARIABLES = "variables"
     POOLS = "pools"
     QUEUES = "queues"
     ACCESS = "access"

@@ -36,6 +36,7 @@ def revert(actor: Actor, namespace: str, slug: str, number: int, *, current: int
         if current not in (None, job.latest.number):
             raise ConflictError(f"Current job has version {job.latest.number}; enforcing version {current}")
         old = versions.numbered(job, number)
+        jobs.require_mounts(actor, old.spec)
         return jobs.register(change, actor, old.spec, old.submission, action="revert job")
 
 

@@ -24,7 +24,7 @@ from scheduler_app.spec.canonical import check_again, load_job
 from scheduler_app.spec.children import check_update
 from scheduler_app.spec.cron import next_launch
 from scheduler_app.spec.diff import diff_jobs
-from scheduler_app.spec.errors import SpecError
+from scheduler_app.spec.errors import SpecError, quoted
 from scheduler_app.spec.settings import pool_settings
 from scheduler_app.spec.units import Nanos
 from scheduler_app.spec.validate_devices import check_log_policies
@@ -90,6 +90,7 @@ def submit(
     loaded = load_job(written)
     wanted = loaded.job
     actor.require(Right.SUBMIT_JOB, wanted.namespace)
+    require_mounts(actor, wanted)
     with write() as change:
         if (preserve_counts or preserve_resources) and (job := _find(wanted.namespace, wanted.id)):
             wanted = _preserving(job.latest.spec, wanted, counts=preserve_counts, resources=preserve_resources)
@@ -133,6 +134,7 @@ def dry_run(actor: Actor, written: Json) -> DryRun:
     loaded = load_job(written)
     wanted = loaded.job
     actor.require(Right.PLAN_JOB, wanted.namespace)
+    require_mounts(actor, wanted)
     now = time.time_ns()
     with turn_to_plan(), snapshot():
         warnings = loaded.warnings + check_against_cluster(wanted)
@@ -175,6 +177,7 @@ def start(actor: Actor, namespace: str, slug: str) -> Accepted:
     """Run a stopped job again."""
     with write() as change:
         latest = get(actor, namespace, slug, Right.SUBMIT_JOB).latest
+        require_mounts(actor, latest.spec)
         return register(change, actor, latest.spec.model_copy(update={"stop": False}), latest.submission)
 
 
@@ -200,6 +203,14 @@ def hide(change: Change, jobs: Iterable[Job]) -> None:
 def require_open_registration(actor: Actor) -> None:
     if snapshots.scheduler_config().reject_job_registration and not actor.may(Right.MANAGE):
         raise DeniedError("Job registration is disabled by the scheduler configuration")
+
+
+def require_mounts(actor: Actor, wanted: spec.Job) -> None:
+    """A `per_alloc` volume goes by its source, without an index."""
+    for volume in (volume for group in wanted.task_groups for volume in group.volumes.values()):
+        right = Right.MOUNT_READ_ONLY if volume.read_only else Right.MOUNT_READ_WRITE
+        if not actor.may(right, volume.source):
+            raise DeniedError(f"Permission denied: the host volume {quoted(volume.source)} needs {right}")
 
 
 def _jobs() -> QuerySet[Job]:

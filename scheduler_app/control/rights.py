@@ -9,7 +9,7 @@ from django.db.models import Q
 from scheduler_app.control.errors import DeniedError
 from scheduler_app.models import Namespace, Token
 from scheduler_app.models.access import TokenType
-from scheduler_app.spec.policy import Permissions
+from scheduler_app.spec.policy import Permissions, VariableCapability
 
 ALL_NAMESPACES = "*"
 
@@ -43,6 +43,9 @@ class Right(StrEnum):
     READ_POOL = "pool:read"
     WRITE_POOL = "pool:write"
     DELETE_POOL = "pool:delete"
+    # On a host volume.
+    MOUNT_READ_ONLY = "mount-readonly"
+    MOUNT_READ_WRITE = "mount-readwrite"
     # In the whole cluster.
     READ_NODES = "node:read"
     WRITE_NODES = "node:write"
@@ -76,7 +79,7 @@ class Actor:
     token: Token | None = None
 
     def may(self, right: Right, scope: str = "") -> bool:
-        """`scope` is the namespace or the pool, for the rights that have one."""
+        """`scope` is the namespace, the pool or the host volume, for the rights that have one."""
         permissions = self.permissions
         match right:
             case Right.MANAGE:
@@ -87,6 +90,8 @@ class Actor:
                 return permissions.on(*_IN_CLUSTER[right])
             case _ if right in _IN_POOL:
                 return permissions.in_node_pool(scope, _IN_POOL[right])
+            case Right.MOUNT_READ_ONLY | Right.MOUNT_READ_WRITE:
+                return any(permissions.on_host_volume(scope, each) for each in (right, Right.MOUNT_READ_WRITE))
             case Right.SEE_NAMESPACE:
                 return permissions.any_in_namespace(scope)
             case _:
@@ -94,6 +99,13 @@ class Actor:
 
     def require(self, right: Right, scope: str = "") -> None:
         if not self.may(right, scope):
+            raise DeniedError
+
+    def may_variable(self, capability: VariableCapability, namespace: str, path: str) -> bool:
+        return self.permissions.on_variable(namespace, path, capability)
+
+    def require_variable(self, capability: VariableCapability, namespace: str, path: str) -> None:
+        if not self.may_variable(capability, namespace, path):
             raise DeniedError
 
     def namespaces(self, right: Right) -> list[str]:

@@ -1,7 +1,8 @@
 import django.db.models.deletion
-import scheduler_app.models.base
 from django.conf import settings
 from django.db import migrations, models
+
+import scheduler_app.models.base
 
 
 class Migration(migrations.Migration):
@@ -664,6 +665,22 @@ class Migration(migrations.Migration):
             ],
             options={
                 "verbose_name": "task state",
+            },
+        ),
+        migrations.CreateModel(
+            name="Variable",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("create_index", models.BigIntegerField(editable=False)),
+                ("modify_index", models.BigIntegerField(editable=False)),
+                ("create_time", models.BigIntegerField(editable=False)),
+                ("modify_time", models.BigIntegerField(editable=False)),
+                ("namespace", scheduler_app.models.base.KeyField()),
+                ("path", scheduler_app.models.base.KeyField()),
+                ("sealed", models.TextField(editable=False, help_text="Its items, as encrypted JSON.")),
+            ],
+            options={
+                "constraints": [models.UniqueConstraint(fields=("namespace", "path"), name="variable_key")],
             },
         ),
         migrations.CreateModel(

@@ -9,6 +9,11 @@ _VIEWER = """\
 namespace "*" {
   policy       = "read"
   capabilities = ["read-logs"]
+  variables {
+    path "*" {
+      capabilities = ["list"]
+    }
+  }
 }
 node_pool "*" {
   policy = "read"
@@ -26,6 +31,14 @@ operator {
 
 _OPERATOR = """\
 namespace "*" {
+  policy = "write"
+  variables {
+    path "*" {
+      capabilities = ["list", "read", "write", "destroy"]
+    }
+  }
+}
+host_volume "*" {
   policy = "write"
 }
 node_pool "*" {

@@ -8,6 +8,7 @@ from scheduler_app.models.evaluation import Evaluation
 from scheduler_app.models.job import Job, JobVersion, ScalingEvent
 from scheduler_app.models.node import Node, NodeEvent
 from scheduler_app.models.training import Exclusion, QueueEntry
+from scheduler_app.models.variable import Variable
 from scheduler_app.models.worker import RebalanceSettings, Sample, SchedulerSettings, Worker, WorkerPool
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "ServiceInstance",
     "TaskRecord",
     "Token",
+    "Variable",
     "Worker",
     "WorkerPool",
 ]

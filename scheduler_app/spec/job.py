@@ -4,7 +4,7 @@ Fields typed `Json` (but for a task's config) hold blocks that are kept as writt
 """
 
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -124,6 +124,28 @@ class DispatchPayload(Wire):
     file: str = ""  # Within the task's `local` directory.
 
 
+class Volume(Wire):
+    name: str = ""
+    type: str = ""
+    source: str = ""  # The name that nodes give it.
+    read_only: bool = False
+    per_alloc: bool = False
+
+    def source_for(self, index: int) -> str:
+        return f"{self.source}[{index}]" if self.per_alloc else self.source
+
+
+class VolumeMount(Wire):
+    volume: str = ""  # One of the group's.
+    destination: str = ""
+    read_only: bool = False
+
+    @property
+    def place(self) -> str:
+        """Its destination within the task's directory, which stands for the root."""
+        return "/".join(part for part in self.destination.split("/") if part not in ("", "."))
+
+
 class Scaling(Wire):
     min: int = 0
     max: int = 0
@@ -170,7 +192,7 @@ class Task(Wire):
     services: tuple[Service, ...] = ()
     templates: tuple[Json, ...] = ()
     artifacts: tuple[Json, ...] = ()
-    volume_mounts: tuple[Json, ...] = ()
+    volume_mounts: tuple[VolumeMount, ...] = ()
     dispatch_payload: DispatchPayload | None = None
     identity: Json | None = None
     identities: tuple[Json, ...] = ()
@@ -196,7 +218,7 @@ class Group(Wire):
     disconnect: Disconnect | None = None
     scaling: Scaling | None = None
     services: tuple[Service, ...] = ()
-    volumes: dict[str, Json] = Field(default_factory=dict)
+    volumes: dict[str, Volume] = Field(default_factory=dict)
 
     @property
     def rollout(self) -> Update | None:
@@ -260,8 +282,3 @@ class Job(Wire):
 
     def group(self, name: str) -> Group | None:
         return next((group for group in self.task_groups if group.name == name), None)
-
-
-def member(block: Json, key: str) -> Any:
-    """A field of a block that was stored as written, and so in any case."""
-    return next((value for written, value in block.items() if written.lower() == key.lower()), None)

@@ -47,6 +47,13 @@ class HostNetwork(Frozen):
     reserved_ports: frozenset[PortNumber] = frozenset()
 
 
+class HostVolume(Frozen):
+    """A directory of the node that its operator offers to jobs and stacks."""
+
+    path: str
+    read_only: bool = False
+
+
 class Reserved(Frozen):
     """The share of a node that is kept from jobs."""
 
@@ -74,6 +81,7 @@ class NodeSpec(Frozen):
     min_dynamic_port: PortNumber = 20_000
     max_dynamic_port: PortNumber = 32_000
     devices: tuple[DeviceGroup, ...] = ()
+    volumes: dict[str, HostVolume] = Field(default_factory=dict)
 
     @field_validator("devices")
     @classmethod

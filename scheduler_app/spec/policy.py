@@ -1,16 +1,18 @@
 """ACL policies in Nomad's language, and what a set of them allows."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias, get_args
 
 from scheduler_app.spec import hcl1
 from scheduler_app.spec.errors import did_you_mean, quoted
 from scheduler_app.spec.hcl1 import Item
 
 Capabilities: TypeAlias = frozenset[str]
+
+VariableCapability: TypeAlias = Literal["read", "write", "list", "destroy"]
 
 DENY = "deny"
 
@@ -69,17 +71,19 @@ _KINDS = {
     "node": _Kind(_LEVELS),
     "agent": _Kind(_LEVELS),
     "operator": _Kind(_LEVELS, _set("snapshot-save license-read keyring-read keyring-rotate keyring-delete")),
-    # These govern features that Corral lacks. They are checked, and nothing asks what they grant.
     "host_volume": _Kind(
         {"read": _set("mount-readonly"), "write": _set("mount-readonly mount-readwrite")},
         _set("mount-readonly mount-readwrite"),
         label="a-zA-Z0-9*-",
     ),
+    # These govern features that Corral lacks. They are checked, and nothing asks what they grant.
     "plugin": _Kind(_LEVELS | {"list": _set("list")}),
     "quota": _Kind(_LEVELS),
     "sentinel": _Kind(_LEVELS),
 }
-_VARIABLE_CAPABILITIES = _set("read write list destroy")
+# The kind of a `path` block's grant. Its pattern is that of the namespace and that of the path, joined.
+_VARIABLES = "variables"
+_JOINT = "\0"
 
 
 @dataclass(frozen=True)
@@ -100,7 +104,8 @@ def parse_policy(text: str) -> Rules:
         if name not in _KINDS:
             raise item.unknown(_KINDS, "a policy")
         if allowed := _KINDS[name].label:
-            grants += [Grant(name, _label(block, allowed), _granted(block, name)) for block in item.labelled()]
+            for block in item.labelled():
+                grants += [Grant(name, _label(block, allowed), _granted(block, name)), *_variable_grants(block)]
         else:
             grants.append(Grant(name, "", _granted(item, name)))
     return tuple(grants)
@@ -123,9 +128,7 @@ def _granted(block: Item, name: str) -> Capabilities:
                 granted |= kind.policies.get(policy, {DENY})
         elif key == "capabilities" and kind.capabilities:
             granted.update(_checked(item, item.texts(), kind.capabilities, f"{name} capability"))
-        elif key == "variables" and name == "namespace":
-            _check_variables(item)
-        else:
+        elif (name, key) != ("namespace", _VARIABLES):
             raise item.unknown(("policy", "capabilities") if kind.capabilities else ("policy",), f"a {name} block")
     if not granted and not kind.capabilities:
         raise block.error(f'{name} needs a policy, as in {name} {{ policy = "read" }}')
@@ -141,19 +144,26 @@ def _checked(item: Item, names: Iterable[str], known: Collection[str], what: str
     return names
 
 
-def _check_variables(variables: Item) -> None:
-    if not variables.block():
-        raise variables.error("variables needs at least one path block")
-    for paths in variables.block():
-        if paths.key.lower() != "path":
-            raise paths.unknown(["path"], "a variables block")
-        for path in paths.labelled():
-            if path.key.startswith("/"):
-                raise path.error('a variable path cannot start with "/"')
-            for item in path.block():
-                if item.key.lower() != "capabilities":
-                    raise item.unknown(["capabilities"], "a path block")
-                _checked(item, item.texts(), _VARIABLE_CAPABILITIES, "variable capability")
+def _variable_grants(namespace: Item) -> Iterator[Grant]:
+    for variables in (item for item in namespace.block() if item.key.lower() == _VARIABLES):
+        if not variables.block():
+            raise variables.error("variables needs at least one path block")
+        for paths in variables.block():
+            if paths.key.lower() != "path":
+                raise paths.unknown(["path"], "a variables block")
+            for path in paths.labelled():
+                yield Grant(_VARIABLES, namespace.key + _JOINT + path.key, _granted_on_path(path))
+
+
+def _granted_on_path(path: Item) -> Capabilities:
+    if path.key.startswith("/"):
+        raise path.error('a variable path cannot start with "/"')
+    granted: set[str] = set()
+    for item in path.block():
+        if item.key.lower() != "capabilities":
+            raise item.unknown(["capabilities"], "a path block")
+        granted.update(_checked(item, item.texts(), get_args(VariableCapability), "variable capability"))
+    return frozenset(granted | {"list"} if "read" in granted else granted)
 
 
 @dataclass(frozen=True)
@@ -183,6 +193,12 @@ class Permissions:
     def in_node_pool(self, pool: str, capability: Literal["read", "write", "delete"]) -> bool:
         return self.management or capability in self._capabilities("node_pool", pool)
 
+    def on_host_volume(self, volume: str, capability: str) -> bool:
+        return self.management or capability in self._capabilities("host_volume", volume)
+
+    def on_variable(self, namespace: str, path: str, capability: VariableCapability) -> bool:
+        return self.management or capability in self._capabilities(_VARIABLES, namespace + _JOINT + path)
+
     def on(self, area: Literal["node", "agent", "operator"], level: Literal["read", "write"]) -> bool:
         return self.management or level in self._capabilities(area, "")
 
@@ -191,12 +207,17 @@ class Permissions:
         patterns = self._granted.get(kind, {})
         if name in patterns:
             closest = name
-        elif matches := [pattern for pattern in patterns if fnmatchcase(name, pattern)]:
+        elif matches := [pattern for pattern in patterns if _matches(name, pattern)]:
             # Nomad gives a tie to the glob that sorts last.
             closest = max(matches, key=lambda pattern: (len(pattern) - pattern.count("*"), pattern))
         else:
             return frozenset()
         return frozenset() if DENY in patterns[closest] else patterns[closest]
+
+
+def _matches(name: str, pattern: str) -> bool:
+    """Only `*` is special."""
+    return fnmatchcase(name, re.sub(r"[?\[]", r"[\g<0>]", pattern))
 
 
 Permissions.MANAGEMENT = Permissions(management=True)

@@ -58,6 +58,8 @@ _FILE_NAMES = {
     "task_groups": "group",
     "task_name": "task",
     "tasks": "task",
+    "volume_mounts": "volume_mount",
+    "volumes": "volume",
 }
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from scheduler_app.spec.errors import did_you_mean, quoted
-from scheduler_app.spec.job import Group, Job, Network, Resources, RestartPolicy, Scaling, Task, member
+from scheduler_app.spec.job import Group, Job, Network, Resources, RestartPolicy, Scaling, Task, Volume, VolumeMount
 from scheduler_app.spec.report import Report
 from scheduler_app.spec.service import Check, Service
 from scheduler_app.spec.wire import Wire
@@ -51,22 +51,28 @@ _DROPPED: dict[type[Wire], dict[str, tuple[str, str]]] = {
     | _ignored("cluster namespace enable_tag_override tagged_addresses weights identity kind"),
     Check: {"addressmode": _NODE_ADDRESS}
     | _ignored("advertise initial_status notes expose failures_before_warning grpc_service grpc_use_tls"),
+    Volume: _ignored("access_mode attachment_mode sticky mount_options"),
+    VolumeMount: _ignored("propagation_mode selinux_label"),
 }
 # Values of keys that Corral has no field for, which ask for what it does anyway.
-_HARMLESS = {"addressmode": ("auto", "host"), "cluster": ("default",), "namespace": ("default",)}
+_HARMLESS = {
+    "addressmode": ("auto", "host"),
+    "attachmentmode": ("file-system",),
+    "cluster": ("default",),
+    "namespace": ("default",),
+    "propagationmode": ("private",),
+}
 
 _IDENTITY = ("identity", "the task gets no identity token")
 
 # By field: its name in a job file, and what happens instead.
 _STORED_ONLY: dict[type[Wire], dict[str, tuple[str, str]]] = {
     Job: {"ui": ("ui", "the dashboard does not show it")},
-    Group: {"volumes": ("volume", "the group is placed without regard to volumes")},
     Task: {
         "identity": _IDENTITY,
         "identities": _IDENTITY,
         "templates": ("template", "no file is rendered and no variable is set"),
         "artifacts": ("artifact", "nothing is downloaded"),
-        "volume_mounts": ("volume_mount", "nothing is mounted"),
         "actions": ("action", "it cannot be run"),
     },
     RestartPolicy: {"render_templates": ("render_templates", "no file is rendered")},
@@ -108,12 +114,11 @@ def report_unsupported(job: Job, report: Report) -> None:
 
 
 def _report_group(group: Group, report: Report) -> None:
-    _report_stored(group, report)
     _report_stored(group.restart_policy, report.at("restart"))
     _report_networks(group.networks, report.at("network"))
     if any(network.m_bits for network in group.networks):
         report.at("network.mbits").warn("has no effect here; bandwidth is reserved only in a task's resources.network")
-    if any(member(volume, "Type") == "csi" for volume in group.volumes.values()):
+    if any(volume.type == "csi" for volume in group.volumes.values()):
         report.at("volume.type").refuse("CSI is not supported")
     for name in ("sticky", "migrate"):
         if getattr(group.ephemeral_disk, name):
@@ -123,6 +128,7 @@ def _report_group(group: Group, report: Report) -> None:
             )
     for task in group.tasks:
         _report_task(task, report.inside("task", task.name))
+        _report_mounts(task, group, report.inside("task", task.name))
 
 
 def _report_task(task: Task, report: Report) -> None:
@@ -133,6 +139,14 @@ def _report_task(task: Task, report: Report) -> None:
         report.require("resources.network.mbits", network.m_bits, 0)
     if task.driver not in ("", "raw_exec"):
         report.at("driver").warn(f"{quoted(task.driver)} is not supported yet; the task waits for a node that has it")
+
+
+def _report_mounts(task: Task, group: Group, report: Report) -> None:
+    for mount in task.volume_mounts:
+        if task.driver == "raw_exec" and (mount.read_only or group.volumes.get(mount.volume, Volume()).read_only):
+            report.at("volume_mount.read_only").warn(
+                f"cannot be enforced by raw_exec; the task can write to the volume {quoted(mount.volume)}"
+            )
 
 
 def _report_networks(networks: tuple[Network, ...], report: Report) -> None:

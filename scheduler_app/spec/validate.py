@@ -15,6 +15,7 @@ from scheduler_app.spec.validate_launches import check_launches
 from scheduler_app.spec.validate_placement import check_placement
 from scheduler_app.spec.validate_rollout import check_rollout
 from scheduler_app.spec.validate_services import check_services
+from scheduler_app.spec.validate_volumes import check_volumes
 from scheduler_app.spec.wire import Json
 
 _CONTROL_CHARACTER = re.compile("[\x00-\x1f\x7f-\x9f]")
@@ -66,6 +67,7 @@ def _check_group(group: Group, job_type: JobType, report: Report) -> None:
         _check_reschedule(group.reschedule_policy, report.at("reschedule"))
     check_rollout(group, job_type, report)
     check_services(group, group, report)
+    check_volumes(group, job_type, report)
     _check_totals([task.resources for task in group.tasks], report.at("resources"))
     _check_members([task.name for task in group.tasks], report.at("task"))
     for task in group.tasks:

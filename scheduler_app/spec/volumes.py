@@ -1,0 +1,26 @@
+"""Host volumes: directories that a node's operator offers to jobs and stacks."""
+
+from scheduler_app.spec.errors import quoted
+
+_MAX_PATH_BYTES = 1_024
+_MAX_COMPONENT_BYTES = 255
+
+
+def check_path(path: str) -> str:
+    """Why this cannot name something inside a volume, or "". A path that passes is the only spelling of its target."""
+    parts = path.split("/")
+    if not path:
+        return "must not be empty"
+    if not path.isprintable():
+        problem = "must not hold unprintable characters"
+    elif path.startswith("/"):
+        problem = "must be relative to the volume, not absolute"
+    elif ".." in parts:
+        problem = 'must not hold "..", which could leave the volume'
+    elif "" in parts or "." in parts:
+        problem = 'must not end with "/", nor hold "//" or a part that is "."'
+    elif len(path.encode()) > _MAX_PATH_BYTES or any(len(part.encode()) > _MAX_COMPONENT_BYTES for part in parts):
+        problem = f"is longer than the limit of {_MAX_PATH_BYTES:,} bytes, or of {_MAX_COMPONENT_BYTES} for one part"
+    else:
+        return ""
+    return f"{quoted(path)} {problem}"
