@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from scheduler_app.agent import health, lifecycle
+from scheduler_app.agent import health, lifecycle, mounts
 from scheduler_app.agent.admission import WAITING_FOR_GANG
 from scheduler_app.agent.drivers.base import Driver
 from scheduler_app.agent.environment import Scope, task_scope
@@ -196,10 +196,13 @@ class AllocationRunner:
         names, disk = list(self.tasks), self.group.ephemeral_disk
         self.paths.build(names, other_users=any(task.user for task in self.group.tasks))
         if self.assignment.previous_id and previous_gone and (disk.sticky or disk.migrate):
-            self.paths.inherit(AllocationPaths(self.host.data_dir, self.assignment.previous_id), names)
+            previous = AllocationPaths(self.host.data_dir, self.assignment.previous_id)
+            mounts.unlink_volumes(previous, names)
+            self.paths.inherit(previous, names)
         for task in self.group.tasks:
             if task.dispatch_payload and self.job.payload:
                 self.paths.deliver(task.name, task.dispatch_payload.file, base64.b64decode(self.job.payload))
+        mounts.link_volumes(self.paths, self.group, self.assignment.index, self.host.spec.volumes)
 
     def _begin_stopping(self, reason: tuple[str, str] | None = None) -> None:
         self.record.stopping_since = time.time_ns()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from scheduler_app.spec.node import Reserved
+from scheduler_app.spec.node import HostVolume, Reserved
 from scheduler_app.spec.units import DAY, MINUTE, SECOND, Nanos
 
 MAX_GPUS = 1_024  # Of one model on one node.
@@ -45,6 +45,7 @@ class AgentConfig:
     node_class: str = ""
     meta: dict[str, str] = field(default_factory=dict)
     raw_exec: bool = False
+    volumes: dict[str, HostVolume] = field(default_factory=dict)
 
     # None means detected.
     cpu: int | None = None  # MHz over all cores.
@@ -80,4 +81,5 @@ class SimulationConfig:
     passive: bool = False  # Only register and heartbeat.
     ca_file: Path | None = None
     prefix: str = "sim"
+    volumes: dict[str, HostVolume] = field(default_factory=dict)  # Their paths are never touched.
     node_pool: str = "default"

@@ -17,6 +17,7 @@ from websockets.frames import CloseCode
 from scheduler_app.agent.config import AgentError
 from scheduler_app.agent.dialer import PING_INTERVAL, PING_TIMEOUT, Dialer
 from scheduler_app.agent.identity import Identity
+from scheduler_app.agent.orders import Orders
 from scheduler_app.agent.outbox import Outbox
 from scheduler_app.racing import first_of
 from scheduler_app.spec import protocol
@@ -38,6 +39,7 @@ class Node(Protocol):
     identity: Identity
     spec: NodeSpec
     outbox: Outbox
+    orders: Orders
     wants_work: bool
 
     def sync(self, assignments: Sequence[Assignment], jobs: Mapping[int, Job]) -> None: ...
@@ -112,7 +114,8 @@ class Link:
             self.registered.set()
             self._node.outbox.repeat()
             beat = self._beat(socket, welcome.heartbeat_interval)
-            await first_of(self._listen(socket), self._report(socket), beat, self._outdated.wait())
+            sending = self._report(socket), self._send_results(socket), beat
+            await first_of(self._listen(socket), *sending, self._outdated.wait())
 
     async def _receive(self, socket: ClientConnection) -> protocol.ServerMessage | None:
         try:
@@ -133,6 +136,7 @@ class Link:
                     known = jobs | sync.jobs
                     jobs = {each.job_key: known[each.job_key] for each in sync.allocations if each.job_key in known}
                     self._node.sync(sync.allocations, jobs)
+                    self._node.orders.sync(sync.orders)
                 case protocol.Ack() as ack:
                     for report in self._node.outbox.acknowledge(ack.sequences):
                         if report.status.ended:
@@ -153,6 +157,10 @@ class Link:
                 batch.append(report)
                 size += len(report.model_dump_json())
             await socket.send(protocol.Report(allocations=tuple(batch)).model_dump_json())
+
+    async def _send_results(self, socket: ClientConnection) -> None:
+        while True:
+            await socket.send((await self._node.orders.next_result()).model_dump_json())
 
     async def _beat(self, socket: ClientConnection, interval: int) -> None:
         while True:

@@ -16,9 +16,11 @@ from scheduler_app.agent.drivers.base import Driver
 from scheduler_app.agent.identity import Identity
 from scheduler_app.agent.layout import AllocationPaths
 from scheduler_app.agent.logs import read_log, read_tail
+from scheduler_app.agent.orders import Orders
 from scheduler_app.agent.outbox import Outbox
 from scheduler_app.agent.records import Record
 from scheduler_app.agent.recovery import restore, state_directories
+from scheduler_app.agent.volumes import DiskStore
 from scheduler_app.spec import protocol
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
 from scheduler_app.spec.devices import DeviceGroup
@@ -38,6 +40,7 @@ class LocalNode:
 
     def __init__(self, config: AgentConfig, identity: Identity, spec: NodeSpec, drivers: Mapping[str, Driver]) -> None:
         self.identity, self.spec, self.outbox = identity, spec, Outbox()
+        self.orders = Orders(spec.volumes, DiskStore(spec.volumes), config.data_dir / "orders.json")
         self._config = config
         self._host = Host(
             identity.id, spec, config.data_dir, drivers, config.max_kill_timeout, self.outbox, asyncio.Event()
@@ -83,6 +86,7 @@ class LocalNode:
         for task in self._running:
             task.cancel()
         await asyncio.gather(*self._running, return_exceptions=True)
+        await self.orders.let_go()
 
     def sync(self, assignments: Sequence[Assignment], jobs: Mapping[int, Job]) -> None:
         wanted = {each.id for each in assignments if each.desired == DesiredStatus.RUN}

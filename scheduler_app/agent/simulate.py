@@ -80,6 +80,7 @@ def _describe(config: SimulationConfig, number: int) -> NodeSpec:
             disk_mb=_DISK_MB,
             networks=(HostNetwork(address="127.0.0.1", device="lo"),),
             devices=declare([DeclaredGpus(count=config.gpus)]),
+            volumes=config.volumes,
         )
     machine = {"cpu.arch": "amd64", "kernel.name": "linux", "os.name": "simulated", "unique.hostname": name}
     return node.model_copy(update={"attributes": node_attributes(node) | machine | {"corral.simulated": "true"}})

@@ -20,9 +20,10 @@ from scheduler_app.spec.config import CORE, ServerConfig, check_types
 from scheduler_app.spec.errors import SpecError, did_you_mean
 from scheduler_app.spec.hcl1 import Item
 from scheduler_app.spec.job import JobType
-from scheduler_app.spec.node import POOL_NAME, Reserved
+from scheduler_app.spec.node import POOL_NAME, HostVolume, Reserved
 from scheduler_app.spec.scheduler_config import INITIAL_CONFIG, SchedulerConfig
 from scheduler_app.spec.units import Nanos, format_duration, parse_duration
+from scheduler_app.spec.volumes import VOLUME_NAME, VOLUME_NAME_RULE
 
 Settings: TypeAlias = dict[str, Any]
 Readers: TypeAlias = Mapping[str, Callable[[Item], Any]]
@@ -168,6 +169,7 @@ KEYS: dict[str, Readers] = {
         "meta": Item.block,
         "reserved": Item.block,
         "host_network": Item.labelled,
+        "host_volume": Item.labelled,
     },
     "client.reserved": {
         "cpu": _whole,
@@ -178,6 +180,7 @@ KEYS: dict[str, Readers] = {
     },
     "client.gpu": {"count": partial(_whole, low=1, high=MAX_GPUS), "memory": partial(_whole, low=1)},
     "client.host_network": {"cidr": _cidr, "interface": Item.text, "reserved_ports": _ports},
+    "client.host_volume": {"path": partial(_matching, pattern="/.*", rule="an absolute path"), "read_only": _boolean},
     "plugin.raw_exec": {"config": Item.block},
     "plugin.raw_exec.config": {"enabled": _boolean},
 }
@@ -197,7 +200,7 @@ _IGNORED = {
         retry_interval retry_join retry_max search server_join start_join""",
     "client": """alloc_dir alloc_mounts_dir artifact bridge_network_hairpin_mode bridge_network_name
         bridge_network_subnet cgroup_parent chroot_env cni_config_dir cni_path disk_free_mb drain_on_shutdown
-        gc_max_allocs gc_parallel_destroys host_volume host_volumes_dir no_host_uuid node_max_allocs
+        gc_max_allocs gc_parallel_destroys host_volumes_dir no_host_uuid node_max_allocs
         options preferred_address_family reservable_cores server_join servers state_dir template users""",
 }
 _ADVICE = {
@@ -284,6 +287,8 @@ def _client(items: tuple[Item, ...], config: Config) -> Settings:
     reserved = _renamed(_read(settings.pop("reserved", ()), "client.reserved", config), _RESERVED_FIELDS)
     networks = tuple(_host_network(block, config) for block in settings.pop("host_network", ()))
     meta = _meta(settings.pop("meta", ()))
+    if blocks := settings.pop("host_volume", ()):
+        settings["volumes"] = _host_volumes(blocks, config)
     if blocks := settings.pop("gpu", ()):
         if "gpus" in settings:
             raise blocks[0].error("gpu blocks cannot be combined with gpus: keep one of the two")
@@ -312,6 +317,19 @@ def _host_network(block: Item, config: Config) -> HostNetworkConfig:
     if not (network.cidr or network.interface):
         raise block.error(f'host_network "{block.key}" needs a cidr or an interface')
     return network
+
+
+def _host_volumes(blocks: Iterable[Item], config: Config) -> dict[str, HostVolume]:
+    volumes: dict[str, HostVolume] = {}
+    for block in blocks:
+        if not re.fullmatch(VOLUME_NAME, block.key):
+            raise block.error(f"the name of a host_volume must be {VOLUME_NAME_RULE}")
+        if block.key in volumes:
+            raise block.error(f'host_volume "{block.key}" is set twice')
+        if "path" not in (settings := _read(block.block(), "client.host_volume", config)):
+            raise block.error(f'host_volume "{block.key}" needs a path')
+        volumes[block.key] = HostVolume(**settings)
+    return volumes
 
 
 def _plugins(plugins: tuple[Item, ...], config: Config) -> Settings:

@@ -19,18 +19,22 @@ from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.inputs import pairs
 from scheduler_app.cli.target import Target, find_target
 from scheduler_app.cli.terminal import out, warn
+from scheduler_app.cli.volumes import with_volumes
 from scheduler_app.server.options import UpOptions
 from scheduler_app.spec.config import ServerConfig
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.node import POOL_NAME
 
 
-def up(options: UpOptions, config_file: Path | None, *, with_agent: bool) -> None:
+def up(options: UpOptions, config_file: Path | None, *, with_agent: bool, volumes: list[str]) -> None:
     if bool(options.tls_cert) != bool(options.tls_key):
         raise CliError("--tls-cert and --tls-key go together. Give both or neither.")
     config = _config(config_file, "server", "`corral up` is a server; for a node alone, use `corral agent`")
+    config.node = with_volumes(config.node, volumes)
     node = replace(AgentConfig(data_dir=options.home.agent_dir, address="", raw_exec=True), **config.node)
     with_agent = with_agent and "client" not in config.disabled
+    if volumes and not with_agent:
+        raise CliError("--volume is for the local node, which is switched off.")
 
     from scheduler_app.server import commands
 
@@ -45,12 +49,12 @@ def _reread(config_file: Path) -> ServerConfig:
         raise SpecError(str(error)) from None
 
 
-def agent(data_dir: Path, config_file: Path | None, flags: dict[str, Any], meta: list[str]) -> None:
+def agent(data_dir: Path, config_file: Path | None, flags: dict[str, Any], meta: list[str], volumes: list[str]) -> None:
     """`flags` are named as in AgentConfig, and None where not given. `gpus` is a count."""
     config = _config(config_file, "client", "`corral agent` is a client; for a server, use `corral up`")
     if config.server.model_fields_set:
         warn(f"{config_file}: the server block is ignored: only `corral up` reads it")
-    settings = config.node | {key: value for key, value in flags.items() if value is not None}
+    settings = with_volumes(config.node, volumes) | {key: value for key, value in flags.items() if value is not None}
     settings["meta"] = settings.get("meta", {}) | pairs(meta, "--meta")
     if flags["gpus"] is not None:
         settings["gpus"] = (DeclaredGpus(count=flags["gpus"]),)
@@ -71,7 +75,8 @@ def agent(data_dir: Path, config_file: Path | None, flags: dict[str, Any], meta:
     out.line(_farewell(data_dir, running_tasks(data_dir)))
 
 
-def simulate(pool: str, **settings: Any) -> None:
+def simulate(pool: str, volumes: list[str], **settings: Any) -> None:
+    settings = with_volumes(settings, volumes)
     _check_pool(pool)
     client = connect()
     simulated.warn_of_shared_pool(client, pool)

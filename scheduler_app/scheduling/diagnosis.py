@@ -70,6 +70,7 @@ class _Diagnosis:
         if self._ledger.job.type.runs_on_every_node:
             self._rule_out_served(wants)
         self._rule_out_excluded(wants)
+        self._rule_out_by_files()
         self._rule_out_by_limits()
         unfiltered = self._left.copy()
         self._rule_out_by_devices()
@@ -132,6 +133,12 @@ class _Diagnosis:
             mask = self._where(self._left, lambda node: node.id in excluded)
             if rows := self._rule_out(mask, Cause.EXCLUDED, evidence=lambda node: excluded[node.id]):
                 self._filtered["excluded by a log policy"] = len(rows)
+
+    def _rule_out_by_files(self) -> None:
+        for key, nodes in self._ledger.files.items():
+            lacking = self._mask([row for row, node in enumerate(self._nodes) if node.id not in nodes])
+            if rows := self._rule_out(lacking, Cause.NO_FILE, key):
+                self._filtered[f"missing {key} of its stack"] = len(rows)
 
     def _rule_out_by_devices(self) -> None:
         for row in np.flatnonzero(self._left).tolist() if self._ask.devices else ():

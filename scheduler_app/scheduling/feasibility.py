@@ -12,7 +12,7 @@ from scheduler_app.scheduling.operators import holds, is_variable, matches_glob,
 from scheduler_app.scheduling.room import networks_for
 from scheduler_app.scheduling.state import NodeInfo
 from scheduler_app.spec.job import DeviceRequest, Group, Job
-from scheduler_app.spec.node import NodeSpec
+from scheduler_app.spec.node import HostVolume, NodeSpec
 from scheduler_app.spec.shortfall import Cause
 
 _EVERY_POOL = "all"
@@ -139,6 +139,37 @@ class HasDevice(Rule):
         return "has " + " and ".join(group.name for group in node.spec.devices) if node.spec.devices else ""
 
 
+@dataclass(frozen=True)
+class HasVolume(Rule):
+    source: str
+    writable: bool
+    any_index: bool = False  # `source[0]`, `source[1]` and so on each count.
+
+    def passes(self, node: NodeInfo) -> bool:
+        return any(not (self.writable and volume.read_only) for volume in self._named(node))
+
+    def label(self, node: NodeInfo) -> str:
+        return "missing compatible host volumes"
+
+    @property
+    def cause(self) -> tuple[Cause, str]:
+        name = f"{self.source}[INDEX]" if self.any_index else self.source
+        return Cause.HOST_VOLUME, f'{"writable " * self.writable}host volume "{name}"'
+
+    def evidence(self, node: NodeInfo) -> str:
+        return "has it read-only" if self._named(node) else ""
+
+    def _named(self, node: NodeInfo) -> list[HostVolume]:
+        volumes = node.spec.volumes.items()
+        return [each for name, each in volumes if (name.rpartition("[")[0] if self.any_index else name) == self.source]
+
+
+def slot_rules(group: Group, slot: int) -> tuple[Rule, ...]:
+    """What the allocation of one index needs, beyond `rules_of`."""
+    volumes = group.volumes.values()
+    return tuple(HasVolume(each.source_for(slot), not each.read_only) for each in volumes if each.per_alloc)
+
+
 def rules_of(job: Job, group: Group) -> tuple[Rule, ...]:
     constraints = (*job.constraints, *constraints_of(group))
     return (
@@ -146,6 +177,7 @@ def rules_of(job: Job, group: Group) -> tuple[Rule, ...]:
         *(HasDriver(task.driver) for task in group.tasks),
         *(HasDevice(request) for task in group.tasks for request in task.resources.devices),
         *(HasNetwork(port.host_network, port.label) for port in group.ports),
+        *(HasVolume(each.source, not each.read_only, each.per_alloc) for each in group.volumes.values()),
         *(HasProperty(c.l_target) for c in constraints if c.operand == "distinct_property"),
     )
 

@@ -107,9 +107,10 @@ class OwnNodePlacer(Placer):
     """Each demand names its node."""
 
     def _choose(self, demand: Demand) -> _Choice | None:
-        if demand.node_id in self._ledger.excluded(self._name, demand.slot):
+        row = self._ledger.inventory.rows[demand.node_id]
+        if demand.node_id in self._ledger.excluded(self._name, demand.slot) or not self._ledger.has_files[row]:
             return None
-        offer = self._offer(self._ledger.inventory.rows[demand.node_id])
+        offer = self._offer(row)
         if offer is None:
             return None
         score = binpack(offer.room, self._ask, self._ledger.config)
@@ -129,6 +130,7 @@ class BestNodePlacer(Placer):
         self._placed = placed
         self._sticky = group.ephemeral_disk.sticky or group.ephemeral_disk.migrate
         self._screening = screen(ledger.inventory, ledger.job, group)
+        self._candidates = self._screening.candidates & ledger.has_files
         self._scorer = Scorer(ledger, group, self._ask)
         self._barred: defaultdict[Share, set[int]] = defaultdict(set)  # Rows, by the full share that keeps them out.
         self._barred_rows: set[int] = set()
@@ -141,7 +143,7 @@ class BestNodePlacer(Placer):
 
     def _rank_all(self) -> Ranking | TieredRanking:
         rows, own = self._scorer.score_all()
-        allowed = self._screening.candidates[rows]
+        allowed = self._candidates[rows]
         return self._rank(rows[allowed], own[allowed])
 
     def _rank(self, rows: Ints, scores: Floats) -> Ranking:
@@ -221,7 +223,7 @@ class BestNodePlacer(Placer):
             self._rescore(row)
 
     def _is_candidate(self, row: int) -> bool:
-        return self._screening.candidates.item(row) and row not in self._excluded
+        return self._candidates.item(row) and row not in self._excluded
 
     def _book(self, row: int, grant: Grant) -> None:
         self._ledger.book(self._name, row, grant)
@@ -254,7 +256,7 @@ class EvictingPlacer(BestNodePlacer):
 
     def _rank_all(self) -> TieredRanking:
         self._by_cost = TieredRanking(self._rank)
-        for row in self._screening.candidates.nonzero()[0].tolist():
+        for row in self._candidates.nonzero()[0].tolist():
             self._rescore(row)
         return self._by_cost
 

@@ -143,7 +143,8 @@ class VolumeMount(Wire):
     @property
     def place(self) -> str:
         """Its destination within the task's directory, which stands for the root."""
-        return "/".join(part for part in self.destination.split("/") if part not in ("", "."))
+        path = self.destination.replace("${NOMAD_TASK_DIR}", "local").replace("${NOMAD_SECRETS_DIR}", "secrets")
+        return "/".join(part for part in path.split("/") if part not in ("", "."))
 
 
 class Scaling(Wire):

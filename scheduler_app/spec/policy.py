@@ -74,7 +74,7 @@ _KINDS = {
     "host_volume": _Kind(
         {"read": _set("mount-readonly"), "write": _set("mount-readonly mount-readwrite")},
         _set("mount-readonly mount-readwrite"),
-        label="a-zA-Z0-9*-",
+        label="a-zA-Z0-9*_.-",
     ),
     # These govern features that Corral lacks. They are checked, and nothing asks what they grant.
     "plugin": _Kind(_LEVELS | {"list": _set("list")}),

@@ -16,8 +16,10 @@ class Cause(StrEnum):
     CONSTRAINT = "constraint"
     DRIVER = "driver"
     HOST_NETWORK = "host_network"
+    HOST_VOLUME = "host_volume"
     NO_DEVICE = "no_device"
     EXCLUDED = "excluded"
+    NO_FILE = "no_file"
     NO_PROPERTY = "no_property"
     DISTINCT_HOSTS = "distinct_hosts"
     DISTINCT_PROPERTY = "distinct_property"
@@ -41,8 +43,10 @@ _CLAUSES = {
     Cause.CONSTRAINT: ("fails", "fail", "the constraint {}"),
     Cause.DRIVER: ("lacks", "lack", "the {} driver"),
     Cause.HOST_NETWORK: ("lacks", "lack", "the host network {}"),
+    Cause.HOST_VOLUME: ("lacks", "lack", "the {}"),
     Cause.NO_DEVICE: ("has", "have", "no device that matches {}"),
     Cause.EXCLUDED: ("is", "are", "excluded for this run by a log policy"),
+    Cause.NO_FILE: ("has", "have", "no deployed copy of {}, which the job's stack requires"),
     Cause.DEVICES: ("has", "have", "too few free GPUs of one kind"),
     Cause.NO_PROPERTY: ("has", "have", "no {}, which distinct_property needs"),
     Cause.DISTINCT_HOSTS: ("runs", "run", "this {} already, and distinct_hosts allows one allocation per node"),

@@ -30,20 +30,28 @@ def _check_volume(volume: Volume, group: Group, job_type: JobType, report: Repor
 
 
 def _check_mounts(task: Task, group: Group, report: Report) -> None:
-    places: set[PurePosixPath] = set()
     for index, mount in enumerate(task.volume_mounts):
-        here = report.item(index)
         if mount.volume not in group.volumes:
             hint = did_you_mean(mount.volume, group.volumes)
-            here.at("volume").refuse(f"the group has no volume {quoted(mount.volume)}{hint}")
-        if not mount.place or ".." in mount.place.split("/"):
-            here.at("destination").refuse('must name a place inside the task\'s directory, without ".."')
-        elif problem := check_path(mount.place):
-            here.at("destination").refuse(problem)
-        elif mount.place in _AGENTS_OWN:
-            here.at("destination").refuse(
-                f"{quoted(mount.place)} is in use by the agent; choose a place beside or in it"
-            )
-        places.add(PurePosixPath(mount.place))
-    if len(places) < len(task.volume_mounts) or any(places.intersection(place.parents[:-1]) for place in places):
-        report.at("destination").refuse("no two may be the same, nor one inside another")
+            report.item(index).at("volume").refuse(f"the group has no volume {quoted(mount.volume)}{hint}")
+        if not mount.destination:
+            report.item(index).at("destination").refuse("is required")
+        elif task.driver == "raw_exec" and (problem := _link_problem(mount.place)):
+            report.item(index).at("destination").refuse(problem)
+    places = {PurePosixPath(mount.place) for mount in task.volume_mounts}
+    if len(places) < len(task.volume_mounts):
+        report.at("destination").refuse("no two may be the same")
+    elif task.driver == "raw_exec" and any(places.intersection(place.parents[:-1]) for place in places):
+        report.at("destination").refuse("with raw_exec, one must not be inside another")
+
+
+def _link_problem(place: str) -> str:
+    if not place or ".." in place.split("/"):
+        return 'with raw_exec, must name a place inside the task\'s directory, without ".."'
+    if "${" in place:
+        return "with raw_exec, may use no variable but ${NOMAD_TASK_DIR} and ${NOMAD_SECRETS_DIR}"
+    if place in _AGENTS_OWN:
+        return (
+            f"with raw_exec, {quoted(place)} is the task's own directory of that name; choose a place beside or in it"
+        )
+    return check_path(place)

@@ -107,8 +107,13 @@ def _stub(node: Node, awaited: set[str]) -> Json:
         "StatusDescription": "",
         "SchedulingEligibility": "eligible" if node.eligible else "ineligible",
         "Drain": node.draining,
+        "LanePaused": node.lane_paused,
         "LastDrain": node.drain and _last_drain(node.drain),
         "Drivers": dict.fromkeys(spec.drivers, driver),
+        "HostVolumes": {
+            name: {"Name": name, "Path": volume.path, "ReadOnly": volume.read_only, "ID": ""}
+            for name, volume in spec.volumes.items()
+        },
         **indexes(node),
     }
 

@@ -14,6 +14,7 @@ ServerDirectory = Annotated[
     Path | None, Option(help="The server's data. Default: $CORRAL_DATA_DIR, else ~/.local/share/corral.")
 ]
 ConfigFile = Annotated[Path | None, Option(help="An HCL file of settings. Flags win over it.")]
+Volumes = Annotated[list[str] | None, Option(metavar="NAME=PATH", help="A directory that jobs and stacks may use.")]
 WorkerPrefix = Annotated[str | None, Argument(metavar="[ID]", help="A worker's ID, or the start of it.")]
 AllScheduling = Annotated[bool, Option("--all", help="All scheduling, which is also what no ID means.")]
 
@@ -29,6 +30,7 @@ def up(
     public_url: Annotated[str, Option(help="The URL that people use, if a proxy stands in front.")] = "",
     tls_cert: Annotated[Path | None, Option(exists=True, dir_okay=False, help="Serve HTTPS with it.")] = None,
     tls_key: Annotated[Path | None, Option(exists=True, dir_okay=False, help="The certificate's key.")] = None,
+    volume: Volumes = None,
 ) -> None:
     """Start the server, the scheduler, the dashboard and a node on this machine."""
     from scheduler_app.cli import serve
@@ -36,7 +38,7 @@ def up(
     from scheduler_app.server.options import UpOptions
 
     options = UpOptions(Home.at(data_dir), bind, port, public_url, tls_cert, tls_key, bootstrap=not no_bootstrap)
-    serve.up(options, config, with_agent=not no_agent)
+    serve.up(options, config, with_agent=not no_agent, volumes=volume or [])
 
 
 @app.command(rich_help_panel=_CLUSTER)
@@ -101,13 +103,14 @@ def agent(
     datacenter: Annotated[str | None, Option(help="Default: dc1.")] = None,
     pool: Annotated[str | None, Option(help="The node pool. Default: default.")] = None,
     meta: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A label that constraints can match.")] = None,
+    volume: Volumes = None,
     config: ConfigFile = None,
 ) -> None:
     """Join this machine to the server at $CORRAL_ADDR as a node."""
     from scheduler_app.cli import serve
 
     flags: dict[str, Any] = {"name": name, "datacenter": datacenter, "node_pool": pool, "cpu": cpu, "memory_mb": memory}
-    serve.agent(data_dir, config, flags | {"raw_exec": raw_exec or None, "gpus": gpus}, meta or [])
+    serve.agent(data_dir, config, flags | {"raw_exec": raw_exec or None, "gpus": gpus}, meta or [], volume or [])
 
 
 @app.command(rich_help_panel=_CLUSTER)
@@ -119,11 +122,12 @@ def simulate(
     racks: Annotated[int, Option(min=0, help="Set meta.rack to r0, r1 ... in turn.")] = 0,
     passive: Annotated[bool, Option("--passive", help="Only register and heartbeat.")] = False,
     pool: Annotated[str, Option(help="Their node pool. One of their own keeps them from real jobs.")] = "default",
+    volume: Volumes = None,
 ) -> None:
     """Join pretend nodes, which take any job of their pool and report success without running it."""
     from scheduler_app.cli import serve
 
-    serve.simulate(pool, nodes=nodes, cpu=cpu, memory_mb=memory, gpus=gpus, racks=racks, passive=passive)
+    serve.simulate(pool, volume or [], nodes=nodes, cpu=cpu, memory_mb=memory, gpus=gpus, racks=racks, passive=passive)
 
 
 @workers_app.callback(invoke_without_command=True)
