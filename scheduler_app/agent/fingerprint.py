@@ -31,7 +31,7 @@ class _Capacity(Frozen):
 def fingerprint(config: AgentConfig, drivers: Iterable[str]) -> NodeSpec:
     if config.min_dynamic_port > config.max_dynamic_port:
         raise AgentError("min_dynamic_port is above max_dynamic_port.")
-    check_volumes(config)
+    _check_volumes(config)
     capacity = _best_capacity(config.data_dir)
     cores = tuple(sorted(os.sched_getaffinity(0)))
     with describe_invalid():
@@ -56,7 +56,7 @@ def fingerprint(config: AgentConfig, drivers: Iterable[str]) -> NodeSpec:
     return node.model_copy(update={"attributes": attributes | node_attributes(node)})
 
 
-def check_volumes(config: AgentConfig) -> None:
+def _check_volumes(config: AgentConfig) -> None:
     """A missing one is not created: it is more likely a disk that has not been mounted."""
     for name, volume in config.volumes.items():
         if not os.path.isdir(volume.path):  # noqa: PTH112 (unlike Path.is_dir, it never raises)

@@ -7,7 +7,7 @@ import numpy as np
 
 from scheduler_app.scheduling.devices import Scarcity
 from scheduler_app.scheduling.distinct import Limit
-from scheduler_app.scheduling.feasibility import Comparison, in_pool, rules_of, screen
+from scheduler_app.scheduling.feasibility import Comparison, in_pool, rules_of, screen, slot_rules
 from scheduler_app.scheduling.inventory import Ints, Mask
 from scheduler_app.scheduling.ledger import Ledger
 from scheduler_app.scheduling.needs import Wants
@@ -66,7 +66,7 @@ class _Diagnosis:
     def run(self, wants: Wants, lasting: Sequence[AllocationInfo | Placement]) -> Shortfall:
         self._rule_out_unavailable()
         available = self._left.copy()
-        self._rule_out_unqualified()
+        self._rule_out_unqualified(wants)
         if self._ledger.job.type.runs_on_every_node:
             self._rule_out_served(wants)
         self._rule_out_excluded(wants)
@@ -110,8 +110,9 @@ class _Diagnosis:
         self._rule_out(self._where(~inventory.open, lambda node: node.status == NodeStatus.DOWN), Cause.DOWN)
         self._rule_out(~inventory.open, Cause.INELIGIBLE)
 
-    def _rule_out_unqualified(self) -> None:
-        for rule in rules_of(self._ledger.job, self._group):
+    def _rule_out_unqualified(self, wants: Wants) -> None:
+        of_slot = slot_rules(self._group, wants.next_demands[0].slot) if wants.next_demands else ()
+        for rule in (*of_slot, *rules_of(self._ledger.job, self._group)):
             mistake = plain_text(rule.left, rule.right) if isinstance(rule, Comparison) else None
             rows = self._rule_out(~rule.mask(self._inventory), *rule.cause, None if mistake else rule.evidence)
             if rows and mistake:

@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from scheduler_app.scheduling.distinct import Share
-from scheduler_app.scheduling.feasibility import screen
+from scheduler_app.scheduling.feasibility import screen, slot_rules
 from scheduler_app.scheduling.inventory import Floats, Ints
 from scheduler_app.scheduling.ledger import Ledger
 from scheduler_app.scheduling.needs import Demand, Wants
@@ -44,7 +44,7 @@ class Placer(ABC):
         self._version, self._deployment_id = wants.release.version, wants.release.deployment_id
         self._evictor = evictor
         self._nodes = ledger.inventory.nodes
-        self._name = wants.group.name
+        self._group, self._name = wants.group, wants.group.name
         self._ask = ledger.ask(wants.group)
 
     def place(self, demand: Demand) -> Placement | None:
@@ -86,6 +86,15 @@ class Placer(ABC):
     def _release(self, row: int, grant: Grant) -> None:
         self._ledger.release(self._name, row, grant)
 
+    def _off_limits(self, slot: int) -> Collection[str]:
+        """The nodes that other allocations of the group might use, but not this one."""
+        excluded = self._ledger.excluded(self._name, slot)
+        if not (self._group.volumes and (rules := slot_rules(self._group, slot))):
+            return excluded
+        candidates = screen(self._ledger.inventory, self._ledger.job, self._group).candidates
+        nodes = (self._nodes[row] for row in candidates.nonzero()[0].tolist())
+        return {*excluded, *(node.id for node in nodes if not all(rule.passes(node) for rule in rules))}
+
     def _offer(self, row: int) -> _Offer | None:
         if self._ledger.census.full_share(self._name, self._nodes[row]):
             return None
@@ -108,7 +117,7 @@ class OwnNodePlacer(Placer):
 
     def _choose(self, demand: Demand) -> _Choice | None:
         row = self._ledger.inventory.rows[demand.node_id]
-        if demand.node_id in self._ledger.excluded(self._name, demand.slot) or not self._ledger.has_files[row]:
+        if demand.node_id in self._off_limits(demand.slot) or not self._ledger.has_files[row]:
             return None
         offer = self._offer(row)
         if offer is None:
@@ -153,7 +162,7 @@ class BestNodePlacer(Placer):
     def _choose(self, demand: Demand) -> _Choice | None:
         if demand.shunned or self._scorer.penalised:
             self._penalise(demand.shunned)
-        if (excluded := self._ledger.excluded(self._name, demand.slot)) or self._excluded:
+        if (excluded := self._off_limits(demand.slot)) or self._excluded:
             self._exclude(excluded)
         offer = (self._sticky and self._former_node(demand)) or self._best()
         if not offer:

@@ -111,6 +111,7 @@ class FakeServer:
     def __init__(self):
         self.assignments, self.jobs = {}, {}
         self.hellos, self.handshakes, self.reports, self.heartbeats = [], [], [], 0
+        self.orders, self.results = (), []
         self.acknowledging, self.refusal, self.redirect = True, "", ""
         self.heartbeat_interval = 10 * SECOND
         self.sockets = {}  # The job keys of each one's last Sync.
@@ -223,7 +224,8 @@ class FakeServer:
         jobs = {key: self.jobs[key] for key in named - self.sockets[socket]}
         self.sockets[socket] = named
         with suppress(ConnectionClosed):
-            await socket.send(protocol.Sync(allocations=tuple(self.assignments.values()), jobs=jobs).model_dump_json())
+            sync = protocol.Sync(allocations=tuple(self.assignments.values()), jobs=jobs, orders=self.orders)
+            await socket.send(sync.model_dump_json())
 
     async def _handle(self, socket):
         if socket.request.path == protocol.STREAM_PATH:
@@ -246,6 +248,8 @@ class FakeServer:
                 await self._sync(socket)
             case protocol.Heartbeat():
                 self.heartbeats += 1
+            case protocol.OrderResult():
+                self.results.append(message)
             case protocol.Report():
                 if self.acknowledging:
                     sequences = {report.id: report.sequence for report in message.allocations}

@@ -8,7 +8,7 @@ from scheduler_app.agent.config import AgentConfig, DeclaredGpus, HostNetworkCon
 from scheduler_app.cli.config import KEYS, load_config
 from scheduler_app.spec.config import ServerConfig
 from scheduler_app.spec.errors import SpecError
-from scheduler_app.spec.node import Reserved
+from scheduler_app.spec.node import HostVolume, Reserved
 from scheduler_app.spec.scheduler_config import PreemptionConfig, SchedulerConfig
 from scheduler_app.spec.units import HOUR, MILLISECOND, MINUTE, SECOND
 
@@ -55,6 +55,11 @@ client {
     memory = 40960
   }
   gpu "Tesla T4" {}
+
+  host_volume "certs" {
+    path      = "/etc/ssl"
+    read_only = true
+  }
 
   host_network "private" {
     cidr           = "10.0.0.0/8"
@@ -107,6 +112,7 @@ def test_nomads_keys_reach_the_server_and_the_node(load):
         "meta": {"rack.id": "r1", "floor": "2", "ssd": "true"},
         "reserved": Reserved(cpu=500, cores={0, 1}, memory_mb=256, disk_mb=1_024, ports={22, 8500, 8501, 8502}),
         "host_networks": (HostNetworkConfig(name="private", cidr="10.0.0.0/8", reserved_ports=frozenset({80})),),
+        "volumes": {"certs": HostVolume(path="/etc/ssl", read_only=True)},
         "raw_exec": True,
     }
 
