@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from django.db.models import Max
+from django.db.models import Count, Max
 
 from dashboard.holdups import holdups
 from scheduler_app.bus import Table
-from scheduler_app.control import jobs, metrics, nodes, rebalancing, scheduler_config, worker_pool
+from scheduler_app.control import jobs, metrics, nodes, rebalancing, scheduler_config, variables, worker_pool
 from scheduler_app.control.errors import DeniedError
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.writing import table_index
@@ -48,6 +48,8 @@ def visible_state(actor: Actor, topic: str) -> object:
             return job.modify_index if job else None
         case Table.SETTINGS:
             return scheduler_config.get(actor).modify_index, rebalancing.get(actor).modify_index
+        case Table.VARIABLES:
+            return variables.visible(actor, ALL_NAMESPACES).aggregate(Count("pk"), Max("modify_index"))
         case Table.WORKERS:
             return _workers(actor)
         case _ if topic == HOLDUPS:

@@ -12,6 +12,7 @@ from dashboard.views import (
     rollouts,
     settings,
     submit,
+    variables,
     workers,
 )
 
@@ -19,6 +20,7 @@ app_name = "dashboard"
 
 # An ID may hold any character, but a namespace has neither "@" nor "/", so the last "@" always divides the two.
 _JOB = r"^ui/jobs/(?P<slug>[\s\S]+)@(?P<namespace>[a-zA-Z0-9-]+)"
+_VARIABLE = "ui/variables/var/<path:path>@<namespace>"
 
 _to_jobs = RedirectView.as_view(pattern_name="dashboard:jobs")
 
@@ -65,6 +67,11 @@ urlpatterns = [
     path("ui/nodes/<node_id>/ineligible", nodes.set_eligibility, {"eligible": False}, name="mark_ineligible"),
     path("ui/evaluations", evaluations.index, name="evaluations"),
     path("ui/evaluations/<evaluation_id>", evaluations.detail, name="evaluation"),
+    path("ui/variables", variables.index, name="variables"),
+    path("ui/variables/new", variables.create, name="create_variable"),
+    path(_VARIABLE, variables.detail, name="variable"),
+    path(_VARIABLE + "/edit", variables.edit, name="edit_variable"),
+    path(_VARIABLE + "/delete", variables.delete, name="delete_variable"),
     path("ui/workers", workers.index, name="workers"),
     path("ui/workers/pause", workers.set_all_paused, {"paused": True}, name="pause_scheduling"),
     path("ui/workers/resume", workers.set_all_paused, {"paused": False}, name="resume_scheduling"),

@@ -64,6 +64,7 @@ _SECTIONS = (
     Section("jobs", "Jobs", ("jobs", "allocations", "submit")),
     Section("nodes", "Nodes", ("nodes",), Right.READ_NODES),
     Section("evaluations", "Evaluations", ("evaluations",)),
+    Section("variables", "Variables", ("variables",)),
     Section("workers", "Workers", ("workers",), Right.READ_AGENT),
     Section("settings", "Settings", ("settings",), Right.READ_OPERATOR),
 )

@@ -31,7 +31,7 @@ else:
 MAX_SELECTED = 500
 MAX_REFUSALS_SHOWN = 10
 
-_SECRET_FIELDS = {"secret_hash", "lease_token", "password"}
+_SECRET_FIELDS = {"secret_hash", "lease_token", "password", "sealed"}
 
 
 def by_id(command: Callable[..., object], **options: object) -> Callable[[Actor, Any], object]:

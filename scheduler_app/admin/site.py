@@ -13,7 +13,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect
 
 from scheduler_app import models
-from scheduler_app.admin import access, allocations, cluster, deployments, jobs, nodes, scheduler, users
+from scheduler_app.admin import access, allocations, cluster, deployments, jobs, nodes, scheduler, users, variables
 from scheduler_app.control.credentials import user_actor
 from scheduler_app.control.rights import Right
 
@@ -77,6 +77,7 @@ for model, pages in (
     (models.Cluster, cluster.ClusterAdmin),
     (models.Namespace, cluster.NamespaceAdmin),
     (models.NodePool, cluster.NodePoolAdmin),
+    (models.Variable, variables.VariableAdmin),
     (models.Policy, access.PolicyAdmin),
     (models.Token, access.TokenAdmin),
     (models.AuditRecord, access.AuditRecordAdmin),

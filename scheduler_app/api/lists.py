@@ -40,6 +40,8 @@ def listing(
     order: tuple[str] | tuple[str, str],
     shape: Shape,
     seen_by_filter: Shape | None = None,
+    *,
+    index: int | None = None,
 ) -> HttpResponse:
     """A blocking page of `rows`. The last field of `order` is the ID."""
 
@@ -61,7 +63,7 @@ def listing(
             response["X-Nomad-NextToken"] = quote(next_token)  # A job ID may hold what a header cannot.
         return response
 
-    return blocking(request, query, table_index(*tables), tables, page)
+    return blocking(request, query, index or table_index(*tables), tables, page)
 
 
 def matching(ordered: QuerySet[Row], expression: str, shape: Shape) -> Iterator[Any]:

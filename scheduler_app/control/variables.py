@@ -39,6 +39,12 @@ def visible(actor: Actor, namespace: str, prefix: str = "") -> QuerySet[Variable
     return rows.filter(pk__in=[key for key, space, path in places if actor.may_variable("list", space, path)])
 
 
+def writable_namespaces(actor: Actor) -> list[str]:
+    """Those in which a policy of the actor grants `write` on some path."""
+    names = Namespace.objects.order_by("name").values_list("name", flat=True)
+    return [name for name in names if actor.permissions.on_some_variable(name, "write")]
+
+
 def find(actor: Actor, namespace: str, path: str) -> Variable | None:
     actor.require_variable("read", namespace, path)
     return _find(namespace, path)

@@ -199,6 +199,13 @@ class Permissions:
     def on_variable(self, namespace: str, path: str, capability: VariableCapability) -> bool:
         return self.management or capability in self._capabilities(_VARIABLES, namespace + _JOINT + path)
 
+    def on_some_variable(self, namespace: str, capability: VariableCapability) -> bool:
+        """Whether it is worth offering. A closer block may still deny any one path."""
+        return self.management or any(
+            capability in granted and _matches(namespace, pattern.partition(_JOINT)[0])
+            for pattern, granted in self._granted.get(_VARIABLES, {}).items()
+        )
+
     def on(self, area: Literal["node", "agent", "operator"], level: Literal["read", "write"]) -> bool:
         return self.management or level in self._capabilities(area, "")
 

@@ -9,7 +9,7 @@ from django.test.utils import CaptureQueriesContext
 
 from scheduler_app.admin.base import CappedPaginator
 from scheduler_app.admin.site import site
-from scheduler_app.control import access, history, metrics, namespaces, pools, users
+from scheduler_app.control import access, history, metrics, namespaces, pools, users, variables
 from scheduler_app.models import (
     Allocation,
     AuditRecord,
@@ -32,6 +32,7 @@ from scheduler_app.models import (
     ServiceInstance,
     TaskRecord,
     Token,
+    Variable,
     Worker,
     WorkerPool,
 )
@@ -45,7 +46,7 @@ MODELS = [*apps.get_app_config("scheduler_app").get_models(), User, Group]
 NAMELESS = {Cluster, RebalanceSettings, Sample, SchedulerSettings, Worker, WorkerPool}
 STATE = [
     *(Job, JobVersion, Allocation, Evaluation, Node, NodeEvent, TaskRecord, LogTail),
-    *(Cluster, AuditRecord, Worker, Sample, Deployment, ScalingEvent, ServiceInstance),
+    *(Cluster, AuditRecord, Worker, Sample, Deployment, ScalingEvent, ServiceInstance, Variable),
 ]
 MARKUP = "<script>alert(1)</script>"
 
@@ -73,6 +74,7 @@ def populate(cluster, name):
     access.create_token(cluster.admin, name, TokenType.CLIENT, [name], lifetime=10**12)
     group = users.save_group(cluster.admin, Group(name=name), [policy])
     users.create_login_link(cluster.admin, users.save_user(cluster.admin, User(username=name), [group]))
+    variables.save(cluster.admin, "default", name, {"key": "a hidden value"})
     cluster.configure()
     metrics.take_sample()
 
@@ -99,6 +101,7 @@ def test_every_link_leads_to_a_page_that_escapes_its_text_and_holds_no_secret(cl
     Evaluation.objects.update(lease_token="a lease token")
     secrets = ["a lease token", User.objects.get(username="admin").password.rpartition("$")[2][:6]]
     secrets += [row.secret_hash for model in (Token, LoginLink, Node) for row in model.objects.all()]
+    secrets += ["a hidden value", Variable.objects.get().sealed[3:20]]
 
     seen, waiting = set(), {"/admin/"}
     while waiting:

@@ -121,7 +121,7 @@ def test_management_may_do_all_and_no_policy_nothing():
     assert everything(holder()) == everything(holder("")) == {False}
 
 
-def test_blocks_for_features_that_we_lack_grant_nothing():
+def test_blocks_about_other_things_grant_nothing_on_jobs_or_nodes():
     text = """
         namespace "a" { variables { path "app/*" { capabilities = ["read", "write"] } } }
         host_volume "*" { policy = "write" }
