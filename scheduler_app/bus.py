@@ -13,6 +13,7 @@ Message: TypeAlias = dict[str, Any]
 
 GROUP = "corral"  # The Channels group that each web process joins once.
 RUN_EVALUATIONS = "corral.run_evaluations"
+ADVANCE_STACKS = "corral.advance_stacks"
 
 
 class Table(StrEnum):
@@ -27,6 +28,7 @@ class Table(StrEnum):
     NAMESPACES = "namespaces"
     VARIABLES = "variables"
     POOLS = "pools"
+    STACKS = "stacks"
     QUEUES = "queues"
     ACCESS = "access"
     WORKERS = "workers"
@@ -36,6 +38,10 @@ class Table(StrEnum):
 def job_topic(namespace: str, slug: str) -> str:
     """The job, its evaluations or its allocations."""
     return f"job:{namespace}/{slug}"
+
+
+def stack_topic(namespace: str, name: str) -> str:
+    return f"stack:{namespace}/{name}"
 
 
 def node_topic(node_id: str) -> str:

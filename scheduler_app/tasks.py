@@ -24,6 +24,8 @@ from scheduler_app.control import (
     worker,
     worker_pool,
 )
+from scheduler_app.control.stacks import commands as stacks
+from scheduler_app.control.stacks import dry_runs
 from scheduler_app.control.writing import cluster_index
 from scheduler_app.spec.units import SECOND, Nanos
 
@@ -39,15 +41,16 @@ ROUTES = {
     SWEEP: {"queue": SWEEPS_QUEUE},
     COLLECT: {"queue": SWEEPS_QUEUE},
     REBALANCE: {"queue": SWEEPS_QUEUE},
+    bus.ADVANCE_STACKS: {"queue": SWEEPS_QUEUE},
 }
-SWEEP_THREADS = 3  # One for each task, since the two that can take long never run twice at once.
+SWEEP_THREADS = 4  # One for each task, since those that can take long never run twice at once.
 
-_collecting, _rebalancing = threading.Lock(), threading.Lock()
+_collecting, _rebalancing, _advancing = threading.Lock(), threading.Lock(), threading.Lock()
 
 
 def beat_schedule(sweep_interval: Nanos) -> dict[str, dict[str, Any]]:
     seconds = sweep_interval / SECOND
-    periods = {SWEEP: seconds, REBALANCE: seconds, COLLECT: 60 * seconds}
+    periods = {SWEEP: seconds, REBALANCE: seconds, bus.ADVANCE_STACKS: seconds, COLLECT: 60 * seconds}
     return {task: {"task": task, "schedule": period} for task, period in periods.items()}
 
 
@@ -67,6 +70,7 @@ def sweep() -> None:
     deployments.expire()
     drains.advance()
     gates.expire()
+    dry_runs.expire()
     launches.launch_due()
     worker_pool.end_backoffs()
     metrics.take_sample()
@@ -83,6 +87,11 @@ def collect() -> None:
 @shared_task(name=REBALANCE)
 def rebalance() -> None:
     _unless_running(_rebalancing, rebalancing.tick)
+
+
+@shared_task(name=bus.ADVANCE_STACKS)
+def advance_stacks() -> None:
+    _unless_running(_advancing, stacks.advance_due)
 
 
 def _unless_running(lock: threading.Lock, work: Callable[[], None]) -> None:

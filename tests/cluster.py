@@ -64,6 +64,7 @@ class Cluster:
     def sweep(self):
         tasks.sweep()
         tasks.rebalance()
+        tasks.advance_stacks()
         self.schedule()
 
     def schedule(self):

@@ -115,6 +115,8 @@ async def _listen(socket: Socket, session: Session) -> None:
         if isinstance(message, protocol.Report):
             for report in message.allocations:
                 fleet.report(session, report)
+        elif isinstance(message, protocol.OrderResult):
+            fleet.report_result(session, message)
 
 
 async def _speak(socket: Socket, session: Session) -> None:

@@ -35,7 +35,9 @@ from scheduler_app.api.routes import (
     rebalancing,
     scheduler,
     services,
+    stacks,
     training,
+    variables,
 )
 from scheduler_app.control.credentials import token_actor, user_actor
 from scheduler_app.control.errors import DeniedError, RefusedError
@@ -86,8 +88,8 @@ api = Api(
 )
 # The first match wins: pools come before nodes, or `node/pools` would be taken for a node's ID.
 for routes in (
-    *(jobs, training, history, launches, deployments, allocations, clients, services, evaluations),
-    *(pools, nodes, namespaces, acl, scheduler, rebalancing, metrics, agent),
+    *(jobs, training, stacks, history, launches, deployments, allocations, clients, services, evaluations),
+    *(pools, nodes, namespaces, variables, acl, scheduler, rebalancing, metrics, agent),
 ):
     api.add_router("", routes.router)
 

@@ -8,6 +8,7 @@ from functools import cache
 from scheduler_app.bus import Table
 from scheduler_app.control import database, deployments, evaluations, exclusions, gates, services
 from scheduler_app.control.database import chunks, snapshot
+from scheduler_app.control.stacks.lanes import orders_for
 from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Allocation, Deployment, JobVersion, LogTail, NodePool, TaskRecord
 from scheduler_app.models.allocation import BOOKED, LIVE
@@ -16,7 +17,7 @@ from scheduler_app.models.evaluation import Trigger
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Move
 from scheduler_app.spec.job import Job, JobType
 from scheduler_app.spec.log_policies import LogPolicy, merged_meta, policies_in
-from scheduler_app.spec.protocol import AllocationReport, Assignment, HealthRule
+from scheduler_app.spec.protocol import AllocationReport, Assignment, HealthRule, Order
 from scheduler_app.spec.settings import settings_of
 from scheduler_app.spec.units import Nanos
 
@@ -31,6 +32,7 @@ _REPORTED = (
 class Work:
     by_node: Mapping[str, list[Assignment]]
     jobs: Mapping[int, Job]  # By the assignments' `job_key`.
+    orders: Mapping[str, Order]  # By node.
 
 
 def work_for(node_ids: Collection[str]) -> Work:
@@ -41,6 +43,7 @@ def work_for(node_ids: Collection[str]) -> Work:
         judging = {row.deployment_id for row in rows if row.deployment_id and row.healthy is None}
         active = set(Deployment.objects.filter(ACTIVE).only("id").in_bulk(judging))
         pools = dict(NodePool.objects.values_list("name", "meta")) if rows else {}
+        orders = orders_for(node_ids)
     jobs = {key: version.spec for key, version in versions.items()}
     policies = cache(lambda key, group: _log_policies(jobs[key], group, pools))
     by_node: defaultdict[str, list[Assignment]] = defaultdict(list)
@@ -50,7 +53,7 @@ def work_for(node_ids: Collection[str]) -> Work:
             job = jobs[row.version_id]
             health = _health_rule(row, job, active)
             by_node[row.node_id].append(_assignment(row, health, policies(row.version_id, row.group), _grace(row, job)))
-    return Work(by_node, jobs)
+    return Work(by_node, jobs, orders)
 
 
 def record_reports(reports: Iterable[tuple[str, AllocationReport]]) -> None:

@@ -137,6 +137,12 @@ def wake_all(change: Change) -> None:
     change.doorbell = True
 
 
+def wake_owned(change: Change) -> None:
+    """What the jobs of some stack require has changed."""
+    change.cluster.capacity_index = change.index
+    change.doorbell |= Evaluation.objects.filter(status=EvalStatus.BLOCKED, job__owned=True).update(ready_at=0) > 0
+
+
 def delete(actor: Actor, evaluation_ids: Collection[str]) -> int:
     """Clears a backlog in an emergency. Returns how many were found."""
     actor.require(Right.MANAGE)

@@ -12,6 +12,7 @@ from scheduler_app.control.database import snapshot
 from scheduler_app.control.errors import ConflictError, DeniedError, NotFoundError, RefusedError
 from scheduler_app.control.planning import Planner, turn_to_plan
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
+from scheduler_app.control.stacks import ownership
 from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Allocation, Evaluation, Job, Namespace, NodePool, QueueEntry
 from scheduler_app.models.allocation import LIVE
@@ -108,6 +109,7 @@ def register(
     action: str = "submit job",
     trigger: Trigger = Trigger.JOB_REGISTER,
     eval_priority: int = 0,
+    by_its_stack: bool = False,
 ) -> Accepted:
     """Store a canonical job, as a new version if it differs from the latest, and have it evaluated.
 
@@ -126,7 +128,8 @@ def register(
     change.touch_job(job)
     change.audit(actor, action, job, f"version {job.latest.number}{'' if changed else ', unchanged'}")
     evaluation = None if wanted.is_template else evaluations.enqueue(change, job, trigger, priority=eval_priority)
-    return Accepted(job, change.index, evaluation, warnings)
+    drift = () if by_its_stack else ownership.note_edit(change, job)
+    return Accepted(job, change.index, evaluation, warnings + drift)
 
 
 def dry_run(actor: Actor, written: Json) -> DryRun:
@@ -170,7 +173,7 @@ def stop(
             hide(change, [job])
         change.audit(actor, "purge job" if purge else "stop job", job)
         evaluation = evaluations.enqueue(change, job, Trigger.JOB_DEREGISTER, priority=eval_priority)
-        return Accepted(job, change.index, evaluation)
+        return Accepted(job, change.index, evaluation, ownership.note_edit(change, job))
 
 
 def start(actor: Actor, namespace: str, slug: str) -> Accepted:

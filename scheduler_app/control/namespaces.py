@@ -11,7 +11,7 @@ from scheduler_app.control.errors import ConflictError, NotFoundError, RefusedEr
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.control.status import unfinished
 from scheduler_app.control.writing import write
-from scheduler_app.models import Job, Namespace, Variable
+from scheduler_app.models import Job, Namespace, Stack, Variable
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.settings import check_operator_meta
 
@@ -67,6 +67,8 @@ def delete(actor: Actor, name: str) -> int:
             raise ConflictError(f'namespace "{name}" has non-terminal jobs, such as "{busy.slug}"')
         if held := Variable.objects.filter(namespace=name).order_by("path").first():
             raise ConflictError(f'namespace "{name}" has variables, such as "{held.path}"')
+        if stack := Stack.objects.filter(namespace=name).first():
+            raise ConflictError(f'namespace "{name}" has stacks, such as "{stack.name}"')
         jobs.hide(change, members)
         Job.objects.filter(namespace=name).update(namespace=f"{name} (deleted)")  # No namespace can be called that.
         change.touch(Table.ALLOCATIONS, Table.EVALUATIONS)

@@ -11,14 +11,26 @@ from scheduler_app.bus import Table
 from scheduler_app.control import jobs
 from scheduler_app.control.status import with_status
 from scheduler_app.control.writing import Change, write
-from scheduler_app.models import Allocation, Evaluation, Job, JobVersion, LoginLink, LogTail, Node, NodeEvent, Worker
+from scheduler_app.models import (
+    Allocation,
+    Attempt,
+    DryRun,
+    Evaluation,
+    Job,
+    JobVersion,
+    LoginLink,
+    LogTail,
+    Node,
+    NodeEvent,
+    Worker,
+)
 from scheduler_app.models.allocation import LIVE
 from scheduler_app.models.evaluation import OPEN
 from scheduler_app.models.job import JobStatus
 from scheduler_app.models.worker import Wanted, leased_evaluations
 from scheduler_app.spec.job import JobType
 from scheduler_app.spec.node import NodeStatus
-from scheduler_app.spec.units import MINUTE, SECOND
+from scheduler_app.spec.units import HOUR, MINUTE, SECOND
 
 STEP = 500
 PURGE_DELAY = MINUTE  # Whoever purged a job may still be watching its last evaluation.
@@ -34,6 +46,7 @@ def collect() -> None:
         _delete_old_evaluations,
         _delete_purged_jobs,
         _delete_down_nodes,
+        _delete_old_attempts,
         _delete_leftovers,
     )
     for step in steps:
@@ -121,7 +134,13 @@ def _trim_log_tails() -> None:
             LogTail.objects.filter(pk__in=doomed).delete()
 
 
+def _delete_old_attempts(change: Change) -> int:
+    old = Attempt.objects.filter(ended_at__lt=change.now - settings.CORRAL.job_gc_threshold)
+    return Attempt.objects.filter(pk__in=list(old.values_list("pk", flat=True)[:STEP])).delete()[0]
+
+
 def _delete_leftovers(change: Change) -> int:
+    DryRun.objects.filter(deadline__lt=change.now - HOUR).delete()
     NodeEvent.objects.filter(create_time__lt=change.now - settings.CORRAL.node_gc_threshold).delete()
     stopped = Worker.objects.filter(wanted=Wanted.STOP, modify_time__lt=change.now - PURGE_DELAY)
     stopped.exclude(id__in=leased_evaluations().values("worker_id")).delete()

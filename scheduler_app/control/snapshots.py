@@ -9,6 +9,7 @@ from django.db.models import Subquery, Sum
 from django.db.models.functions import Coalesce
 
 from scheduler_app.control.database import chunks
+from scheduler_app.control.stacks.ownership import nodes_with_files
 from scheduler_app.control.writing import has_touched_nodes
 from scheduler_app.models import (
     Allocation,
@@ -149,7 +150,9 @@ def subject(
     exclusions = _exclusions(job, wanted) if number or rows else {}
     queued = any(is_queued_work(wanted, group) for group in wanted.task_groups)
     pool = settings_of_pool(wanted.node_pool) if queued or exclusions else PoolSettings()
-    return JobSubject(wanted, number, known, force_reschedule, deployments, rebalance, pool, exclusions)
+    return JobSubject(
+        wanted, number, known, force_reschedule, deployments, rebalance, pool, exclusions, nodes_with_files(job)
+    )
 
 
 def _exclusions(job: Job, wanted: spec.Job) -> dict[tuple[str, int], dict[str, str]]:

@@ -13,7 +13,7 @@ from scheduler_app import bus
 from scheduler_app.bus import Table
 from scheduler_app.control.database import chunks, writers_turn
 from scheduler_app.control.rights import Actor
-from scheduler_app.models import AuditRecord, Cluster, Job, Node, QueueEntry
+from scheduler_app.models import AuditRecord, Cluster, Job, Node, QueueEntry, Stack
 from scheduler_app.models.base import Indexed
 from scheduler_app.models.worker import free_workers
 from scheduler_app.spec.units import Nanos
@@ -61,6 +61,16 @@ class Change:
         if job.parent_slug:  # Its parent's summary counts it.
             self._parents.add((job.namespace, job.parent_slug))
             self._topics.add(bus.job_topic(job.namespace, job.parent_slug))
+
+    def touch_stack(self, stack: Stack) -> None:
+        """The caller saves it."""
+        stack.modify_index, stack.modify_time = self.index, self.now
+        self.touch(Table.STACKS)
+        self._topics.add(bus.stack_topic(stack.namespace, stack.name))
+
+    def send_work(self, node_id: str) -> None:
+        """Its agent has something new to do, though neither the node nor its allocations have changed."""
+        self._topics.add(bus.work_topic(node_id))
 
     def touch_nodes(self, node_ids: Iterable[str], *, new_work: bool = False) -> None:
         """These nodes or their allocations changed. Cluster views are patched from the stamp that this leaves."""

@@ -10,11 +10,12 @@ from itertools import islice
 
 from scheduler_app import bus
 from scheduler_app.control import agents, nodes
+from scheduler_app.control.stacks.engine import record_results
 from scheduler_app.live.hub import hub
 from scheduler_app.live.streams import OPEN_STREAM, unanswered
 from scheduler_app.live.threads import Threads, in_thread
 from scheduler_app.racing import first_of
-from scheduler_app.spec.protocol import Ack, AllocationReport, Sync
+from scheduler_app.spec.protocol import Ack, AllocationReport, OrderResult, Sync
 from scheduler_app.spec.units import SECOND
 
 logger = logging.getLogger(__name__)
@@ -67,7 +68,8 @@ class Session:
         assignments = tuple(work.by_node.get(self.node_id, ()))
         named = {assignment.job_key for assignment in assignments}
         new, self._known_jobs = named - self._known_jobs, named
-        return Sync(allocations=assignments, jobs={key: work.jobs[key] for key in new})
+        orders = (work.orders[self.node_id],) if self.node_id in work.orders else ()
+        return Sync(allocations=assignments, jobs={key: work.jobs[key] for key in new}, orders=orders)
 
 
 class Fleet:
@@ -76,13 +78,16 @@ class Fleet:
         self._heard: set[str] = set()
         self._stale: dict[Session, None] = {}  # An ordered set.
         self._reports: dict[tuple[Session, str], AllocationReport] = {}
+        self._results: dict[tuple[str, str], OrderResult] = {}  # By node and order.
+        self._any_results = asyncio.Event()
         self._any_stale = asyncio.Event()
         self._any_reports = asyncio.Event()
         self._has_listened = False
 
     async def run(self) -> None:
         hub.on(OPEN_STREAM, self._forward_stream_request)
-        await first_of(_forever(self._store_heartbeats), _forever(self._store_reports), _forever(self._send_work))
+        steps = (self._store_heartbeats, self._store_reports, self._store_results, self._send_work)
+        await first_of(*map(_forever, steps))
 
     @contextmanager
     def connected(self, node_id: str, *, wants_work: bool) -> Iterator[Session]:
@@ -109,6 +114,10 @@ class Fleet:
     def report(self, session: Session, report: AllocationReport) -> None:
         self._reports[session, report.id] = report
         self._any_reports.set()
+
+    def report_result(self, session: Session, result: OrderResult) -> None:
+        self._results[session.node_id, result.id] = result
+        self._any_results.set()
 
     def _mark_stale(self, session: Session) -> None:
         self._stale[session] = None
@@ -139,6 +148,15 @@ class Fleet:
         if not await _commit_reports(batch) and len(batch) > 1:
             for session, reports in batch.items():
                 await _commit_reports({session: reports})
+
+    async def _store_results(self) -> None:
+        await self._any_results.wait()
+        batch = dict(islice(self._results.items(), _REPORTS_PER_COMMIT))
+        await in_thread(record_results, [(node_id, result) for (node_id, _), result in batch.items()])
+        for key in batch:
+            del self._results[key]
+        if not self._results:
+            self._any_results.clear()
 
     async def _send_work(self) -> None:
         await self._any_stale.wait()

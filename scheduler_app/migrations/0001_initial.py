@@ -1,8 +1,7 @@
 import django.db.models.deletion
+import scheduler_app.models.base
 from django.conf import settings
 from django.db import migrations, models
-
-import scheduler_app.models.base
 
 
 class Migration(migrations.Migration):
@@ -59,6 +58,21 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="DryRun",
+            fields=[
+                (
+                    "id",
+                    scheduler_app.models.base.KeyField(
+                        default=scheduler_app.models.base.new_id, primary_key=True, serialize=False
+                    ),
+                ),
+                ("namespace", scheduler_app.models.base.KeyField()),
+                ("name", scheduler_app.models.base.KeyField(verbose_name="stack")),
+                ("entries", models.JSONField(help_text="One for each resource.")),
+                ("deadline", models.BigIntegerField(db_index=True)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Job",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -88,6 +102,7 @@ class Migration(migrations.Migration):
                     "rebalances",
                     models.BooleanField(default=False, help_text="Some group of it has opted in to rebalancing."),
                 ),
+                ("owned", models.BooleanField(default=False, help_text="A stack has deployed it at some time.")),
                 (
                     "queued_groups",
                     models.JSONField(help_text="Those that a queue would hold, and which are preemptible.", null=True),
@@ -490,6 +505,7 @@ class Migration(migrations.Migration):
                 ("status", models.TextField(choices=[("ready", "ready"), ("down", "down")])),
                 ("status_time", models.BigIntegerField()),
                 ("eligible", models.BooleanField(default=True, help_text="It takes new allocations.")),
+                ("lane_paused", models.BooleanField(default=False, help_text="No stack starts an attempt on it.")),
                 ("draining", models.BooleanField(default=False)),
                 ("drain_document", models.TextField(blank=True, help_text="Its latest drain, as JSON.")),
                 ("heartbeat_deadline", models.BigIntegerField()),
@@ -643,6 +659,194 @@ class Migration(migrations.Migration):
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="services",
                         to="scheduler_app.allocation",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Stack",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("create_index", models.BigIntegerField(editable=False)),
+                ("modify_index", models.BigIntegerField(editable=False)),
+                ("create_time", models.BigIntegerField(editable=False)),
+                ("modify_time", models.BigIntegerField(editable=False)),
+                ("namespace", scheduler_app.models.base.KeyField()),
+                ("name", scheduler_app.models.base.KeyField()),
+                ("current", models.IntegerField(help_text="The newest version that has been released.", null=True)),
+                ("paused", models.BooleanField(default=False)),
+                ("retry_every", models.BigIntegerField(default=0)),
+                ("repair_every", models.BigIntegerField(default=0)),
+                ("release_at", models.BigIntegerField(help_text="When the newest version releases itself.", null=True)),
+                (
+                    "unreleased_since",
+                    models.BigIntegerField(help_text="The first upload that is waiting for that.", null=True),
+                ),
+                ("due_at", models.BigIntegerField(help_text="Its next timer or deadline.", null=True)),
+                (
+                    "seen_index",
+                    models.BigIntegerField(default=0, help_text="It has caught up with jobs and nodes to this commit."),
+                ),
+            ],
+            options={
+                "constraints": [models.UniqueConstraint(fields=("namespace", "name"), name="stack_key")],
+            },
+        ),
+        migrations.CreateModel(
+            name="Attempt",
+            fields=[
+                ("outcome", models.TextField(blank=True)),
+                ("message", models.TextField(blank=True)),
+                ("found", models.TextField(blank=True, help_text="How reality differed from the intent, as JSON.")),
+                (
+                    "id",
+                    scheduler_app.models.base.KeyField(
+                        default=scheduler_app.models.base.new_id, primary_key=True, serialize=False
+                    ),
+                ),
+                ("key", scheduler_app.models.base.KeyField(verbose_name="resource")),
+                ("node_id", scheduler_app.models.base.KeyField(blank=True, verbose_name="node")),
+                ("version", models.IntegerField(null=True)),
+                ("action", models.TextField()),
+                ("urgency", models.IntegerField()),
+                ("order", models.TextField(blank=True, help_text="What its node is sent, as JSON, until it ends.")),
+                (
+                    "stale",
+                    models.BooleanField(default=False, help_text="A release overtook it, so its result sets no state."),
+                ),
+                ("changed", models.BooleanField(default=False)),
+                ("create_index", models.BigIntegerField()),
+                ("started_at", models.BigIntegerField(null=True)),
+                ("deadline", models.BigIntegerField(null=True)),
+                ("ended_at", models.BigIntegerField(null=True)),
+                (
+                    "dry_run",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="attempts",
+                        to="scheduler_app.dryrun",
+                    ),
+                ),
+                (
+                    "stack",
+                    models.ForeignKey(
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="attempts",
+                        to="scheduler_app.stack",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="StackResource",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("key", scheduler_app.models.base.KeyField()),
+                (
+                    "kind",
+                    models.TextField(
+                        choices=[("job", "job"), ("variable", "variable"), ("file", "file"), ("directory", "directory")]
+                    ),
+                ),
+                ("digest", models.TextField()),
+                ("document", models.TextField(help_text="Its intent, as JSON.")),
+                ("sealed", models.TextField(blank=True)),
+                ("target", scheduler_app.models.base.KeyField(db_index=True)),
+                ("selector", models.TextField(blank=True)),
+                (
+                    "requires",
+                    models.JSONField(
+                        help_text="Once it is removed, those that required it instead, since they go first."
+                    ),
+                ),
+                ("on_change", models.TextField()),
+                ("on_remove", models.TextField()),
+                ("drift", models.TextField()),
+                ("timeout", models.BigIntegerField()),
+                ("removed", models.BooleanField(default=False)),
+                (
+                    "stack",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="resources",
+                        to="scheduler_app.stack",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Copy",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("outcome", models.TextField(blank=True)),
+                ("message", models.TextField(blank=True)),
+                ("found", models.TextField(blank=True, help_text="How reality differed from the intent, as JSON.")),
+                ("node_id", scheduler_app.models.base.KeyField(blank=True, verbose_name="node")),
+                ("urgency", models.IntegerField(help_text="That of its queued attempt, if it has one.", null=True)),
+                ("serial", models.BigIntegerField(default=0, help_text="The commit that queued it.")),
+                ("ended_at", models.BigIntegerField(help_text="When its last attempt ended.", null=True)),
+                (
+                    "changed",
+                    models.BooleanField(
+                        default=False, help_text="It made a change that its dependents have yet to hear of."
+                    ),
+                ),
+                ("owes_restart", models.BooleanField(default=False)),
+                (
+                    "watched_since",
+                    models.BigIntegerField(help_text="The commit since which it waits on that job.", null=True),
+                ),
+                (
+                    "job",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="scheduler_app.job",
+                    ),
+                ),
+                (
+                    "resource",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="copies",
+                        to="scheduler_app.stackresource",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "copies",
+            },
+        ),
+        migrations.CreateModel(
+            name="StackVersion",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("number", models.IntegerField()),
+                (
+                    "document",
+                    models.TextField(
+                        help_text="The canonical stack, as JSON. The values of its variables are encrypted."
+                    ),
+                ),
+                ("digest", models.TextField()),
+                ("size", models.IntegerField(help_text="How many resources it has.")),
+                ("uploaded_by", models.TextField()),
+                ("create_time", models.BigIntegerField()),
+                ("released_by", models.TextField(blank=True)),
+                ("release_time", models.BigIntegerField(null=True)),
+                (
+                    "stack",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="versions",
+                        to="scheduler_app.stack",
                     ),
                 ),
             ],
@@ -937,6 +1141,60 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="queueentry",
             constraint=models.UniqueConstraint(fields=("job", "group"), name="queue_entry_key"),
+        ),
+        migrations.AddIndex(
+            model_name="attempt",
+            index=models.Index(condition=models.Q(("ended_at__isnull", True)), fields=["node_id"], name="attempt_open"),
+        ),
+        migrations.AddIndex(
+            model_name="attempt",
+            index=models.Index(fields=["stack", "create_index"], name="attempt_by_age"),
+        ),
+        migrations.AddIndex(
+            model_name="attempt",
+            index=models.Index(
+                condition=models.Q(("ended_at__isnull", False)), fields=["ended_at"], name="attempt_history"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="attempt",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("ended_at__isnull", True), ("started_at__isnull", False)),
+                fields=("stack", "key", "node_id"),
+                name="one_attempt_per_copy",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="attempt",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(
+                    ("ended_at__isnull", True), ("started_at__isnull", False), models.Q(("node_id", ""), _negated=True)
+                ),
+                fields=("node_id",),
+                name="one_attempt_per_node",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="stackresource",
+            constraint=models.UniqueConstraint(fields=("stack", "key"), name="stack_resource_key"),
+        ),
+        migrations.AddIndex(
+            model_name="copy",
+            index=models.Index(condition=models.Q(("urgency__isnull", False)), fields=["node_id"], name="copy_queued"),
+        ),
+        migrations.AddIndex(
+            model_name="copy",
+            index=models.Index(
+                condition=models.Q(("watched_since__isnull", False)), fields=["job"], name="copy_watched"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="copy",
+            constraint=models.UniqueConstraint(fields=("resource", "node_id"), name="copy_key"),
+        ),
+        migrations.AddConstraint(
+            model_name="stackversion",
+            constraint=models.UniqueConstraint(fields=("stack", "number"), name="stack_version_key"),
         ),
         migrations.AddConstraint(
             model_name="taskrecord",

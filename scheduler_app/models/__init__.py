@@ -7,15 +7,19 @@ from scheduler_app.models.deployment import Deployment
 from scheduler_app.models.evaluation import Evaluation
 from scheduler_app.models.job import Job, JobVersion, ScalingEvent
 from scheduler_app.models.node import Node, NodeEvent
+from scheduler_app.models.stack import Attempt, Copy, DryRun, Stack, StackResource, StackVersion
 from scheduler_app.models.training import Exclusion, QueueEntry
 from scheduler_app.models.variable import Variable
 from scheduler_app.models.worker import RebalanceSettings, Sample, SchedulerSettings, Worker, WorkerPool
 
 __all__ = [
     "Allocation",
+    "Attempt",
     "AuditRecord",
     "Cluster",
+    "Copy",
     "Deployment",
+    "DryRun",
     "Evaluation",
     "Exclusion",
     "Job",
@@ -33,6 +37,9 @@ __all__ = [
     "ScalingEvent",
     "SchedulerSettings",
     "ServiceInstance",
+    "Stack",
+    "StackResource",
+    "StackVersion",
     "TaskRecord",
     "Token",
     "Variable",

@@ -32,6 +32,7 @@ class Job(Indexed):
     stopped = models.BooleanField(default=False)
     is_template = models.BooleanField(default=False)
     rebalances = models.BooleanField(default=False, help_text="Some group of it has opted in to rebalancing.")
+    owned = models.BooleanField(default=False, help_text="A stack has deployed it at some time.")
     queued_groups = models.JSONField(null=True, help_text="Those that a queue would hold, and which are preemptible.")
     run_index = models.BigIntegerField(
         default=0, help_text="The commit that began its run: its place in a queue."

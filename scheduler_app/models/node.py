@@ -13,6 +13,7 @@ class Node(Indexed):
     status = models.TextField(choices=choices(NodeStatus))
     status_time = models.BigIntegerField()
     eligible = models.BooleanField(default=True, help_text="It takes new allocations.")
+    lane_paused = models.BooleanField(default=False, help_text="No stack starts an attempt on it.")
     draining = models.BooleanField(default=False)
     drain_document = models.TextField(blank=True, help_text="Its latest drain, as JSON.")
     heartbeat_deadline = models.BigIntegerField()

@@ -8,7 +8,7 @@ import numpy as np
 
 from scheduler_app.scheduling.ask import Ask
 from scheduler_app.scheduling.distinct import Census
-from scheduler_app.scheduling.inventory import Ints, resource_columns
+from scheduler_app.scheduling.inventory import Ints, Mask, resource_columns
 from scheduler_app.scheduling.room import Room
 from scheduler_app.scheduling.state import JobSubject, Release
 from scheduler_app.scheduling.view import ClusterView
@@ -25,7 +25,7 @@ class Ledger:
         self.inventory = view.inventory
         self.job, self.version = subject.job, subject.version  # Of what is being placed.
         self.config = config
-        self.excluded = subject.excluded
+        self.excluded, self.files = subject.excluded, subject.files
         self.rng = Random(seed)
         self.census = Census(subject.job)
         self.copies: defaultdict[str, dict[int, int]] = defaultdict(dict)  # Booked allocations by group and row.
@@ -39,6 +39,14 @@ class Ledger:
     def shuffled_rows(self) -> Ints:
         """Breaks ties, so that workers planning at the same time seldom want the same node."""
         return np.random.default_rng(self.rng.getrandbits(64)).permutation(len(self.inventory))
+
+    @cached_property
+    def has_files(self) -> Mask:
+        """By row: the node has every file that the job's stack says it requires."""
+        if not self.files:
+            return np.ones(len(self.inventory), dtype=np.bool_)
+        nodes = frozenset.intersection(*self.files.values())
+        return np.array([node.id in nodes for node in self.inventory.nodes], dtype=np.bool_)
 
     def new_id(self) -> str:
         """A version 4 UUID. The `uuid` module takes three times as long."""

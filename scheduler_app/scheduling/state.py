@@ -121,6 +121,7 @@ class JobSubject:
     pool: PoolSettings = _NO_POOL_SETTINGS
     # By group and index, the nodes that a run must keep off, each with the log policy that says so.
     exclusions: Mapping[tuple[str, int], Mapping[str, str]] = field(default_factory=dict)
+    files: Mapping[str, frozenset[str]] = field(default_factory=dict)  # The nodes that have each that it requires.
     quotas: Mapping[str, int] = field(default_factory=dict)  # How many units of each queued group may be placed.
 
     def queues(self, group: Group) -> bool:

@@ -29,7 +29,7 @@ def replaces_task(old: Job, new: Job, group: str, task: str) -> bool:
 def _group_shape(job: Job, group: Group) -> tuple[object, ...]:
     settings = settings_of(job, group)
     gang_size = group.count if settings.gang else None
-    return group.networks, group.ephemeral_disk, group.volumes, settings.gpu_share, gang_size
+    return group.networks, group.ephemeral_disk, group.volumes, settings.gpu_share, gang_size, settings.restart
 
 
 def _task_shapes(job: Job, group: Group) -> dict[str, tuple[object, ...]]:

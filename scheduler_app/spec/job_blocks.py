@@ -15,17 +15,23 @@ _ONLY_IF_SET = ("CSIPluginConfig", "MaxRunDuration")  # Nomad's JSON has no null
 
 def decode_job(document: Body, filename: str) -> Json:
     """Raises SpecError with the line of each problem."""
-    decoder = _Decoder(filename)
-    jobs = decoder.fields(Block("the file", (), document, 1), _FILE)["Jobs"] or []
-    if len(jobs) != 1 and not decoder.problems:
-        decoder.refuse(document.blocks[1].line if jobs else 1, "a job file must hold exactly one job block")
-    if decoder.problems:
-        raise decoder.error()
-    job: Json = jobs[0]
-    if excess := excess_of(job):
-        raise SpecError(f"{filename}: {excess}")
+    job = decode_one(document, filename, "job", job_schema.JOB)
     label = job.pop("Label")
     return job | {name: label for name in ("ID", "Name") if job[name] is None}
+
+
+def decode_one(document: Body, filename: str, kind: str, schema: Schema) -> Json:
+    """A file that holds one block of this kind, whose label becomes `Label`."""
+    decoder, file = _Decoder(filename), Schema({kind: Nested(schema, "Found", many=True, label="Label")})
+    found = decoder.fields(Block("the file", (), document, 1), file)["Found"] or []
+    if len(found) != 1 and not decoder.problems:
+        decoder.refuse(document.blocks[1].line if found else 1, f"a {kind} file must hold exactly one {kind} block")
+    if decoder.problems:
+        raise decoder.error()
+    fields: Json = found[0]
+    if excess := excess_of(fields):
+        raise SpecError(f"{filename}: {excess}")
+    return fields
 
 
 def complete_json(written: Any, schema: Schema = job_schema.JOB) -> Any:
@@ -211,7 +217,6 @@ def _hand_down(owner: Json, tasks: list[Json]) -> None:
             task[field] = task[field] or inherited
 
 
-_FILE = Schema({"job": Nested(job_schema.JOB, "Jobs", many=True, label="Label")})
 _FINISHERS: dict[Schema, Callable[[Json], None]] = {
     job_schema.CONSTRAINT: _finish_comparison,
     job_schema.AFFINITY: _finish_comparison,

@@ -26,6 +26,7 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _DURATIONS = {
     *("interval", "delay", "max_delay", "kill_timeout", "shutdown_delay", "max_run_duration", "timeout", "grace"),
     *("min_healthy_time", "healthy_deadline", "progress_deadline", "stagger", "lost_after", "stop_on_client_after"),
+    *("settle", "retry_every", "repair_every"),
 }
 _SCOPES: dict[type[Wire], str] = {Group: "group", Task: "task"}
 # Messages call a field what a job file calls it.
@@ -63,10 +64,10 @@ _FILE_NAMES = {
 }
 
 
-def read(model: type[Model], written: object, report: Report) -> Model:
+def read(model: type[Model], written: object, report: Report, noun: str = "job") -> Model:
     """Read what can be read and report the rest. The result's `model_fields_set` tells what was written."""
     if excess := excess_of(written):
-        raise SpecError(f"job: {excess}")
+        raise SpecError(f"{noun}: {excess}")
     return _read_model(model, written, report) or model()
 
 

@@ -24,6 +24,7 @@ Owner = Literal["job", "node pool", "namespace"]
 class Settings:
     start_first: bool = False  # A drain waits for a healthy replacement before it stops the old allocation.
     rebalance: bool = False
+    restart: str = ""  # Any new value replaces the allocations.
     gpu_share: int = WHOLE
     gang: bool = False
     preemptible: bool = False
@@ -89,6 +90,7 @@ KEYS = {
     "corral_drain": Key("start_first", _one_of(stop_first=False, start_first=True), _SERVICE),
     "corral_rebalance": Key("rebalance", _FLAG, _SERVICE),
     MAX_RUN_DURATION: Key("", _duration(MAX_DURATION), (JobType.BATCH, JobType.SYSBATCH)),
+    "corral_restart": Key("restart", str),
     "corral_gpu_share": Key("gpu_share", _thousandths(1)),
     "corral_gang": Key("gang", _FLAG, _BATCH),
     "corral_preemptible": Key("preemptible", _FLAG, _BATCH),

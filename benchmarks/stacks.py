@@ -1,0 +1,59 @@
+"""Releasing a one-resource change to a large stack. Run it with `python -m benchmarks.stacks`."""
+
+import argparse
+import random
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from tests.harness import Server
+
+
+def stack_of(size: int, value: str) -> dict[str, Any]:
+    """Variables that each require up to three earlier ones. The first, which all descend from, has `value`."""
+    rng = random.Random(size)
+    variables = [
+        {
+            "Name": f"v{number}",
+            "Path": f"bench/{size}/{number}",
+            "Items": {"value": "same" if number else value},
+            "Requires": [f"variable.v{each}" for each in rng.sample(range(number), min(number, 3))],
+        }
+        for number in range(size)
+    ]
+    return {"Name": f"size-{size}", "Variables": variables}
+
+
+def deploy(server: Server, size: int, value: str) -> tuple[float, float, int]:
+    """Seconds to upload; seconds from the release until a read shows all deployed; and the attempts made."""
+    stack, began = stack_of(size, value), time.perf_counter()
+    version = server.call("PUT", "stacks", {"Stack": stack})["Version"]
+    path, uploaded = f"stack/{stack['Name']}", time.perf_counter()
+    server.call("PUT", f"{path}/release")
+    while (status := server.get(path))["Busy"]:
+        time.sleep(1)
+    released = time.perf_counter()
+    if not status["Deployed"]:
+        raise SystemExit(f"{stack['Name']} ended as {status['Counts']}")
+    attempts = sum(each["Version"] == version for each in server.get(f"{path}/attempts", limit=10_000))
+    return uploaded - began, released - uploaded, attempts
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[500, 1_000, 2_500, 5_000])
+    parser.add_argument("--runs", type=int, default=5)
+    options = parser.parse_args()
+    print("resources  first deploy  upload  release  attempts")
+    with tempfile.TemporaryDirectory() as directory, Server(Path(directory), "--no-agent", config="") as server:
+        for size in options.sizes:
+            first = deploy(server, size, "first")[1]
+            uploads, releases, attempts = zip(*(deploy(server, size, str(n)) for n in range(options.runs)), strict=True)
+            upload, release = statistics.median(uploads), statistics.median(releases)
+            print(f"{size:9,} {first:11.1f} s {upload:5.2f} s {release:6.2f} s {max(attempts):9}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

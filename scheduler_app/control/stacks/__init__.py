@@ -1,0 +1,1 @@
+"""Stacks: versions and releases, the attempts that carry them out, and what they own."""

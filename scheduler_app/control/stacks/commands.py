@@ -1,0 +1,258 @@
+"""What operators ask of a stack."""
+
+import logging
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+import orjson
+from django.db.models import QuerySet
+
+from scheduler_app.control import evaluations, jobs, nodes, secrets
+from scheduler_app.control.database import snapshot
+from scheduler_app.control.errors import ConflictError, NotFoundError
+from scheduler_app.control.rights import Actor, Right
+from scheduler_app.control.stacks import engine, releases
+from scheduler_app.control.stacks.board import Board
+from scheduler_app.control.writing import Change, write
+from scheduler_app.models import Namespace, Stack, StackResource, StackVersion
+from scheduler_app.models.stack import RUNNING
+from scheduler_app.scheduling.stacks import Outcome, Urgency
+from scheduler_app.spec import job as spec
+from scheduler_app.spec.errors import SpecError, did_you_mean, quoted
+from scheduler_app.spec.stack import Definition, Kind, Resource
+from scheduler_app.spec.stack_loading import LoadedStack, load_stack
+from scheduler_app.spec.wire import Json
+
+logger = logging.getLogger(__name__)
+
+VERSIONS_KEPT = 100  # And the current one.
+MAX_SETTLES = 6
+
+
+@dataclass(frozen=True)
+class Uploaded:
+    stack: Stack
+    version: StackVersion
+    created: bool  # Or else it was the newest already.
+    warnings: tuple[str, ...] = ()
+
+
+def visible(actor: Actor, namespace: str) -> QuerySet[Stack]:
+    return Stack.objects.filter(actor.within(Right.READ_JOB, namespace, field="namespace"))
+
+
+def get(actor: Actor, namespace: str, name: str, right: Right = Right.READ_JOB) -> Stack:
+    actor.require(right, namespace)
+    if stack := Stack.objects.filter(namespace=namespace, name=name).first():
+        return stack
+    raise NotFoundError("stack")
+
+
+def version_of(stack: Stack, number: int | None = None) -> StackVersion:
+    """By default, the newest."""
+    versions = stack.versions.order_by("number")
+    if version := (versions if number is None else versions.filter(number=min(number, 2**31 - 1))).last():
+        return version
+    raise NotFoundError(f"stack version {number}")
+
+
+def load(actor: Actor, written: Json) -> LoadedStack:
+    """Checks all that a release would, but for the owners of its targets."""
+    definition, warnings = load_stack(written, _seal)
+    require_rights(actor, definition.namespace, definition.resources)
+    if not Namespace.objects.filter(name=definition.namespace).exists():
+        raise SpecError(f"namespace: {quoted(definition.namespace)} does not exist")
+    with snapshot():
+        for resource in (each for each in definition.resources if each.kind is Kind.JOB):
+            try:
+                notes = jobs.check_against_cluster(spec.Job.model_validate(resource.intent))
+            except SpecError as error:
+                raise SpecError(*(f"{resource.key}: {problem}" for problem in error.problems)) from None
+            warnings += tuple(f"{resource.key}: {note}" for note in notes)
+    return LoadedStack(definition, warnings)
+
+
+def upload(actor: Actor, written: Json) -> Uploaded:
+    definition, warnings = load(actor, written)
+    document, digest = definition.model_dump_json(), definition.digest
+    with write() as change:
+        releases.check_targets(definition)
+        key = {"namespace": definition.namespace, "name": definition.name}
+        stack, _ = Stack.objects.get_or_create(**key, defaults=change.created)
+        newest = stack.versions.defer("document").order_by("number").last()
+        if newest and newest.digest == digest:
+            return Uploaded(stack, newest, False, warnings)
+        if definition.auto_release:
+            _require_release(actor, stack, definition)
+        version = _add_version(change, actor, stack, document, digest, len(definition.resources))
+        _schedule_release(change, stack, definition)
+        return Uploaded(stack, version, True, warnings)
+
+
+def release(actor: Actor, namespace: str, name: str, number: int | None = None) -> Stack:
+    """By default, the newest version."""
+    version = version_of(get(actor, namespace, name, Right.SUBMIT_JOB), number)
+    definition = version.definition  # Parsed before the lock is taken.
+    with write() as change:
+        stack = get(actor, namespace, name)
+        if stack.pk != version.stack_id or version.number <= (stack.current or 0):
+            raise ConflictError(f"version {version.number} is not newer than the current one, {stack.current}")
+        _require_release(actor, stack, definition)
+        releases.release(change, actor, stack, version)
+    return stack
+
+
+def rollback(actor: Actor, namespace: str, name: str, number: int) -> Stack:
+    """Copies an old version to a new number, and releases that."""
+    with write() as change:
+        stack = get(actor, namespace, name, Right.SUBMIT_JOB)
+        old = version_of(stack, number)
+        if old.number == stack.current:
+            raise ConflictError(f"version {number} is the current one")
+        _require_release(actor, stack, old.definition)
+        releases.release(change, actor, stack, _add_version(change, actor, stack, old.document, old.digest, old.size))
+    return stack
+
+
+def deploy(
+    actor: Actor, namespace: str, name: str, *, repair: bool = False, keys: Collection[str] = (), node_id: str = ""
+) -> Stack:
+    """Tries again whatever is not deployed. A repair also compares the rest with reality."""
+    with write() as change:
+        stack = get(actor, namespace, name, Right.SUBMIT_JOB)
+        if stack.current is None:
+            raise ConflictError("no version of this stack has been released")
+        board = Board(stack)
+        if unknown := next((key for key in keys if key not in board.resources), None):
+            raise SpecError(
+                f"Resources: {quoted(unknown)} is not in this stack{did_you_mean(unknown, board.resources)}"
+            )
+        if node_id and not any(node_id in copies for copies in board.copies.values()):
+            raise SpecError(f"NodeID: this stack has nothing on the node {quoted(node_id)}")
+        require_rights(actor, namespace, stack.resources.all())
+        for copy in board.every_copy():
+            chosen = (not keys or copy.resource.key in keys) and node_id in ("", copy.node_id)
+            if chosen and (repair or copy.outcome != Outcome.DEPLOYED):
+                board.request(change, copy, Urgency.REPAIR if repair else Urgency.DEPLOY)
+        change.touch_stack(stack)
+        change.audit(actor, "repair stack" if repair else "deploy stack", stack, " ".join((*keys, node_id)).strip())
+        engine.advance(change, board)
+    return stack
+
+
+def pause(actor: Actor, namespace: str, name: str, paused: bool = True) -> Stack:
+    """Running attempts finish, and none starts."""
+    with write() as change:
+        stack = get(actor, namespace, name, Right.SUBMIT_JOB)
+        stack.paused = paused
+        change.touch_stack(stack)
+        change.audit(actor, "pause stack" if paused else "resume stack", stack)
+        engine.advance(change, Board(stack))
+    return stack
+
+
+def pause_lane(actor: Actor, node_id: str, paused: bool = True) -> int:
+    actor.require(Right.WRITE_NODES)
+    with write() as change:
+        node = nodes.get(actor, node_id)
+        node.lane_paused = paused
+        nodes.store(change, node, f"Stack lane {'paused' if paused else 'resumed'}")
+        change.audit(actor, "pause lane" if paused else "resume lane", node)
+        engine.advance(change, free_lanes=[node.id])
+    return change.index
+
+
+def forget_orphans(actor: Actor, namespace: str, name: str) -> Stack:
+    """They are no longer listed. The real things stay."""
+    with write() as change:
+        stack = get(actor, namespace, name, Right.SUBMIT_JOB)
+        stack.resources.filter(removed=True, on_remove="orphan").delete()
+        change.touch_stack(stack)
+        change.audit(actor, "forget orphans", stack)
+        stack.save()
+    return stack
+
+
+def delete(actor: Actor, namespace: str, name: str) -> int:
+    """With its history. Its jobs, variables and files stay, and belong to nobody."""
+    with write() as change:
+        stack = get(actor, namespace, name, Right.SUBMIT_JOB)
+        lanes = set(stack.attempts.filter(RUNNING).exclude(node_id="").values_list("node_id", flat=True))
+        change.touch_stack(stack)
+        change.audit(actor, "delete stack", stack)
+        stack.delete()
+        evaluations.wake_owned(change)
+        engine.advance(change, free_lanes=lanes)
+    return change.index
+
+
+def advance_due() -> None:
+    """For beat. One stack's error holds up no other."""
+    unfinished = True
+    while unfinished:
+        unfinished = False
+        for key in engine.due().values_list("pk", flat=True):
+            try:
+                with write() as change:
+                    for stack in Stack.objects.filter(pk=key):
+                        _advance(change, stack)
+                        unfinished |= stack.due_at == 0
+            except Exception:
+                logger.exception("could not advance stack %d", key)
+
+
+def require_rights(actor: Actor, namespace: str, resources: Iterable[Resource | StackResource]) -> None:
+    """To write each target."""
+    actor.require(Right.SUBMIT_JOB, namespace)
+    for resource in () if actor.may(Right.MANAGE) else resources:
+        if resource.kind == Kind.JOB:
+            jobs.require_open_registration(actor)
+            jobs.require_mounts(actor, spec.Job.model_validate(resource.intent))
+        elif resource.kind == Kind.VARIABLE:
+            for capability in ("write", "destroy") if resource.on_remove == "destroy" else ("write",):
+                actor.require_variable(capability, namespace, resource.intent["path"])
+        else:
+            actor.require(Right.MOUNT_READ_WRITE, resource.intent["volume"])
+
+
+def _require_release(actor: Actor, stack: Stack, definition: Definition) -> None:
+    """A release also destroys what it leaves out."""
+    require_rights(actor, stack.namespace, definition.resources)
+    require_rights(actor, stack.namespace, stack.resources.filter(on_remove="destroy"))
+
+
+def _advance(change: Change, stack: Stack) -> None:
+    if stack.release_at is not None and stack.release_at <= change.now:
+        stack.release_at = stack.unreleased_since = None
+        try:
+            releases.release(change, engine.actor_of(stack), stack, version_of(stack))
+            return
+        except SpecError as error:  # Another stack has taken one of its targets since the upload.
+            change.touch_stack(stack)
+            change.audit(engine.actor_of(stack), "fail to release stack", stack, str(error))
+            logger.warning("stack %s was not released: %s", stack, error)
+    engine.advance(change, Board(stack))
+
+
+def _seal(items: Mapping[str, str]) -> tuple[dict[str, str], str]:
+    return {key: secrets.fingerprint(value) for key, value in items.items()}, secrets.seal(orjson.dumps(items))
+
+
+def _add_version(change: Change, actor: Actor, stack: Stack, document: str, digest: str, size: int) -> StackVersion:
+    number = 1 + (stack.versions.order_by("number").values_list("number", flat=True).last() or 0)
+    facts = {"document": document, "digest": digest, "size": size, "uploaded_by": actor.name, "create_time": change.now}
+    stack.versions.filter(number__lte=number - VERSIONS_KEPT).exclude(number=stack.current or 0).delete()
+    change.audit(actor, "upload stack", stack, f"version {number}")
+    return stack.versions.create(number=number, **facts)
+
+
+def _schedule_release(change: Change, stack: Stack, newest: Definition) -> None:
+    """It waits for the uploads to settle, but not for ever."""
+    if newest.auto_release:
+        since = stack.unreleased_since = stack.unreleased_since or change.now
+        stack.release_at = min(change.now + newest.settle, since + MAX_SETTLES * newest.settle)
+        stack.due_at = stack.release_at if stack.due_at is None else min(stack.due_at, stack.release_at)
+    else:
+        stack.release_at = stack.unreleased_since = None
+    change.touch_stack(stack)
+    stack.save()

@@ -1,0 +1,165 @@
+"""What releasing a stack would change, judged against the live state. Nodes answer in their turn."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Literal
+
+import orjson
+from django.db.models import Q, QuerySet
+from pydantic import Field
+
+from scheduler_app.bus import Table
+from scheduler_app.control import jobs, secrets, variables
+from scheduler_app.control.errors import NotFoundError, RefusedError
+from scheduler_app.control.rights import Actor, Right
+from scheduler_app.control.stacks import commands, engine, lanes, releases, results
+from scheduler_app.control.stacks.ownership import runs_once
+from scheduler_app.control.writing import write
+from scheduler_app.models import Attempt, Copy, DryRun, Node, StackResource
+from scheduler_app.scheduling.stacks import Outcome, Urgency
+from scheduler_app.spec import job as spec
+from scheduler_app.spec.errors import SpecError
+from scheduler_app.spec.node import Frozen, NodeStatus
+from scheduler_app.spec.protocol import Difference
+from scheduler_app.spec.stack import RESTART_KEY, Definition, Kind, Resource
+from scheduler_app.spec.stack_diff import MISSING, as_scaled, item_differences, job_differences, with_restart
+from scheduler_app.spec.units import MILLISECOND, SECOND
+
+PATIENCE = 30 * SECOND
+PATIENCE_PER_QUESTION = 50 * MILLISECOND
+JOBS_PLANNED = 50
+
+_OPEN = Q(dry_run__isnull=False, ended_at__isnull=True)
+
+
+class Entry(Frozen):
+    """One resource or, for what lives on nodes, one resource on one node."""
+
+    key: str
+    node: str = ""  # Its name.
+    action: Literal["create", "update", "remove", "none", "unknown", "asking"]
+    note: str = ""
+    differences: tuple[Difference, ...] = ()
+    plan: dict[str, dict[str, int]] = Field(default_factory=dict)  # A job's changes, by group.
+
+
+def start(actor: Actor, definition: Definition) -> DryRun:
+    commands.require_rights(actor, definition.namespace, definition.resources)
+    releases.check_targets(definition)
+    current = StackResource.objects.filter(stack__namespace=definition.namespace, stack__name=definition.name)
+    entries = [*_on_servers(actor, definition, current), *_removals(definition, current)]
+    with write() as change:
+        selected, nodes = engine.selected_nodes(), Node.objects.only("name", "status", "lane_paused").in_bulk()
+        run, questions = DryRun(namespace=definition.namespace, name=definition.name), []
+        for resource in (each for each in definition.resources if each.selector):
+            if not selected[resource.selector]:
+                entries.append(Entry(key=resource.key, action="unknown", note="no node is a target"))
+            for node in (nodes[node_id] for node_id in selected[resource.selector]):
+                if why := _closed(node):
+                    entries.append(Entry(key=resource.key, node=node.name, action="unknown", note=why))
+                else:
+                    questions.append(_question(run, resource, node, change.index))
+        run.entries = [entry.model_dump(mode="json") for entry in entries]
+        run.deadline = change.now + PATIENCE + len(questions) * PATIENCE_PER_QUESTION
+        run.save()
+        Attempt.objects.bulk_create(questions)
+        change.touch(Table.STACKS)
+        engine.advance(change, free_lanes={question.node_id for question in questions})
+    return run
+
+
+def get(actor: Actor, run_id: str) -> DryRun:
+    if (run := DryRun.objects.filter(id=run_id).first()) is None:
+        raise NotFoundError("dry run")
+    actor.require(Right.READ_JOB, run.namespace)
+    return run
+
+
+def report(run: DryRun) -> list[Entry]:
+    """It is complete when no entry is still `asking`."""
+    names = dict(Node.objects.values_list("id", "name"))
+    answers = (_answer(attempt, names.get(attempt.node_id, "")) for attempt in run.attempts.defer("order"))
+    return sorted([*map(Entry.model_validate, run.entries), *answers], key=lambda entry: (entry.key, entry.node))
+
+
+def expire() -> None:
+    """A lane that is paused, down or stuck must not keep a report from ending."""
+    closed = Node.objects.exclude(status=NodeStatus.READY, lane_paused=False).values("id")
+    hopeless = Attempt.objects.filter(_OPEN, Q(dry_run__deadline__lte=time.time_ns()) | Q(node_id__in=closed))
+    if hopeless.exists():
+        with write() as change:
+            given_up = list(hopeless.defer("order"))
+            for attempt in given_up:
+                results.end(change, attempt, results.failure("its node did not answer in time"))
+            change.touch(Table.STACKS)
+            engine.advance(change, free_lanes={attempt.node_id for attempt in given_up})
+
+
+def _closed(node: Node) -> str:
+    return "its node is down" if node.status != NodeStatus.READY else "its node's lane is paused" * node.lane_paused
+
+
+def _question(run: DryRun, resource: Resource, node: Node, index: int) -> Attempt:
+    attempt = Attempt(
+        dry_run=run, key=resource.key, node_id=node.id, action="check", urgency=Urgency.DRY_RUN, create_index=index
+    )
+    attempt.order = lanes.order_of(attempt, resource.kind, resource.intent)
+    return attempt
+
+
+def _answer(attempt: Attempt, node: str) -> Entry:
+    if attempt.ended_at is None:
+        return Entry(key=attempt.key, node=node, action="asking")
+    if attempt.outcome == Outcome.FAILED:
+        return Entry(key=attempt.key, node=node, action="unknown", note=attempt.message)
+    return _entry(attempt.key, attempt.differences, node=node)
+
+
+def _entry(key: str, found: Sequence[Difference], **facts: object) -> Entry:
+    if set(MISSING) <= set(found):
+        return Entry.model_validate({"key": key, "action": "create", **facts})
+    return Entry.model_validate({"key": key, "action": "update" if found else "none", "differences": found, **facts})
+
+
+def _on_servers(actor: Actor, definition: Definition, current: QuerySet[StackResource]) -> Iterator[Entry]:
+    achieved = Copy.objects.filter(resource__in=current, node_id="").exclude(outcome=Outcome.NONE)
+    outcomes, planned = dict(achieved.values_list("resource__digest", "outcome")), 0
+    for resource in definition.resources:
+        if resource.kind is Kind.VARIABLE:
+            stored = variables.items_of(definition.namespace, resource.intent["path"])
+            yield _entry(resource.key, item_differences(stored, orjson.loads(secrets.unseal(resource.sealed))))
+        elif resource.kind is Kind.JOB:
+            entry = _job(actor, resource, outcomes.get(resource.digest, ""), with_plan=planned < JOBS_PLANNED)
+            planned += entry.action != "none"
+            yield entry
+
+
+def _job(actor: Actor, resource: Resource, outcome: str, *, with_plan: bool) -> Entry:
+    wanted = spec.Job.model_validate(resource.intent)
+    if runs_once(wanted) and outcome == Outcome.DEPLOYED:
+        return Entry(key=resource.key, action="none", note="it has completed")
+    job = jobs.find(actor, wanted.namespace, wanted.id)
+    live = job.latest.spec if job else None
+    wanted = as_scaled(wanted, live) if outcome else wanted
+    found = job_differences(live, wanted)
+    note = {Outcome.FAILED.value: "it has failed, and a release tries it again"}.get(outcome, "")
+    note = "it has drifted, which takes a repair rather than a release" if found and outcome and not note else note
+    if not (found and with_plan):
+        return _entry(resource.key, found, note=note)
+    try:
+        written = with_restart(wanted, live.meta.get(RESTART_KEY, "") if live else "").model_dump(mode="json")
+        plan = jobs.dry_run(actor, written).plan
+    except (RefusedError, SpecError) as error:
+        return _entry(resource.key, found, note=f"it could not be planned: {error}")
+    unplaced = " ".join(f"{group}: {' '.join(each.explain())}" for group, each in plan.unplaced.items())
+    changes = {group: {k: v for k, v in asdict(each).items() if v} for group, each in plan.changes.items()}
+    return _entry(resource.key, found, note=note or unplaced, plan=changes)
+
+
+def _removals(definition: Definition, current: QuerySet[StackResource]) -> Iterator[Entry]:
+    kept = {name for resource in definition.resources for name in (resource.key, resource.target)}
+    for key, target, on_remove in current.filter(removed=False).values_list("key", "target", "on_remove"):
+        if key not in kept:
+            fate = "it is destroyed" if on_remove == "destroy" else "it is left in place"
+            yield Entry(key=key, action="remove", note="another resource takes it over" if target in kept else fate)

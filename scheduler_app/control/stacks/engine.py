@@ -1,0 +1,178 @@
+"""Moves stacks on: ends the attempts that are over, fires timers, and starts what may start."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from functools import partial
+
+import orjson
+from django.db import transaction
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
+
+from scheduler_app import bus
+from scheduler_app.bus import Table
+from scheduler_app.control import secrets, variables
+from scheduler_app.control.errors import RefusedError
+from scheduler_app.control.pools import EVERY_NODE
+from scheduler_app.control.rights import Actor
+from scheduler_app.control.stacks import job_attempts, lanes, results
+from scheduler_app.control.stacks.board import Board
+from scheduler_app.control.stacks.results import Result, failure
+from scheduler_app.control.writing import Change, table_index, write
+from scheduler_app.models import Attempt, Copy, Job, Node, Stack, StackResource
+from scheduler_app.models.stack import RUNNING
+from scheduler_app.scheduling.stacks import Outcome, Urgency
+from scheduler_app.spec.errors import SpecError
+from scheduler_app.spec.policy import Permissions
+from scheduler_app.spec.protocol import OrderResult
+from scheduler_app.spec.stack import Kind
+from scheduler_app.spec.stack_diff import REMOVED, item_differences
+from scheduler_app.spec.units import format_duration
+
+logger = logging.getLogger(__name__)
+
+# Every writer waits meanwhile, so a pass ends after this many attempts on the servers' lane, and another follows.
+STARTS_PER_PASS = 100
+
+
+def actor_of(stack: Stack) -> Actor:
+    """Whoever asked for the work had to have every right that it takes."""
+    return Actor(f"stack {stack.name}", Permissions.MANAGEMENT)
+
+
+def due() -> QuerySet[Stack]:
+    on_nodes = Exists(StackResource.objects.filter(stack=OuterRef("pk")).exclude(selector=""))
+    news = Copy.objects.filter(watched_since__isnull=False, job__modify_index__gt=F("resource__stack__seen_index"))
+    nodes_changed = Q(seen_index__lt=table_index(Table.NODES)) & on_nodes
+    return Stack.objects.filter(
+        Q(due_at__lte=time.time_ns()) | nodes_changed | Q(pk__in=news.values("resource__stack"))
+    )
+
+
+def advance(change: Change, *boards: Board, free_lanes: Collection[str] = ()) -> None:
+    """Also saves them."""
+    unfinished = [board for board in boards if not _pass(change, board)]
+    for board in lanes.dispatch(change, boards, free_lanes):
+        board.save(change, at_once=board in unfinished or (board not in boards and board.stack.due_at == 0))
+    if unfinished:
+        transaction.on_commit(partial(bus.ring, bus.ADVANCE_STACKS))
+
+
+def record_results(reports: Iterable[tuple[str, OrderResult]]) -> None:
+    """Store what nodes, given by ID, say of their own orders. Anything late, repeated or foreign is dropped."""
+    said = {(node_id, result.id): result for node_id, result in reports}
+    with write() as change:
+        running = Attempt.objects.filter(RUNNING).select_related("stack").in_bulk({key for _, key in said})
+        answered = [attempt for attempt in running.values() if (attempt.node_id, attempt.id) in said]
+        boards = {stack.pk: Board(stack) for stack in {each.stack for each in answered if each.stack}}
+        for attempt in answered:
+            result = results.reported(attempt, said[attempt.node_id, attempt.id])
+            if attempt.stack_id is None:
+                results.end(change, attempt, result)
+                change.touch(Table.STACKS)
+            else:
+                boards[attempt.stack_id].finish(change, attempt, result)
+        advance(change, *boards.values(), free_lanes={attempt.node_id for attempt in answered if not attempt.stack})
+
+
+def selected_nodes() -> defaultdict[str, set[str]]:
+    """By selector, whatever their status."""
+    selected: defaultdict[str, set[str]] = defaultdict(set)
+    for node_id, name, pool in Node.objects.values_list("id", "name", "node_pool"):
+        for selector in (f"node:{name}", f"pool:{pool}", f"pool:{EVERY_NODE}"):
+            selected[selector].add(node_id)
+    return selected
+
+
+def spread(change: Change, board: Board, resources: Iterable[StackResource], urgency: Urgency) -> None:
+    """Gives each resource a copy on every lane that it belongs on, and on no other."""
+    selected = selected_nodes() | {"": {""}}
+    for resource in resources:
+        wanted, copies = selected[resource.selector], board.copies[resource.key]
+        for node_id in () if resource.removed else wanted - copies.keys():
+            board.request(change, board.add(resource, node_id), urgency)
+        for node_id in copies.keys() - wanted:
+            board.drop(copies[node_id])
+
+
+def _pass(change: Change, board: Board) -> bool:
+    """False if there is more to start."""
+    if change.cluster.table_indexes.get(Table.NODES, 0) > board.stack.seen_index:
+        spread(change, board, [each for each in board.resources.values() if each.selector], Urgency.CATCH_UP)
+        change.touch_stack(board.stack)
+    board.stack.seen_index = change.cluster.index
+    _judge_jobs(change, board, [copy for copy in board.every_copy() if copy.watched_since is not None])
+    _end_overdue(change, board)
+    for copy in board.every_copy():
+        if (timer := board.timer_of(copy)) and timer[0] <= change.now:
+            board.request(change, copy, timer[1])
+    for count, copy in enumerate(each for each in board.startable() if not each.node_id):
+        if count == STARTS_PER_PASS:
+            return False
+        _start(change, board, copy)
+    return True
+
+
+def _end_overdue(change: Change, board: Board) -> None:
+    for attempt in list(board.running.values()):
+        copy = board.copies[attempt.key].get(attempt.node_id)
+        if attempt.node_id and attempt.node_id not in board.ready_nodes:
+            board.finish(change, attempt, failure("its node went down"))
+            if copy:
+                board.request(change, copy, Urgency.CATCH_UP)
+        elif attempt.deadline is not None and attempt.deadline <= change.now:
+            since = copy.watched_since if copy else None
+            took = format_duration(attempt.deadline - (attempt.started_at or 0))
+            board.finish(change, attempt, failure(f"timed out after {took}"))
+            if copy and not attempt.stale and attempt.action != "remove":
+                copy.watched_since = since  # A job that turns healthy late recovers by itself.
+
+
+def _judge_jobs(change: Change, board: Board, watched: list[Copy]) -> None:
+    jobs = Job.objects.select_related("current").in_bulk({copy.job_id for copy in watched if copy.job_id})
+    for copy in watched:
+        attempt = board.attempt_at(copy)
+        if (result := job_attempts.judge(copy, jobs.get(copy.job_id or 0), attempt)) is None:
+            continue
+        if attempt:
+            message, found = result.message or attempt.message, result.differences or attempt.differences
+            board.finish(change, attempt, Result(result.outcome, message, found))
+        else:
+            copy.watched_since, copy.ended_at = None, change.now
+            board.conclude(change, copy, result, Urgency.RELEASE)
+
+
+def _start(change: Change, board: Board, copy: Copy) -> None:
+    """On the servers' lane. Whatever goes wrong fails this attempt and no other."""
+    attempt = board.start(change, copy)
+    begin = job_attempts.begin if copy.resource.kind == Kind.JOB else _set_variable
+    try:
+        with write():
+            result = begin(change, actor_of(board.stack), copy, attempt)
+    except (RefusedError, SpecError) as error:
+        result = failure(str(error))
+    except Exception as error:
+        logger.exception("stack %s: %s", board.stack, attempt)
+        result = failure(f"{type(error).__name__} in the server; its log has the details")
+    # A restart that was never made is still owed.
+    copy.owes_restart &= result is not None and result.outcome is Outcome.FAILED
+    if result:
+        board.finish(change, attempt, result)
+    else:
+        attempt.save()
+        _judge_jobs(change, board, [copy])
+
+
+def _set_variable(change: Change, actor: Actor, copy: Copy, attempt: Attempt) -> Result | None:
+    resource = copy.resource
+    address = (resource.stack.namespace, resource.intent["path"])
+    stored = variables.items_of(*address)
+    if attempt.action == "remove":
+        if stored is not None:
+            variables.remove(change, actor, *address)
+        return results.compared(attempt, () if stored is None else REMOVED)
+    items = orjson.loads(secrets.unseal(resource.sealed))
+    if (found := item_differences(stored, items)) and attempt.action == "apply":
+        variables.store(change, actor, *address, items)
+    return results.compared(attempt, found)

@@ -1,0 +1,113 @@
+"""An attempt at a job registers it, and then waits for what becomes of it. It holds neither a lane nor a worker."""
+
+from django.db.models import Q
+
+from scheduler_app.control import jobs, snapshots
+from scheduler_app.control.rights import Actor
+from scheduler_app.control.stacks.ownership import EDITED, drift_of, runs_once
+from scheduler_app.control.stacks.results import Result, compared, failure
+from scheduler_app.control.status import unfinished
+from scheduler_app.control.writing import Change
+from scheduler_app.models import Allocation, Attempt, Copy, Job
+from scheduler_app.models.allocation import BOOKED, ENDED_IN_SLOT, FINISHED, LIVE
+from scheduler_app.models.evaluation import OPEN, EvalStatus
+from scheduler_app.scheduling.reschedule import next_attempt
+from scheduler_app.scheduling.stacks import Outcome
+from scheduler_app.spec import job as spec
+from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
+from scheduler_app.spec.deployment import DeploymentStatus
+from scheduler_app.spec.stack import RESTART_KEY
+from scheduler_app.spec.stack_diff import REMOVED, as_scaled, job_differences, with_restart
+
+_DEPLOYED = Result(Outcome.DEPLOYED)
+
+
+def begin(change: Change, actor: Actor, copy: Copy, attempt: Attempt) -> Result | None:
+    """None if it has to wait."""
+    wanted = spec.Job.model_validate(copy.resource.intent)
+    job = jobs.find(actor, wanted.namespace, wanted.id)
+    if attempt.action == "remove":
+        if job is None:
+            return _DEPLOYED
+        if not job.stopped:
+            compared(attempt, REMOVED).write_to(attempt)
+            jobs.stop(actor, job.namespace, job.slug)
+        _watch(change, copy, job)
+        return None
+    restart, live = copy.owes_restart and not wanted.is_template, job.latest.spec if job else None
+    if runs_once(wanted) and copy.outcome == Outcome.DEPLOYED and not restart:
+        return _DEPLOYED
+    wanted = as_scaled(wanted, live) if copy.outcome else wanted
+    found, retry = job_differences(live, wanted), copy.outcome == Outcome.FAILED
+    if found and attempt.action == "check":
+        return compared(attempt, found)
+    # Without new allocations, a service that has failed would have no new deployment to be judged by.
+    restart |= retry and not wanted.type.runs_to_completion
+    if job is None or found or restart:
+        mark = "" if live is None else str(change.index) if restart else live.meta.get(RESTART_KEY, "")
+        job = jobs.register(change, actor, with_restart(wanted, mark), None, by_its_stack=True).job
+        Result(Outcome.NONE, "" if found else "restarted", found).write_to(attempt)
+        attempt.changed = True
+    elif retry and not wanted.is_template:
+        jobs.evaluate(actor, job.namespace, job.slug, force_reschedule=True)
+        attempt.changed = True
+    elif copy.outcome == Outcome.DEPLOYED:
+        return _DEPLOYED
+    Job.objects.filter(pk=job.pk).update(owned=True)
+    _watch(change, copy, job)
+    return None
+
+
+def judge(copy: Copy, job: Job | None, attempt: Attempt | None) -> Result | None:
+    """What the job that a copy waits on has come to, if anything."""
+    if attempt and attempt.action == "remove":
+        return None if job and job.allocations.filter(LIVE).exists() else _DEPLOYED
+    if attempt and attempt.stale:
+        return _completion(job) if job else Result(Outcome.NONE, "the job is gone")
+    failed = job and job.deployments.filter(status=DeploymentStatus.FAILED, create_index__gte=copy.watched_since or 0)
+    if failed and (deployment := failed.first()):
+        return failure(deployment.description)
+    if (found := drift_of(job, copy.resource)) or job is None:
+        return Result(Outcome.DRIFTED, EDITED, found)
+    if job.is_template:
+        return _DEPLOYED
+    return _completion(job) if job.latest.spec.type.runs_to_completion else _health(job)
+
+
+def _watch(change: Change, copy: Copy, job: Job) -> None:
+    copy.job, copy.watched_since = job, change.index
+
+
+def _is_unevaluated(job: Job) -> bool:
+    return job.evaluations.filter(status=EvalStatus.PENDING, wait_until__isnull=True).exists()
+
+
+def _health(job: Job) -> Result | None:
+    if deployment := job.deployments.filter(version=job.latest).first():
+        verdicts = {DeploymentStatus.SUCCESSFUL: _DEPLOYED, DeploymentStatus.FAILED: failure(deployment.description)}
+        return verdicts.get(DeploymentStatus(deployment.status))
+    running = BOOKED & Q(client_status=ClientStatus.RUNNING)
+    unsettled = job.allocations.filter(BOOKED | ENDED_IN_SLOT).exclude(running)
+    return None if job.evaluations.filter(OPEN).exists() or unsettled.exists() else _DEPLOYED
+
+
+def _completion(job: Job) -> Result | None:
+    if _is_unevaluated(job):
+        return None
+    ended = job.allocations.filter(ENDED_IN_SLOT, version=job.latest).defer("metrics")
+    bad = list(ended.exclude(FINISHED))
+    over = not (unfinished(Job.objects.filter(pk=job.pk)).exists() or job.allocations.filter(LIVE).exists())
+    for row in sorted(bad, key=lambda row: (not row.given_up, row.client_status != ClientStatus.FAILED)):
+        if over or _has_no_retry(job, row):
+            cause = "no retry is left" if row.client_status == ClientStatus.FAILED else "it was cut short"
+            return failure(f"allocation {row} did not complete: {row.verdict if row.given_up else cause}")
+    return _DEPLOYED if over else None
+
+
+def _has_no_retry(job: Job, row: Allocation) -> bool:
+    """A gang may be placed again whatever one member's attempts, so it is judged only once it is over."""
+    group = job.latest.spec.group(row.group)
+    failed = row.client_status == ClientStatus.FAILED and row.desired_status == DesiredStatus.RUN
+    if group is None or row.gang or row.forced or not failed:
+        return False
+    return row.given_up or next_attempt(snapshots.allocation_info(row, job.latest), group.reschedule_policy) is None

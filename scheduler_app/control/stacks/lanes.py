@@ -1,0 +1,76 @@
+"""A node's lane carries out one attempt at a time, for all stacks and dry runs."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+from scheduler_app.control.database import chunks
+from scheduler_app.control.stacks.board import Board
+from scheduler_app.control.writing import Change
+from scheduler_app.models import Attempt, Copy, Node, Stack
+from scheduler_app.models.stack import RUNNING, WAITING
+from scheduler_app.spec.node import NodeStatus
+from scheduler_app.spec.protocol import Order
+from scheduler_app.spec.wire import Json
+
+
+def orders_for(node_ids: Collection[str]) -> dict[str, Order]:
+    running = Attempt.objects.filter(RUNNING).values_list("node_id", "order")
+    rows = (row for ids in chunks(node_ids) for row in running.filter(node_id__in=ids))
+    return {node_id: Order.model_validate_json(order) for node_id, order in rows}
+
+
+def order_of(attempt: Attempt, kind: str, intent: Json) -> str:
+    facts = {"id": attempt.id, "kind": kind, "action": attempt.action, "mode": int(intent["mode"], 8)}
+    return Order.model_validate(intent | facts).model_dump_json()
+
+
+def open_lanes() -> set[str]:
+    return set(Node.objects.filter(status=NodeStatus.READY, lane_paused=False).values_list("id", flat=True))
+
+
+def dispatch(change: Change, boards: Sequence[Board], freed: Collection[str]) -> list[Board]:
+    """Starts the most urgent work on each idle lane that these boards touch. Returns all that need saving."""
+    waiting = _startable(boards)
+    lanes = {*freed, *waiting, *(node_id for board in boards for node_id in board.freed_lanes)}
+    if not lanes:
+        return list(boards)
+    lanes = (lanes & open_lanes()) - set(Attempt.objects.filter(RUNNING).values_list("node_id", flat=True))
+    rivals = _rivals(lanes, boards)
+    for node_id, more in _startable(rivals).items():
+        waiting[node_id] += more
+    probes = _probes(lanes)
+    for node_id in lanes:
+        best = min(waiting[node_id], key=lambda each: (each[1].urgency, each[1].serial), default=None)
+        probe = probes.get(node_id)
+        if best and not (probe and probe.urgency < (best[1].urgency or 0)):
+            board, copy = best
+            attempt = board.start(change, copy)
+            attempt.order = order_of(attempt, copy.resource.kind, copy.resource.intent)
+            attempt.save()
+        elif probe:
+            Attempt.objects.filter(id=probe.id).update(started_at=change.now)
+        else:
+            continue
+        change.send_work(node_id)
+    return [*boards, *rivals]
+
+
+def _startable(boards: Iterable[Board]) -> defaultdict[str, list[tuple[Board, Copy]]]:
+    waiting: defaultdict[str, list[tuple[Board, Copy]]] = defaultdict(list)
+    for board in boards:
+        for copy in board.startable() if any(c.node_id and c.urgency for c in board.every_copy()) else ():
+            waiting[copy.node_id].append((board, copy))
+    waiting.pop("", None)
+    return waiting
+
+
+def _rivals(lanes: Collection[str], loaded: Sequence[Board]) -> list[Board]:
+    queued = Copy.objects.filter(urgency__isnull=False).exclude(resource__stack__in=[each.stack for each in loaded])
+    keys = {key for ids in chunks(lanes) for key in queued.filter(node_id__in=ids).values_list("resource__stack")}
+    return [Board(stack) for stack in Stack.objects.filter(pk__in=[key for (key,) in keys], paused=False)]
+
+
+def _probes(lanes: Collection[str]) -> dict[str, Attempt]:
+    """The oldest of each lane."""
+    rows = Attempt.objects.filter(WAITING).only("node_id", "urgency").order_by("-create_index", "-key")
+    return {probe.node_id: probe for ids in chunks(lanes) for probe in rows.filter(node_id__in=ids)}

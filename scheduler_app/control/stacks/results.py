@@ -1,0 +1,46 @@
+"""How an attempt ends."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import orjson
+
+from scheduler_app.control.writing import Change
+from scheduler_app.models import Attempt
+from scheduler_app.models.stack import Finding
+from scheduler_app.scheduling.stacks import Outcome
+from scheduler_app.spec.protocol import Difference, OrderResult
+
+
+class Result(NamedTuple):
+    outcome: Outcome  # NONE for an attempt that was overtaken before it came to anything.
+    message: str = ""
+    differences: Sequence[Difference] = ()
+
+    def write_to(self, row: Finding) -> None:
+        row.outcome, row.message = self.outcome.value, self.message
+        row.found = orjson.dumps([each.model_dump() for each in self.differences]).decode() if self.differences else ""
+
+
+def failure(cause: str) -> Result:
+    return Result(Outcome.FAILED, cause)
+
+
+def compared(attempt: Attempt, differences: Sequence[Difference]) -> Result:
+    """For an attempt that has found these differences and, unless it only looks, has removed them."""
+    if differences and attempt.action == "check":
+        return Result(Outcome.DRIFTED, "it differs from the stack", differences)
+    attempt.changed = bool(differences)
+    return Result(Outcome.DEPLOYED, "", differences)
+
+
+def reported(attempt: Attempt, result: OrderResult) -> Result:
+    return failure(result.error) if result.error else compared(attempt, result.differences)
+
+
+def end(change: Change, attempt: Attempt, result: Result) -> None:
+    result.write_to(attempt)
+    attempt.ended_at, attempt.order = change.now, ""
+    attempt.save()
+    if attempt.node_id:
+        change.send_work(attempt.node_id)

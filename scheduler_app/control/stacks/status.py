@@ -1,0 +1,128 @@
+"""How a stack fares. Derived on each read, so there is no state to fall behind."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from django.db.models import QuerySet
+
+from scheduler_app.control.database import snapshot
+from scheduler_app.control.stacks.board import Board
+from scheduler_app.control.why import why
+from scheduler_app.models import Attempt, Copy, Node, Stack, StackResource
+from scheduler_app.scheduling import stacks as rules
+from scheduler_app.scheduling.stacks import Holdup, State
+from scheduler_app.spec.protocol import Difference
+
+_JOBS_EXPLAINED = 10
+
+
+@dataclass(frozen=True)
+class OnNode:
+    node: Node
+    state: State
+    detail: str
+
+
+@dataclass(frozen=True)
+class ResourceStatus:
+    resource: StackResource
+    state: State
+    detail: str  # What it waits for, or why it failed.
+    differences: list[Difference]  # If it has drifted.
+    nodes: list[OnNode]
+    job_id: str
+
+
+@dataclass(frozen=True)
+class StackStatus:
+    stack: Stack
+    newest: int
+    resources: list[ResourceStatus]  # Ancestors first.
+    busy: bool  # More will happen without an operator, a timer or a new node.
+
+    @property
+    def counts(self) -> Counter[State]:
+        return Counter(each.state for each in self.resources)
+
+    @property
+    def deployed(self) -> bool:
+        return self.stack.current is not None and self.counts.keys() <= {State.DEPLOYED, State.ORPHANED}
+
+
+def status_of(stack: Stack, *, explain_jobs: bool = True) -> StackStatus:
+    with snapshot():
+        stack.refresh_from_db()
+        board = Board(stack)
+        reader = _Reader(board, _JOBS_EXPLAINED * explain_jobs)
+        resources = [reader.resource(resource, holdup) for resource, holdup in board.walk()]
+        lanes_open = (not copy.node_id or not reader.nodes[copy.node_id].lane_paused for copy in board.startable())
+        busy = bool(board.running) or any(lanes_open)
+        newest = stack.versions.order_by("number").values_list("number", flat=True).last()
+    return StackStatus(stack, newest or 0, resources, busy)
+
+
+def attempts(stack: Stack, key: str = "") -> QuerySet[Attempt]:
+    """Newest first."""
+    rows = stack.attempts.defer("order").order_by("-create_index", "-started_at", "key")
+    return rows.filter(key=key) if key else rows
+
+
+class _Reader:
+    def __init__(self, board: Board, jobs_to_explain: int) -> None:
+        self._board, self._jobs_to_explain = board, jobs_to_explain
+        on_nodes = any(resource.selector for resource in board.resources.values())
+        nodes = Node.objects.only("name", "status", "lane_paused")
+        self.nodes: Mapping[str, Node] = nodes.in_bulk() if on_nodes else {}
+        self._job_ids = dict(
+            Copy.objects.filter(resource__stack=board.stack, job__purged=False).values_list("resource", "job__slug")
+        )
+
+    def resource(self, resource: StackResource, holdup: Holdup | None) -> ResourceStatus:
+        board, job_id = self._board, self._job_ids.get(resource.pk, "")
+        if resource.orphaned:
+            return ResourceStatus(resource, State.ORPHANED, f"{resource.target} was left in place", [], [], job_id)
+        counted = board.counted(resource.key)
+        state = rules.state(board.progress(resource.key), holdup)
+        parts = {copy: self._part(copy, holdup) for copy in board.copies[resource.key].values()}
+        worst = next((copy for copy in counted if parts[copy][0] is state), None)
+        detail = parts[worst][1] if worst else _waits_for(holdup) or "it waits for a target node to be ready"
+        on_nodes = [OnNode(node, *part) for copy, part in parts.items() if (node := self.nodes.get(copy.node_id))]
+        if worst and worst.node_id and detail and not holdup:
+            detail = f"on {self.nodes[worst.node_id].name}: {detail}"
+        differences = worst.differences if worst and state is State.DRIFTED else []
+        return ResourceStatus(
+            resource, state, detail, differences, sorted(on_nodes, key=lambda each: each.node.name), job_id
+        )
+
+    def _part(self, copy: Copy, holdup: Holdup | None) -> tuple[State, str]:
+        state = rules.state([self._board.progress_of(copy)], holdup)
+        if state is State.DEPLOYING:
+            return state, self._doing(copy)
+        if state in (State.PENDING, State.SKIPPED):
+            return state, _waits_for(holdup) or self._obstacle(copy)
+        return state, copy.message
+
+    def _doing(self, copy: Copy) -> str:
+        if copy.resource.removed:
+            return "it is being destroyed"
+        if self._jobs_to_explain and copy.job is not None:
+            self._jobs_to_explain -= 1
+            return next((reason.summary for reason in why(copy.job).reasons if reason.waiting), "")
+        return ""
+
+    def _obstacle(self, copy: Copy) -> str:
+        node = self.nodes.get(copy.node_id)
+        if self._board.attempt_at(copy):
+            return "it waits for an attempt at an older version to end"
+        if self._board.stack.paused:
+            return "the stack is paused"
+        if copy.node_id and copy.node_id not in self._board.ready_nodes:
+            return "the node is down"
+        return "the node's lane is paused" if node and node.lane_paused else "it waits its turn"
+
+
+def _waits_for(holdup: Holdup | None) -> str:
+    if holdup is None:
+        return ""
+    return f"{holdup.key} has failed or drifted" if holdup.broken else f"it waits for {holdup.key}"

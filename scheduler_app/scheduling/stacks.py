@@ -1,0 +1,103 @@
+"""The order and the states of a stack's resources. What waits on what is derived afresh from the stored facts."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from enum import IntEnum, StrEnum
+from graphlib import TopologicalSorter
+from typing import NamedTuple
+
+
+class Urgency(IntEnum):
+    """A node's lane takes the lowest first."""
+
+    DEPLOY = 1
+    RELEASE = 2
+    CATCH_UP = 3  # A node that has joined or returned.
+    REPAIR = 4
+    DRY_RUN = 5
+    TIMED_RETRY = 6
+    TIMED_REPAIR = 7
+
+    @property
+    def text(self) -> str:
+        return self.name.lower().replace("_", " ")
+
+
+class Outcome(StrEnum):
+    """What the last attempt at the present intent came to."""
+
+    NONE = ""
+    DEPLOYED = "deployed"
+    FAILED = "failed"
+    DRIFTED = "drifted"
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    DEPLOYING = "deploying"
+    DEPLOYED = "deployed"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    DRIFTED = "drifted"
+    ORPHANED = "orphaned"
+
+
+class Ticket(NamedTuple):
+    """A place in a lane. It is kept while its resource waits for an ancestor, so it is never lost."""
+
+    urgency: Urgency
+    serial: int
+
+
+class Progress(NamedTuple):
+    """Of one resource on one lane."""
+
+    outcome: Outcome
+    queued: Urgency | None = None
+    running: Urgency | None = None
+    stale: bool = False  # What is running is for an intent that is no longer wanted.
+
+
+class Holdup(NamedTuple):
+    """An ancestor that keeps a resource from starting."""
+
+    key: str
+    broken: bool  # It has failed or drifted, rather than having work left.
+
+
+def requested(queued: Ticket | None, asked: Ticket) -> Ticket:
+    """Asking again can only raise the urgency."""
+    return asked if queued is None or asked.urgency < queued.urgency else queued
+
+
+def walk(
+    requires: Mapping[str, Sequence[str]], progress_of: Callable[[str], Sequence[Progress]]
+) -> Iterator[tuple[str, Holdup | None]]:
+    """Ancestors first. A resource's progress is read after it has been yielded, so the caller may advance it."""
+    passed_on: dict[str, Holdup | None] = {}
+    for key in TopologicalSorter(requires).static_order():
+        inherited = filter(None, (passed_on[parent] for parent in requires[key]))
+        holdup = max(inherited, key=lambda each: each.broken, default=None)
+        yield key, holdup
+        candidates = filter(None, (holdup, _own_holdup(key, progress_of(key))))
+        passed_on[key] = max(candidates, key=lambda each: each.broken, default=None)
+
+
+def state(copies: Sequence[Progress], holdup: Holdup | None) -> State:
+    """A timed look at a resource changes nothing until it ends, and nor does a requirement that breaks."""
+    if any(_is_work(each.running) and not each.stale for each in copies):
+        return State.DEPLOYING
+    if not copies or any(_is_work(each.queued) for each in copies):
+        return State.SKIPPED if holdup and holdup.broken else State.PENDING
+    outcomes = {each.outcome for each in copies}
+    return next((State(each) for each in (Outcome.FAILED, Outcome.DRIFTED) if each in outcomes), State.DEPLOYED)
+
+
+def _is_work(urgency: Urgency | None) -> bool:
+    return urgency not in (None, Urgency.TIMED_REPAIR)
+
+
+def _own_holdup(key: str, copies: Sequence[Progress]) -> Holdup | None:
+    if any(each.outcome in (Outcome.FAILED, Outcome.DRIFTED) for each in copies):
+        return Holdup(key, broken=True)
+    settled = copies and all(each == Progress(Outcome.DEPLOYED) for each in copies)
+    return None if settled else Holdup(key, broken=False)
