@@ -135,7 +135,9 @@ class _Reconciler:
         self._fill_vacancies(open_slots, holders, stage)
         if stage.active and stage.in_canary and not self._job.type.runs_on_every_node:
             self._fill_canaries(all_slots[0], replaceable, stage)
-        self._roll(group, rolling, holders, stage)
+        # An update is still under way after its node has gone silent or ineligible.
+        closed = (each for slots in all_slots if not slots.open for each in slots.holders)
+        self._roll(group, rolling, holders + [each for each in closed if each.booked and not each.healthy], stage)
         if stage.active and stage.progress:
             self._progress[group.name] = stage.progress
             healthy = all(is_live(each) and each.healthy and not self._is_outdated(each) for each in holders)

@@ -389,6 +389,15 @@ class TestSystemJobs:
         promote(cluster, job)
         assert cluster.by_version(job) == {1: 2}
 
+    def test_an_update_on_a_node_that_goes_silent_still_holds_up_the_roll(self, cluster, job):
+        written = self.daemon("new")
+        written["TaskGroups"][0]["Disconnect"] = {"LostAfter": 5 * MINUTE}
+        cluster.run(written)
+
+        cluster.lose(cluster.unjudged(job)[0].node)
+
+        assert cluster.by_version(job) == {0: 4, 1: 1}
+
     def test_a_node_without_room_does_not_hold_the_deployment_up(self, cluster, job):
         cluster.join("tiny", memory_mb=10)
 
