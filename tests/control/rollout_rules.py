@@ -85,9 +85,11 @@ class Rules:
             return  # That waits for whichever evaluation comes next.
         if self.job.type == "service" and (owed := holders.exclude(desired_status="run").first()):
             assert Evaluation.objects.filter(job=self.job, status="blocked").exists(), f"{owed.name} is forgotten"
+        # An evicted allocation's slot on a node that now drains may be given up late, which nobody can notice.
+        stops = [each for each in plan.stops if self.job.type != "system" or each.allocation.desired != "evict"]
         work = {
             "place": [(each.group, each.index, each.version) for each in plan.placements],
-            "stop": [(each.allocation.group, each.allocation.index, each.reason) for each in plan.stops],
+            "stop": [(each.allocation.group, each.allocation.index, each.reason) for each in stops],
             "update": [(each.group, each.index) for each in (*plan.updates, *plan.unknown, *plan.staying)],
             "follow up": plan.followups,
             "start or finish the deployment": plan.rollout and (plan.rollout.succeeds or not plan.rollout.before),

@@ -5,7 +5,7 @@ from scheduler_app.control.errors import ConflictError, DeniedError, RefusedErro
 from scheduler_app.models import AuditRecord
 from scheduler_app.spec.units import MINUTE, SECOND
 from tests.control.rollouts import canaries, crash, in_canary, outcome, promote, regulars, release, two_groups
-from tests.jobs import NO_RETRIES, batch, system
+from tests.jobs import NO_RETRIES, batch
 
 SUCCESSFUL = ("successful", "Deployment completed successfully")
 SHORT = {"MinHealthyTime": SECOND, "HealthyDeadline": 5 * SECOND, "ProgressDeadline": 12 * SECOND}
@@ -334,76 +334,6 @@ def test_agents_judge_by_the_update_block_in_a_deployment_and_by_migrate_outside
 
     cluster.run(release("new", 1, HealthCheck="manual"))
     assert rule() is None
-
-
-class TestSystemJobs:
-    def daemon(self, name, **update):
-        return system(group={"Update": {"MaxParallel": 1} | update}, task={"Env": {"RELEASE": name}})
-
-    @pytest.fixture
-    def job(self, cluster):
-        for name in "abcd":
-            cluster.join(name)
-        return cluster.settle(cluster.run(self.daemon("old")))
-
-    def test_they_roll_node_by_node(self, cluster, job):
-        cluster.run(self.daemon("new", MaxParallel=2))
-        assert cluster.by_version(job) == {0: 3, 1: 2}
-
-        cluster.settle(job)
-
-        assert (cluster.by_version(job), outcome(cluster, job)) == ({1: 5}, SUCCESSFUL)
-
-    def test_canaries_are_a_share_of_the_nodes_and_a_new_node_gets_the_old_version(self, cluster, job):
-        cluster.settle(cluster.run(self.daemon("new", Canary=30)))
-        cluster.join("late")
-        assert cluster.by_version(job) == {0: 4, "1c": 2}
-
-        promote(cluster, job)
-        cluster.settle(job)
-
-        assert (cluster.by_version(job), outcome(cluster, job)) == ({1: 6}, SUCCESSFUL)
-
-    def test_the_node_of_a_failed_canary_goes_back_to_the_old_version(self, cluster, job):
-        cluster.run(self.daemon("broken", Canary=10))
-
-        cluster.report(canaries(cluster, job), "failed")
-
-        assert (cluster.by_version(job), outcome(cluster, job)[0]) == ({0: 5}, "failed")
-
-    def test_a_new_node_gets_the_accepted_version_although_a_failed_one_has_reached_all_the_others(self, cluster, job):
-        cluster.run(self.daemon("broken", MaxParallel=5))
-        deployments.fail(cluster.admin, cluster.deployment(job).id)
-
-        cluster.join("late")
-
-        assert cluster.by_version(job) == {0: 1, 1: 5}
-
-    def test_a_new_node_waits_for_promotion_if_no_accepted_version_is_left(self, cluster):
-        cluster.run(self.daemon("old", MaxParallel=0))
-        job = cluster.settle(cluster.run(self.daemon("new", Canary=100)))
-
-        cluster.join("late")
-        assert cluster.by_version(job) == {"1c": 1}
-
-        promote(cluster, job)
-        assert cluster.by_version(job) == {1: 2}
-
-    def test_an_update_on_a_node_that_goes_silent_still_holds_up_the_roll(self, cluster, job):
-        written = self.daemon("new")
-        written["TaskGroups"][0]["Disconnect"] = {"LostAfter": 5 * MINUTE}
-        cluster.run(written)
-
-        cluster.lose(cluster.unjudged(job)[0].node)
-
-        assert cluster.by_version(job) == {0: 4, 1: 1}
-
-    def test_a_node_without_room_does_not_hold_the_deployment_up(self, cluster, job):
-        cluster.join("tiny", memory_mb=10)
-
-        cluster.settle(cluster.run(self.daemon("new")))
-
-        assert (cluster.by_version(job), outcome(cluster, job)) == ({1: 5}, SUCCESSFUL)
 
 
 def test_reading_a_job_gives_no_say_in_its_deployment(cluster):

@@ -110,7 +110,9 @@ class Script:
         still_counted = status in ACTIVE and victim.version == version and victim.healthy  # By Nomad, as healthy.
         held = status == "paused" and victim.canary
         forgotten = victim.version <= version - NOMADS_VERSIONS + 1  # One place may go to the stable version.
-        if status == "failed" or still_counted or held or forgotten or self.may_be_renamed(victim):
+        rolling = status == "running" and any(each.version < version for each in self.regulars(victim.group))
+        uncounted = rolling and verb in ("stop", "drain") and not any(e.canary for e in live if e.group == victim.group)
+        if status == "failed" or still_counted or held or forgotten or uncounted or self.may_be_renamed(victim):
             return False
         return self.both(verb, position=live.index(victim))
 

@@ -153,6 +153,16 @@ def test_a_slot_that_is_down_holds_up_the_roll(sides):
     assert outcomes(sides, story) == ({1: 1}, {0: 1, 1: 1})
 
 
+def test_stopping_an_unproven_allocation_does_not_take_down_one_more(sides):
+    def story(side):
+        start(side, version("old"))
+        side.submit(version("new"))
+        side.stop(side.live()[-1])
+        return side.by_version()
+
+    assert outcomes(sides, story) == ({1: 2}, {0: 1, 1: 1})
+
+
 def test_submitting_a_version_again_does_not_take_down_one_more(sides):
     def story(side):
         start(side, version("old"))
