@@ -47,9 +47,12 @@ class History:
 
     def step(self):
         weights = {self.destructive_version: 4, self.in_place_version: 3, self.all_turn_healthy: 6, self.judge_one: 3}
-        weights |= {self.crash: 4, self.lose_node: 2, self.return_node: 3, self.drain: 2, self.cancel_drain: 2}
-        weights |= {self.evict: 1, self.make_room: 2, self.stop_one: 2, self.pause: 1, self.resume: 2, self.fail: 1}
+        weights |= {self.crash: 4, self.lose_node: 2, self.return_node: 5, self.drain: 2, self.cancel_drain: 2}
+        weights |= {self.evict: 2, self.make_room: 4, self.stop_one: 2, self.pause: 1, self.resume: 2, self.fail: 1}
         weights |= {self.promote: 5, self.pass_time: 5, self.exit_stopped: 3}
+        deployment = self.cluster.deployment(self.job)
+        if deployment and deployment.active and any(group.in_canary for group in deployment.groups.values()):
+            weights |= dict.fromkeys([self.crash, self.lose_node, self.drain, self.evict, self.stop_one], 6)
         self.random.choices(list(weights), list(weights.values()))[0]()
         if not self.held and self.chance(0.25):
             self.held = self.cluster.plan()
@@ -97,7 +100,7 @@ class History:
         return 1 if self.type == "system" else self.random.choice([0, 1, 2, 2, 3, 3, 3, 4, 4])
 
     def update(self):
-        canary = self.random.choice([0, 0, 1, 1, 2]) * (30 if self.type == "system" else 1)
+        canary = self.random.choice([0, 0, 1, 1, 1, 2]) * (30 if self.type == "system" else 1)
         update = {"MaxParallel": self.random.choice([0, 1, 1, 1, 2, 2]), "Canary": canary}
         return update | {"AutoPromote": bool(canary) and self.chance(0.2), "AutoRevert": self.chance(0.2)}
 
@@ -159,7 +162,7 @@ class History:
         self.cluster.join(name, memory_mb=NODE_MB, meta={"rack": NODES[name]}, schedule=False)
 
     def lose_node(self):
-        for node in self.some(Node.objects.filter(status="ready").order_by("name"), 1):
+        for node in self.some(Node.objects.filter(id__in=self.reachable().values("node")).order_by("name"), 1):
             print(f"lose {node.name}")
             self.cluster.lose(node, schedule=False)
 
@@ -182,7 +185,7 @@ class History:
             drains.cancel(self.admin, node.id)
 
     def evict(self):
-        count = self.random.randint(1, 3)
+        count = self.random.randint(2, 4)
         print(f"submit {count} urgent")
         once = {"Update": {"MaxParallel": 0}}
         self.cluster.submit(service("urgent", count=count, memory=3 * TASK_MB, Priority=90, group=once))
