@@ -12,11 +12,14 @@ from itertools import accumulate
 from django.db.models import Case, Count, Sum, Value, When
 
 from scheduler_app.bus import Table
+from scheduler_app.control import queues, snapshots
+from scheduler_app.control.database import snapshot
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Allocation, Cluster, Evaluation, Node, Sample
 from scheduler_app.models.allocation import BOOKED
 from scheduler_app.models.evaluation import EvalStatus
+from scheduler_app.scheduling.inventory import DEVICES
 from scheduler_app.spec.job import JobType
 from scheduler_app.spec.node import NodeStatus
 from scheduler_app.spec.units import HOUR, MILLISECOND, SECOND, Nanos
@@ -25,6 +28,7 @@ from scheduler_app.spec.units import HOUR, MILLISECOND, SECOND, Nanos
 LATENCY_BOUNDS = tuple(ms * MILLISECOND for ms in (5, 10, 25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 60_000))
 QUEUE_STATES = ("ready", "running", "delayed", "blocked")
 RESOURCES = ("cpu", "memory_mb", "disk_mb")
+GPUS = "gpus"  # Healthy ones, in thousandths.
 
 SAMPLE_INTERVAL = 5 * SECOND
 HISTORY = HOUR
@@ -65,7 +69,7 @@ class Counters:
 
 @dataclass(frozen=True)
 class PoolCapacity:
-    """A node pool's nodes by status, and the `RESOURCES` of those that are ready."""
+    """A node pool's nodes by status, and the `RESOURCES` and `GPUS` of those that are ready."""
 
     nodes: Counter[str]
     usable: Counter[str]
@@ -136,6 +140,7 @@ def queue_depths(actor: Actor) -> dict[JobType, Counter[str]]:
     return depths
 
 
+@snapshot()
 def capacity(actor: Actor) -> dict[str, PoolCapacity]:
     """By node pool."""
     actor.require(Right.READ_AGENT)
@@ -148,7 +153,20 @@ def capacity(actor: Actor) -> dict[str, PoolCapacity]:
     booked = Allocation.objects.filter(BOOKED, node__status=NodeStatus.READY, node__node_pool__in=pools)
     for pool, *amounts in booked.values_list("node__node_pool").annotate(*sums):
         pools[pool].booked.update(dict(zip(RESOURCES, amounts, strict=True)))
+    view = snapshots.cluster_view().view
+    gpus = zip(view.inventory.nodes, view.inventory.usable[DEVICES].tolist(), view.free[DEVICES].tolist(), strict=True)
+    for node, total, free in gpus:
+        if total and node.status == NodeStatus.READY:
+            pools[node.spec.node_pool].usable[GPUS] += total
+            pools[node.spec.node_pool].booked[GPUS] += total - free
     return pools
+
+
+def waiting_units(actor: Actor) -> dict[str, int]:
+    """By node pool, for each that has a queue."""
+    actor.require(Right.READ_AGENT)
+    units = Sum("units", default=0)
+    return {pool: queues.entries(pool).aggregate(total=units)["total"] for pool in queues.pools_with_queues()}
 
 
 def _totals() -> Counter[str]:

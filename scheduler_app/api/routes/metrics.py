@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Literal
 
 from django.http import HttpResponse
@@ -14,6 +15,7 @@ from scheduler_app.api.http import Request
 from scheduler_app.control import metrics, worker_pool
 from scheduler_app.control.rights import Actor
 from scheduler_app.models.worker import WorkerStatus
+from scheduler_app.spec.devices import WHOLE
 from scheduler_app.spec.node import NodeStatus
 from scheduler_app.spec.units import SECOND
 
@@ -21,7 +23,12 @@ router = Router(tags=["Scheduler"])
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 # Each resource's name in a metric, and the factor to that unit.
-_UNITS = {"cpu": ("cpu_mhz", 1), "memory_mb": ("memory_bytes", 2**20), "disk_mb": ("disk_bytes", 2**20)}
+_UNITS: dict[str, tuple[str, int | Fraction]] = {
+    "cpu": ("cpu_mhz", 1),
+    "memory_mb": ("memory_bytes", 2**20),
+    "disk_mb": ("disk_bytes", 2**20),
+    metrics.GPUS: ("gpus", Fraction(1, WHOLE)),
+}
 
 
 @router.get("/metrics", summary="Read metrics, in Prometheus's format")
@@ -47,6 +54,10 @@ class _Metrics(Collector):
         for status in sorted(set(WorkerStatus) - {WorkerStatus.STOPPED}):
             workers.add_metric([status], statuses.count(status))
         yield workers
+        waiting = GaugeMetricFamily("corral_pool_queue_units", "Units that wait in a queue.", labels=["node_pool"])
+        for pool, units in metrics.waiting_units(self.actor).items():
+            waiting.add_metric([pool], units)
+        yield waiting
 
     def _work_done(self) -> Iterator[Metric]:
         totals = metrics.totals(self.actor)
@@ -75,6 +86,6 @@ class _Metrics(Collector):
             usable = GaugeMetricFamily(f"corral_node_usable_{unit}", "What ready nodes offer.", labels=["node_pool"])
             booked = GaugeMetricFamily(f"corral_node_booked_{unit}", "What is booked of that.", labels=["node_pool"])
             for pool, capacity in pools.items():
-                usable.add_metric([pool], capacity.usable[resource] * factor)
-                booked.add_metric([pool], capacity.booked[resource] * factor)
+                usable.add_metric([pool], float(capacity.usable[resource] * factor))
+                booked.add_metric([pool], float(capacity.booked[resource] * factor))
             yield from (usable, booked)
