@@ -6,7 +6,7 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
-from dashboard.forms import DurationField
+from scheduler_app.fields import DurationField
 from scheduler_app.spec.children import Dispatch
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.job import Job

@@ -7,23 +7,11 @@ from django.http import QueryDict
 
 from scheduler_app.control import rebalancing, scheduler_config, worker_pool
 from scheduler_app.control.rights import Actor
+from scheduler_app.fields import DurationField
 from scheduler_app.models import RebalanceSettings, WorkerPool
 from scheduler_app.spec.config import CORE, MAX_WORKERS
 from scheduler_app.spec.job import JobType
 from scheduler_app.spec.scheduler_config import PreemptionConfig, SchedulerConfig
-from scheduler_app.spec.units import Nanos, format_duration, parse_duration
-
-
-class DurationField(forms.Field):
-    def to_python(self, value: Any) -> Nanos | None:
-        text = (value or "").strip()
-        try:
-            return parse_duration(text) if text else None
-        except ValueError as error:
-            raise forms.ValidationError(str(error)) from None
-
-    def prepare_value(self, value: Any) -> Any:
-        return format_duration(value) if isinstance(value, int) else value
 
 
 class SharedForm(forms.Form):

@@ -6,7 +6,18 @@ from django.db.models import Max
 
 from dashboard.holdups import holdups
 from scheduler_app.bus import Table
-from scheduler_app.control import jobs, metrics, nodes, rebalancing, scheduler_config, worker_pool
+from scheduler_app.control import (
+    jobs,
+    metrics,
+    nodes,
+    pools,
+    queues,
+    rebalancing,
+    scheduler_config,
+    snapshots,
+    worker_pool,
+)
+from scheduler_app.control.database import snapshot
 from scheduler_app.control.errors import DeniedError
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.writing import table_index
@@ -18,12 +29,19 @@ HOLDUPS = "holdups"  # Not on the bus. A page that watches it also shows them.
 _SOURCES: dict[str, tuple[str, ...]] = {
     HOLDUPS: (Table.WORKERS, Table.SETTINGS),
     Table.WORKERS: (Table.WORKERS, Table.EVALUATIONS),
+    Table.QUEUES: queues.TABLES,
+    "standing": queues.TABLES,
 }
+
+
+def standing_topic(job: Job) -> str:
+    """A job moves up its queue with no change of its own."""
+    return f"standing:{job.namespace}/{job.slug}"
 
 
 def sources(topics: Iterable[str]) -> list[str]:
     """The topics of the bus that fire when these may have changed."""
-    return [source for topic in topics for source in _SOURCES.get(topic, (topic,))]
+    return [source for topic in topics for source in _SOURCES.get(topic.partition(":")[0], (topic,))]
 
 
 def visible_state(actor: Actor, topic: str) -> object:
@@ -42,10 +60,12 @@ def visible_state(actor: Actor, topic: str) -> object:
             return table_index(Table(kind))
         case "node":
             return nodes.visible(actor).filter(id=key).values_list("stamp", flat=True).first()
-        case "job":
+        case "job" | "standing":
             namespace, _, slug = key.partition("/")
             job = jobs.find(actor, namespace, slug)
-            return job.modify_index if job else None
+            return job and (job.modify_index if kind == "job" else _standings(job))
+        case Table.QUEUES:
+            return queues.overviews(actor), set(pools.visible(actor).values_list("name", flat=True))
         case Table.SETTINGS:
             return scheduler_config.get(actor).modify_index, rebalancing.get(actor).modify_index
         case Table.WORKERS:
@@ -54,6 +74,14 @@ def visible_state(actor: Actor, topic: str) -> object:
             return holdups()
         case _:
             raise DeniedError
+
+
+@snapshot()
+def _standings(job: Job) -> list[queues.Standing]:
+    pool = snapshots.settings_of_pool(job.node_pool)
+    if not (pool.queue and job.queue_entries.exists()):
+        return []
+    return [each for each in queues.overview(job.node_pool, pool, [job.namespace]).standings if each.job == job]
 
 
 def _workers(actor: Actor) -> object:

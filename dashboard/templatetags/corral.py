@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from urllib.parse import urlencode
@@ -18,15 +18,19 @@ from dashboard.job_rows import ENDED
 from dashboard.pages import Context, actor_of
 from dashboard.topics import HOLDUPS
 from dashboard.victims import EVICTED, EVICTING
-from scheduler_app.control.rights import Right
+from scheduler_app.control.rights import Actor, Right
 from scheduler_app.control.status import QUEUED
 from scheduler_app.models import Allocation
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
+from scheduler_app.spec.devices import WHOLE, count_devices
+from scheduler_app.spec.job import Group, Job
+from scheduler_app.spec.settings import Settings, settings_of
 from scheduler_app.spec.units import DAY, HOUR, MINUTE, SECOND, Nanos, format_duration
 
 register = template.Library()
 register.filter("job_url", pages.job_url)
 register.filter("duration", format_duration)
+register.filter("gpus", count_devices)
 
 _TONES = {
     **dict.fromkeys(("running", "ready", "Started", "on", "successful", "success", "stable", rollouts.HEALTHY), "good"),
@@ -35,7 +39,7 @@ _TONES = {
     **dict.fromkeys(("failed", "lost", "down", "Backoff", "failure", rollouts.UNHEALTHY, rollouts.FAILED), "bad"),
     **dict.fromkeys(("complete", "WaitingForRaft", "Scheduling", "Submitting"), "done"),
     **dict.fromkeys(("migrating", rollouts.CANARY, rollouts.DEPLOYING), "done"),
-    **dict.fromkeys((EVICTING, EVICTED, rollouts.AWAITS_PROMOTION), "ousted"),
+    **dict.fromkeys((EVICTING, EVICTED, "exiting", rollouts.AWAITS_PROMOTION), "ousted"),
 }
 _BAR_ORDER = (
     *(rollouts.HEALTHY, rollouts.CANARY, rollouts.STARTING, rollouts.UNHEALTHY, rollouts.OLD),
@@ -57,15 +61,21 @@ class Section:
     name: str  # Of its route.
     label: str
     paths: tuple[str, ...]  # The pages under /ui/ that belong to it.
-    right: Right | None = None
+    is_open_to: Callable[[Actor], bool] = lambda _: True
 
 
 _SECTIONS = (
     Section("jobs", "Jobs", ("jobs", "allocations", "submit")),
-    Section("nodes", "Nodes", ("nodes",), Right.READ_NODES),
+    Section("nodes", "Nodes", ("nodes",), lambda actor: actor.may(Right.READ_NODES)),
+    Section(
+        "queue",
+        "Queue",
+        ("queue",),
+        lambda actor: actor.may(Right.READ_NODES) or bool(actor.namespaces(Right.READ_JOB)),
+    ),
     Section("evaluations", "Evaluations", ("evaluations",)),
-    Section("workers", "Workers", ("workers",), Right.READ_AGENT),
-    Section("settings", "Settings", ("settings",), Right.READ_OPERATOR),
+    Section("workers", "Workers", ("workers",), lambda actor: actor.may(Right.READ_AGENT)),
+    Section("settings", "Settings", ("settings",), lambda actor: actor.may(Right.READ_OPERATOR)),
 )
 
 
@@ -81,7 +91,7 @@ def sections(request: HttpRequest) -> list[Context]:
     return [
         {"name": each.name, "route": f"dashboard:{each.name}", "label": each.label, "current": here in each.paths}
         for each in _SECTIONS
-        if each.right is None or actor.may(each.right)
+        if each.is_open_to(actor)
     ]
 
 
@@ -128,10 +138,22 @@ def ago(instant: Nanos) -> str:
     moment = datetime.fromtimestamp(instant // SECOND, UTC)
     elapsed = time.time_ns() - instant
     words = "in under a minute" if elapsed < -5 * SECOND else "just now"
-    for unit, letter in ((MINUTE, "min"), (HOUR, "h"), (DAY, "d")):
-        if count := abs(elapsed) // unit:
-            words = f"{count} {letter} ago" if elapsed > 0 else f"in {count} {letter}"
+    if span := _span(abs(elapsed)):
+        words = f"{span} ago" if elapsed > 0 else f"in {span}"
     return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), utc(instant), words)
+
+
+@register.filter
+def waited(since: Nanos) -> str:
+    return format_html(
+        '<time title="Since {}">{}</time>', utc(since), _span(time.time_ns() - since) or "under a minute"
+    )
+
+
+def _span(length: Nanos) -> str:
+    """Empty if it is under a minute."""
+    units = ((DAY, "d"), (HOUR, "h"), (MINUTE, "min"))
+    return next((f"{length // unit} {letter}" for unit, letter in units if length >= unit), "")
 
 
 @register.filter
@@ -160,6 +182,21 @@ def pairs(mapping: Mapping[str, str] | None) -> list[tuple[str, str]]:
 
 
 @register.filter
+def in_gpus(thousandths: int) -> int | float:
+    return thousandths / WHOLE if thousandths % WHOLE else thousandths // WHOLE
+
+
+@register.filter
+def percent(thousandths: int) -> str:
+    return f"{100 * thousandths / WHOLE:g}%"
+
+
+@register.filter
+def settings_in(group: Group, job: Job) -> Settings:
+    return settings_of(job, group)
+
+
+@register.filter
 def changes_in_words(counts: Mapping[str, int]) -> str:
     said = [f"{counts[kind]:,} {words}" for kind, words in _CHANGES.items() if counts.get(kind)]
     return ", ".join(said) or "nothing to do"
@@ -181,5 +218,5 @@ def status_bar(counts: Counter[str], scale: int = 0, of: str = "") -> Context:
 
 
 @register.inclusion_tag("dashboard/parts/gauge.html")
-def gauge(booked: int, usable: int, unit: str) -> Context:
-    return {"booked": booked, "usable": usable, "unit": unit, "percent": min(100, 100 * booked / max(1, usable))}
+def gauge(booked: float, usable: float, unit: str) -> Context:
+    return {"booked": booked, "usable": usable, "unit": unit, "percent": min(100, 100 * booked / (usable or 1))}

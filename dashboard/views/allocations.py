@@ -13,9 +13,10 @@ from dashboard.topics import MAX_TOPICS
 from scheduler_app import bus
 from scheduler_app.control import allocations, nodes, services
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
+from scheduler_app.control.why_training import held_back
 from scheduler_app.live import streams
 from scheduler_app.models import Allocation
-from scheduler_app.spec.allocation import ClientStatus, TaskState
+from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, TaskState
 from scheduler_app.spec.protocol import RestartRequest, SignalRequest
 
 _SIGNALS = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGKILL", "SIGUSR1", "SIGUSR2", "SIGSTOP", "SIGCONT")
@@ -36,7 +37,7 @@ class Output:
 def detail(request: HttpRequest, actor: Actor, allocation_id: str) -> HttpResponse:
     allocation = allocations.get(actor, allocation_id)
     job, states, grant = allocation.job, allocation.task_states, allocation.grant
-    evicted = victims.of_winner(actor, allocation)
+    evicted, group = victims.of_winner(actor, allocation), allocations.group_of(allocation)
     watched = dict.fromkeys([job, *(victim.job for victim, _ in evicted.listed)])
     context = {
         "topics": [bus.job_topic(each.namespace, each.slug) for each in watched][:MAX_TOPICS],
@@ -44,11 +45,11 @@ def detail(request: HttpRequest, actor: Actor, allocation_id: str) -> HttpRespon
         "evictor": allocations.visible(actor, ALL_NAMESPACES).filter(id=allocation.evicted_by_id).first(),
         "allocation": allocation,
         "job": job,
-        "tasks": [
-            (task, states.get(task.name, TaskState()), grant.cores.get(task.name, ()))
-            for task in allocations.group_of(allocation).tasks
-        ],
+        "tasks": [(task, states.get(task.name, TaskState()), grant.cores.get(task.name, ())) for task in group.tasks],
+        "group": group,
         "ports": grant.ports,
+        "devices": grant.devices,
+        "awaited": _awaited(allocation),
         "instances": services.registered(allocation),
         "signals": _SIGNALS,
         "output": output_of(actor, allocation),
@@ -89,6 +90,12 @@ def output_of(actor: Actor, allocation: Allocation) -> Output | None:
     if not actor.may(Right.READ_LOGS, allocation.job.namespace):
         return None
     return Output(allocation, [task.name for task in allocations.group_of(allocation).tasks])
+
+
+def _awaited(allocation: Allocation) -> str:
+    if not allocation.held or allocation.ended_at or allocation.desired_status != DesiredStatus.RUN:
+        return ""
+    return held_back(allocation) or "it waits for its node to prepare it"
 
 
 def _scores(actor: Actor, allocation: Allocation) -> Context:

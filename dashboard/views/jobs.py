@@ -3,6 +3,7 @@
 import json
 import time
 from collections import Counter
+from contextlib import suppress
 
 from django.contrib import messages
 from django.db.models import Exists, OuterRef, Q, QuerySet
@@ -11,18 +12,21 @@ from django.shortcuts import redirect, render
 
 from dashboard.filters import Filters
 from dashboard.job_rows import by_status, frame, rows
-from dashboard.pages import action, job_url, page, paged
+from dashboard.pages import PAGE_SIZE, action, job_url, page, paged, refusal_as_message
 from dashboard.rollouts import rollout_of
-from dashboard.topics import HOLDUPS
+from dashboard.topics import HOLDUPS, standing_topic
 from dashboard.victims import EVICTED
 from dashboard.views.allocations import live_first, output_of
 from scheduler_app.bus import Table
-from scheduler_app.control import allocations, evaluations, jobs, launches, services
+from scheduler_app.control import allocations, evaluations, exclusions, jobs, launches, services
 from scheduler_app.control.database import snapshot
+from scheduler_app.control.errors import NotFoundError
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.why import why
 from scheduler_app.control.why_rollout import deploying
+from scheduler_app.control.why_training import excluded
 from scheduler_app.models import Allocation, Job
+from scheduler_app.models.allocation import ENDED_IN_SLOT
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
 from scheduler_app.spec.job import JobType
 
@@ -64,10 +68,15 @@ def overview(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> H
     runs = rows(list(launches.children(job)[:_ROWS_ON_OVERVIEW])) if job.is_template else []
     context = frame(job, "overview")
     counts: dict[str, Counter[str]] = context["row"].summary.groups
-    told_by_rollout = {reason.summary for reason in deploying(job, time.time_ns())}
+    told_in_cards = {reason.summary for reason in (*deploying(job, time.time_ns()), *excluded(job))}
+    if job.queued_groups:
+        context["topics"].append(standing_topic(job))
     context |= {
         "rollout": rollout_of(job),
-        "reasons": [reason for reason in why(job).reasons if reason.summary not in told_by_rollout],
+        "reasons": [reason for reason in why(job).reasons if reason.summary not in told_in_cards],
+        "exclusions": exclusions.of_job(job).defer("node__document")[:PAGE_SIZE],
+        "exclusion_count": job.exclusions.count(),
+        "given_up": not job.stopped and job.allocations.filter(ENDED_IN_SLOT, given_up=True).exists(),
         "groups": [(group, counts.get(group.name, Counter())) for group in job.latest.spec.task_groups],
         "allocations": latest,
         "runs": runs,
@@ -136,6 +145,23 @@ def start(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> Http
 @action
 def evaluate(_request: HttpRequest, actor: Actor, slug: str, namespace: str) -> HttpResponse:
     return redirect(f"{job_url(jobs.evaluate(actor, namespace, slug).job)}/evaluations")
+
+
+@action
+def retry(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> HttpResponse:
+    job = jobs.get(actor, namespace, slug)
+    with refusal_as_message(request):
+        jobs.evaluate(actor, namespace, slug, force_reschedule=True)
+    return redirect(job_url(job))
+
+
+@action
+def clear_exclusions(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> HttpResponse:
+    job, node_id = jobs.get(actor, namespace, slug), request.POST.get("node", "")
+    with suppress(NotFoundError):  # Someone else was first.
+        exclusions.clear(actor, job, node_id)
+    messages.success(request, f"The job may use {'that node' if node_id else 'those nodes'} again.")
+    return redirect(job_url(job))
 
 
 @action

@@ -8,6 +8,7 @@ from django.db.models import Exists, OuterRef, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
+from dashboard import gpus
 from dashboard.commands import DrainForm
 from dashboard.filters import Filters
 from dashboard.pages import action, page, paged, refusal_as_message
@@ -52,13 +53,15 @@ def index(request: HttpRequest, actor: Actor) -> HttpResponse:
             found = found.filter(**{field: chosen})
     if filters.search:
         found = found.filter(Q(name__icontains=filters.search) | starts_with("id", filters.search))
-    shown = paged(request, found.defer("document").annotate(disconnected=_DISCONNECTED).order_by("name", "id"))
+    shown = paged(request, found.annotate(disconnected=_DISCONNECTED).order_by("name", "id"))
     usage = usage_of([node.id for node in shown])
+    tallies = {node.id: gpus.tally(node, usage[node.id]) for node in shown}
     context = {
         "topics": [Table.NODES, Table.ALLOCATIONS],
         "filters": filters,
         "page": shown,
-        "rows": [(node, usage[node.id]) for node in shown],
+        "rows": [(node, usage[node.id], tallies[node.id]) for node in shown],
+        "has_gpus": any(tallies.values()),
     }
     return render(request, "dashboard/nodes.html", context)
 
@@ -66,7 +69,7 @@ def index(request: HttpRequest, actor: Actor) -> HttpResponse:
 @page
 def detail(request: HttpRequest, actor: Actor, node_id: str) -> HttpResponse:
     node = nodes.get(actor, node_id)
-    progress = drains.progress(node)
+    progress, booked = drains.progress(node), usage_of([node.id])[node.id]
     context = {
         "topics": [bus.node_topic(node.id)],
         "node": node,
@@ -74,7 +77,9 @@ def detail(request: HttpRequest, actor: Actor, node_id: str) -> HttpResponse:
         "drain": node.drain,
         "progress": progress,
         "gone": progress and progress.total - progress.left,
-        "booked": usage_of([node.id])[node.id],
+        "booked": booked,
+        "gpus": gpus.tally(node, booked),
+        "slots": gpus.slot_map(actor, node),
         "page": paged(request, live_first(allocations.visible(actor, ALL_NAMESPACES).filter(node=node))),
         "events": node.events.order_by("-pk")[:_EVENTS_SHOWN],
     }

@@ -11,9 +11,10 @@ from django.http import HttpRequest, HttpResponse
 from scheduler_app.admin.base import EditableAdmin, StateAdmin
 from scheduler_app.admin.columns import CREATED, MODIFIED, SHORT_ID, STAMPS, brief, links, verbatim, when, words
 from scheduler_app.admin.filters import AgeFilter
-from scheduler_app.admin.forms import ControlForm, DurationField, NamesField
+from scheduler_app.admin.forms import ControlForm, NamesField
 from scheduler_app.control import access
 from scheduler_app.control.rights import Actor
+from scheduler_app.fields import DurationField
 from scheduler_app.models import Policy, Token
 from scheduler_app.models.access import TokenType
 

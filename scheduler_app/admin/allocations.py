@@ -18,6 +18,7 @@ from scheduler_app.admin.columns import (
     reference,
     references,
     related,
+    verbatim,
     when,
 )
 from scheduler_app.admin.filters import AgeFilter, by_name
@@ -34,7 +35,7 @@ class AllocationAdmin(StateAdmin):
     list_display = (SHORT_ID, _JOB, "group", "index", link("node", "node"), "desired_status", "client_status", CREATED)
     list_filter = ("client_status", "desired_status", by_name("job__namespace", Namespace), AgeFilter)
     list_select_related = ("job", "node")
-    deferred = ("metrics", "pinned", "reschedules", "node__document")
+    deferred = ("metrics", "pinned", "reschedules", "log_matches", "node__document")
     ordering = ("-create_index", "-id")
     search_fields = ("^id", "job__slug", "group", "node__name")
     fields = (
@@ -43,9 +44,15 @@ class AllocationAdmin(StateAdmin):
         ("client_status", "client_description"),
         ("deployment", "canary", "healthy", when("judged_at", "judged")),
         ("holds_slot", "move", when("unknown_since", "unknown since")),
+        ("held", "prepared", "given_up"),
+        *(verbatim("verdict", "verdict"), pretty("log_matches", "matched log lines"), pretty("gang", "gang")),
         related((TaskRecord, "allocation"), (ServiceInstance, "allocation"), (LogTail, "allocation")),
         ("cpu", "memory_mb", "disk_mb"),
-        *(pretty("pinned", "ports and cores"), pretty("metrics", "placement"), pretty("reschedules", "reschedules")),
+        *(
+            pretty("pinned", "ports, cores and GPUs"),
+            pretty("metrics", "placement"),
+            pretty("reschedules", "reschedules"),
+        ),
         reference("previous_id", "previous allocation", Allocation),
         reference("next_id", "next allocation", Allocation),
         reference("followup_eval_id", "follow-up evaluation", Evaluation),

@@ -11,19 +11,18 @@ from scheduler_app.models import Job, Namespace, Node, NodePool
 
 _DESCRIPTION = brief("description", "description")
 _LISTENING = when("listening_at", "last heard heartbeats")
-_META_HELP = "A JSON object of strings."
 
 
 class ClusterAdmin(StateAdmin):
     list_display = ("__str__", _LISTENING)
     fields = (
-        *("index", "capacity_index", "rebuild_index", "bootstrap_index"),
+        *("index", "capacity_index", "rebuild_index", "bootstrap_index", "queues_due"),
         *(_LISTENING, pretty("table_indexes", "last commit by table"), pretty("counters", "counters")),
     )
 
 
 class NamespaceForm(ControlForm):
-    meta = MetaField(required=False, help_text=_META_HELP)
+    meta = MetaField(required=False, help_text='A JSON object of strings, such as {"corral_weight": "2"}.')
     enabled_drivers = NamesField(
         required=False,
         help_text="Separated by commas. If empty, every driver but raw_exec, which gives jobs the agent user's rights.",
@@ -55,7 +54,7 @@ class NamespaceAdmin(EditableAdmin):
 
 
 class NodePoolForm(ControlForm):
-    meta = MetaField(required=False, help_text=_META_HELP)
+    meta = MetaField(required=False, help_text='A JSON object of strings, such as {"corral_queue": "priority"}.')
 
     def store(self, actor: Actor, data: dict[str, Any]) -> NodePool:
         return pools.save(actor, self.instance.name, data["description"], data["meta"])

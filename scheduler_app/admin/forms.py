@@ -13,7 +13,6 @@ from scheduler_app.control.credentials import user_actor
 from scheduler_app.control.errors import RefusedError
 from scheduler_app.control.rights import Actor
 from scheduler_app.spec.errors import SpecError
-from scheduler_app.spec.units import Nanos, parse_duration
 
 if TYPE_CHECKING:
     _ModelForm = forms.ModelForm[Any]
@@ -45,11 +44,11 @@ class ControlForm(_ModelForm):
         return not self.errors
 
     def _show(self, problem: str) -> None:
-        """Beside its field, if it starts with the name of one."""
+        """Beside its field, if it starts with the name of one, or of a key in one."""
         named, _, rest = problem.partition(": ")
-        field = named.lower()
-        if field in self.fields:
-            self.add_error(field, rest)
+        field, _, key = named.partition(".")
+        if field.lower() in self.fields:
+            self.add_error(field.lower(), f"{key}: {rest}" if key else rest)
         else:
             self.add_error(None, problem)
 
@@ -79,12 +78,3 @@ class MetaField(forms.CharField):
             raise forms.ValidationError('Must be a JSON object of strings, such as {"team": "search"}.') from None
         self.run_validators("".join([*meta, *meta.values()]))  # JSON can spell a NUL, which PostgreSQL cannot store.
         return meta
-
-
-class DurationField(forms.CharField):
-    def clean(self, value: Any) -> Nanos | None:
-        text = super().clean(value)
-        try:
-            return parse_duration(text) if text else None
-        except ValueError as error:
-            raise forms.ValidationError(str(error)) from None

@@ -33,11 +33,13 @@ from scheduler_app.models import (
     Allocation,
     Deployment,
     Evaluation,
+    Exclusion,
     Job,
     JobVersion,
     Namespace,
     Node,
     NodePool,
+    QueueEntry,
     ScalingEvent,
     Worker,
 )
@@ -66,10 +68,12 @@ class JobAdmin(StateAdmin):
     fields = (
         *("slug", _NAMESPACE, "type", "status", "allocation_counts", "priority", _POOL, "current"),
         related(
-            (Allocation, "job"), (Evaluation, "job"), (JobVersion, "job"), (Deployment, "job"), (ScalingEvent, "job")
+            *((Allocation, "job"), (Evaluation, "job"), (JobVersion, "job"), (Deployment, "job")),
+            *((ScalingEvent, "job"), (Exclusion, "job"), (QueueEntry, "job")),
         ),
         ("stopped", "purged", "is_template", "rebalances"),
         ("parent_slug", when("next_launch", "next launch")),
+        *(pretty("queued_groups", "groups that a queue holds, and if preemptible"), "run_index"),
         *STAMPS,
     )
     actions = ("stop", "start", "evaluate", "force_reschedule", "purge")

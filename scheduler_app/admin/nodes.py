@@ -10,7 +10,7 @@ from scheduler_app.admin.filters import AgeFilter, by_name
 from scheduler_app.control import drains
 from scheduler_app.control.errors import RefusedError
 from scheduler_app.control.rights import Actor
-from scheduler_app.models import Allocation, Node, NodeEvent, NodePool
+from scheduler_app.models import Allocation, Exclusion, Node, NodeEvent, NodePool
 from scheduler_app.spec.units import HOUR
 
 _POOL = reference("node_pool", "node pool", NodePool)
@@ -29,7 +29,7 @@ class NodeAdmin(StateAdmin):
         (_POOL, "bound_pool"),
         *(("eligible", "draining"), pretty("drain_document", "latest drain")),
         ("cpu", "memory_mb", "disk_mb"),
-        related((Allocation, "node"), (NodeEvent, "node")),
+        related((Allocation, "node"), (NodeEvent, "node"), (Exclusion, "node")),
         *(pretty("document", "as reported"), "stamp", *STAMPS),
     )
     actions = ("drain", "cancel_drain", "mark_eligible", "mark_ineligible")

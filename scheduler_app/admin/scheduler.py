@@ -20,10 +20,11 @@ from scheduler_app.admin.columns import (
     when,
     words,
 )
-from scheduler_app.admin.forms import ControlForm, DurationField, NamesField
+from scheduler_app.admin.forms import ControlForm, NamesField
 from scheduler_app.control import rebalancing, scheduler_config, worker_pool
 from scheduler_app.control.errors import ConflictError, RefusedError
 from scheduler_app.control.rights import LOCAL_ADMIN, Actor
+from scheduler_app.fields import DurationField
 from scheduler_app.models import Evaluation, RebalanceSettings, SchedulerSettings, Worker, WorkerPool
 from scheduler_app.models.worker import Wanted, leased_evaluations
 from scheduler_app.spec.config import MAX_WORKERS, SCHEDULER_TYPES
@@ -175,7 +176,7 @@ class RebalanceSettingsForm(CheckedForm):
     interval = DurationField(help_text="The time between rounds, such as 90s or 1h30m.")
 
     def stored_values(self) -> dict[str, Any]:
-        return {"enabled": self.instance.enabled, "interval": format_duration(self.instance.interval)}
+        return {"enabled": self.instance.enabled, "interval": self.instance.interval}
 
     def replace(self, actor: Actor, check_index: int, **values: Any) -> None:
         rebalancing.configure(actor, check_index=check_index, **values)

@@ -13,7 +13,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect
 
 from scheduler_app import models
-from scheduler_app.admin import access, allocations, cluster, deployments, jobs, nodes, scheduler, users
+from scheduler_app.admin import access, allocations, cluster, deployments, jobs, nodes, scheduler, training, users
 from scheduler_app.control.credentials import user_actor
 from scheduler_app.control.rights import Right
 
@@ -67,6 +67,8 @@ for model, pages in (
     (models.TaskRecord, allocations.TaskRecordAdmin),
     (models.ServiceInstance, allocations.ServiceInstanceAdmin),
     (models.LogTail, allocations.LogTailAdmin),
+    (models.Exclusion, training.ExclusionAdmin),
+    (models.QueueEntry, training.QueueEntryAdmin),
     (models.Node, nodes.NodeAdmin),
     (models.NodeEvent, nodes.NodeEventAdmin),
     (models.Worker, scheduler.WorkerAdmin),

@@ -48,7 +48,9 @@ def test_a_pool_is_created_and_deleted_but_a_built_in_one_is_kept(pages):
     pages.delete(NodePool.objects.get(description="Big cards"))
     default = NodePool.objects.get(name="default")
 
-    assert errors(pages.edit(default, description="x")) == {"__all__": ['modifying node pool "default" is not allowed']}
+    assert errors(pages.edit(NodePool.objects.get(name="all"))) == {
+        "__all__": ['modifying node pool "all" is not allowed']
+    }
     assert notes(pages.delete(default)) == ['default: deleting node pool "default" is not allowed']
     assert audited() == [("save node pool", "gpu_1"), ("delete node pool", "gpu_1")]
 
@@ -103,6 +105,10 @@ def test_a_token_is_edited_and_deleted(cluster, pages):
         (Namespace, {"name": "a", "meta": '{"count": 1}'}, "meta", "JSON object of strings"),
         (NodePool, {"name": "a", "meta": "[" * 5000}, "meta", "JSON object of strings"),
         (NodePool, {"name": "a", "meta": r'{"a": "\u0000"}'}, "meta", "Null characters"),
+        (NodePool, {"name": "a", "meta": '{"corral_queue": "fifo"}'}, "meta", 'corral_queue: "fifo" is not one of'),
+        (NodePool, {"name": "a", "meta": '{"corral_max_instances": "2"}'}, "meta", "go together"),
+        (NodePool, {"name": "a", "meta": '{"corral_log_x_action": "label"}'}, "meta", "action with no pattern"),
+        (Namespace, {"name": "a", "meta": '{"corral_wieght": "2"}'}, "meta", 'did you mean "corral_weight"'),
         (Policy, {"name": "anonymous", "rules": READ_NODES}, "name", "not supported"),
         (Policy, {"name": "a", "rules": 'node { policy = "all" }'}, "__all__", '"all"'),
         (Token, {"type": "client"}, "policies", "needs at least one"),

@@ -16,6 +16,7 @@ from scheduler_app.models import (
     Cluster,
     Deployment,
     Evaluation,
+    Exclusion,
     Job,
     JobVersion,
     LoginLink,
@@ -25,6 +26,7 @@ from scheduler_app.models import (
     NodeEvent,
     NodePool,
     Policy,
+    QueueEntry,
     RebalanceSettings,
     Sample,
     ScalingEvent,
@@ -38,6 +40,7 @@ from scheduler_app.models import (
 from scheduler_app.models.access import TokenType
 from scheduler_app.spec.protocol import LogTail as ReportedTail
 from tests.admin.pages import url
+from tests.control.training import ECC, EXCLUDING, gpus, prints, training
 from tests.jobs import batch, service
 from tests.services import SERVING, registered
 
@@ -45,15 +48,15 @@ MODELS = [*apps.get_app_config("scheduler_app").get_models(), User, Group]
 NAMELESS = {Cluster, RebalanceSettings, Sample, SchedulerSettings, Worker, WorkerPool}
 STATE = [
     *(Job, JobVersion, Allocation, Evaluation, Node, NodeEvent, TaskRecord, LogTail),
-    *(Cluster, AuditRecord, Worker, Sample, Deployment, ScalingEvent, ServiceInstance),
+    *(Cluster, AuditRecord, Worker, Sample, Deployment, ScalingEvent, ServiceInstance, Exclusion, QueueEntry),
 ]
 MARKUP = "<script>alert(1)</script>"
 
 
 def finished_job(cluster, name):
-    cluster.join(name, datacenter=name)
+    cluster.join(name, datacenter=name, devices=(gpus(1),))
     namespaces.save(cluster.admin, name, MARKUP, {"note": MARKUP}, ["raw_exec"])
-    pools.save(cluster.admin, name, MARKUP)
+    pools.save(cluster.admin, name, MARKUP, {"corral_queue": "priority"})
     written = batch(name, script=MARKUP, Namespace=name, Datacenters=[name])
     job = cluster.submit(written, source={"Source": MARKUP}).job
     cluster.schedule()
@@ -69,6 +72,9 @@ def populate(cluster, name):
     cluster.report(cluster.booked(web), "running", healthy=True, services=registered(output=MARKUP))
     history.scale(cluster.admin, "default", web.slug, "g", None, history.Remark(MARKUP, meta={"why": MARKUP}))
     cluster.run(service(f"{name}-too-big", memory=10**6))
+    unlucky = cluster.run(training(f"{name}-unlucky", 1, **EXCLUDING) | {"Datacenters": [name]})
+    prints(cluster, cluster.booked(unlucky)[0], ECC + MARKUP)
+    cluster.run(training(f"{name}-queued") | {"NodePool": name})
     policy = access.save_policy(cluster.admin, name, MARKUP, 'node { policy = "read" }')
     access.create_token(cluster.admin, name, TokenType.CLIENT, [name], lifetime=10**12)
     group = users.save_group(cluster.admin, Group(name=name), [policy])

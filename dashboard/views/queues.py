@@ -1,0 +1,39 @@
+"""The pools' queues, and switching one on or off."""
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from dashboard.pages import action, page, refusal_as_message
+from dashboard.topics import HOLDUPS
+from scheduler_app.bus import Table
+from scheduler_app.control import pools, queues
+from scheduler_app.control.rights import Actor, Right
+
+_KEY = "corral_queue"
+_MOST_LISTED = 200  # Of each queue.
+
+
+@page
+def index(request: HttpRequest, actor: Actor) -> HttpResponse:
+    overviews = queues.overviews(actor)
+    others = pools.visible(actor).exclude(name__in=[pools.EVERY_NODE, *(each.pool for each in overviews)])
+    names = others.order_by("name").values_list("name", flat=True)
+    context = {
+        "topics": [Table.QUEUES, HOLDUPS],
+        "queues": [(each, each.standings[:_MOST_LISTED], len(each.standings[_MOST_LISTED:])) for each in overviews],
+        "without": [name for name in names if actor.may(Right.WRITE_POOL, name)],
+    }
+    return render(request, "dashboard/queue.html", context)
+
+
+@action
+def switch(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
+    actor.require(Right.WRITE_POOL, name)
+    pool, kind = pools.get(actor, name), request.POST.get("kind", "")
+    meta = {key: value for key, value in pool.meta.items() if key != _KEY}
+    with refusal_as_message(request):
+        pools.save(actor, name, pool.description, meta if kind == "off" else meta | {_KEY: kind})
+        now = "no queue" if kind == "off" else f"a {kind.replace('_', '-')} queue"
+        messages.success(request, f'The pool "{name}" now has {now}.')
+    return redirect("dashboard:queue")

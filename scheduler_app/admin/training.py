@@ -1,0 +1,66 @@
+"""Excluded nodes, and what waits in the pools' queues."""
+
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+
+from scheduler_app.admin.base import StateAdmin
+from scheduler_app.admin.columns import CREATED, brief, job_page, link, reference, references, verbatim
+from scheduler_app.admin.filters import AgeFilter, by_name
+from scheduler_app.control import exclusions
+from scheduler_app.control.rights import Actor
+from scheduler_app.models import Allocation, Exclusion, Namespace, Node, NodePool, QueueEntry
+from scheduler_app.spec.devices import count_devices
+
+_JOB = link("job", "job")
+_POOL = reference("job.node_pool", "node pool", NodePool)
+
+
+class ExclusionAdmin(StateAdmin):
+    list_display = ("__str__", _JOB, link("node", "node"), "policy", brief("line", "line"), CREATED)
+    list_filter = (by_name("job__namespace", Namespace), AgeFilter)
+    list_select_related = ("job", "node")
+    deferred = ("node__document",)
+    search_fields = ("job__slug", "node__name", "policy", "line")
+    fields = (
+        *("job", ("group", "index"), "node", "policy", verbatim("line", "line")),
+        *(reference("allocation_id", "allocation", Allocation), (CREATED, "create_index")),
+    )
+    actions = ("clear",)
+
+    def view_on_site(self, exclusion: Exclusion) -> str:
+        return job_page(exclusion.job, "#exclusions")
+
+    @admin.action(description="Clear")
+    def clear(self, request: HttpRequest, queryset: QuerySet[Exclusion]) -> HttpResponse | None:
+        rows = self.selected(request, queryset)
+        warning = "Every run of the job may use that node again. A run that has failed for good stays failed."
+        if question := self.confirmation(request, rows, "Clear", warning):
+            return question
+        cleared: set[tuple[int, str]] = set()
+
+        def clear(actor: Actor, row: Exclusion) -> None:
+            if (row.job_id, row.node_id) not in cleared:  # One command clears a node for all of a job's runs.
+                exclusions.clear(actor, row.job, row.node_id)
+                cleared.add((row.job_id, row.node_id))
+
+        self.apply(request, rows, "Cleared", clear)
+        return None
+
+
+class QueueEntryAdmin(StateAdmin):
+    list_display = ("group", _JOB, _POOL, "units", "each_unit", CREATED)
+    list_filter = (by_name("job__node_pool", NodePool), by_name("job__namespace", Namespace))
+    list_select_related = ("job",)
+    search_fields = ("job__slug", "group")
+    fields = (
+        *(("job", "group"), _POOL, ("units", "each_unit")),
+        *(references("excluded", "excluded nodes", Node), (CREATED, "create_index")),
+    )
+
+    def view_on_site(self, entry: QueueEntry) -> str:
+        return f"/ui/queue#pool-{entry.job.node_pool}"
+
+    @admin.display(ordering="slots")
+    def each_unit(self, entry: QueueEntry) -> str:
+        return count_devices(entry.slots)
