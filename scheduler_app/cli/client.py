@@ -63,7 +63,8 @@ class Client:
         return self._send("PUT", path, params, body).json()
 
     def delete(self, path: str, **params: Any) -> Any:
-        return self._send("DELETE", path, params).json()
+        response = self._send("DELETE", path, params)
+        return response.json() if response.content else None
 
     def get_after(self, path: str, index: int, wait: str) -> tuple[Any, int]:
         """A blocking query: the answer once it has changed since `index` or `wait` is over, and its own index."""

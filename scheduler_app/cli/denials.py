@@ -12,6 +12,7 @@ _NEEDS = {
     "PUT job/.*/dispatch$": 'the capability "dispatch-job" in the namespace "{namespace}"',
     "(PUT|DELETE) (job|deployment)": 'the capability "submit-job" in the namespace "{namespace}"',
     "GET client/fs/logs": 'the capability "read-logs" in the namespace "{namespace}"',
+    "GET queues": 'the capability "read-job" in some namespace, or `node {{ policy = "read" }}`',
     "GET node": '`node {{ policy = "read" }}`',
     "PUT node": '`node {{ policy = "write" }}`',
     "GET agent": '`agent {{ policy = "read" }}`',

@@ -135,6 +135,8 @@ def short_id(entry: Json) -> str:
 
 def placement(allocation: Json) -> str:
     role = " as a canary" if is_canary(allocation) else ""
+    if gang := allocation["Gang"]:
+        role = f" as rank {gang['Rank']} of a gang of {gang['Size']}, attempt {gang['Attempt']}"
     return f"Placed {label(allocation)} on {allocation['NodeName']} ({short_id(allocation)}){role}."
 
 
@@ -150,6 +152,15 @@ def trouble(allocation: Json) -> str:
     if allocation["ClientStatus"] in ("failed", "lost", "unknown") or allocation["DesiredStatus"] != "run":
         return str(allocation["DesiredDescription"] or allocation["ClientDescription"])
     return ""
+
+
+def verdicts(allocations: list[Json]) -> list[str]:
+    """What stands in the way of replacing the first few that have failed."""
+    judged = [each for each in current(allocations) if each["Verdict"]]
+    return [
+        f"{label(each)} {'was given up' if each['GivenUp'] else 'has nowhere to go'}: {each['Verdict']}"
+        for each in judged[:_MOST_NAMED]
+    ]
 
 
 def is_bad_news(event: Json) -> bool:
@@ -176,7 +187,8 @@ class Explainer:
 
     def tell(self) -> None:
         why = patiently(self._client, lambda: self._client.get(self._path, namespace=self._namespace))
-        gist = re.sub(r"[0-9][0-9.,hms]*", "", str(why["Reasons"]))  # Or a countdown would be news every time.
+        # Without numbers, or a countdown would be news every time. A new place in a queue is.
+        gist = re.sub(r"(position [0-9,]+)|[0-9][0-9.,hms]*", r"\1", str(why["Reasons"]))
         if why["Waiting"] and gist not in self._told:
             self._told.add(gist)
             print_reasons(why, err)

@@ -65,10 +65,23 @@ def _tell_outcome(client: Client, job: Json, evaluation: Json) -> int:
     elif deployment and deployment["Status"] == "failed":
         raise CliError(deployments.outlook(job, deployment))
     if failures := evaluation.get("FailedTGAllocs"):
+        if any(metric["QuotaExhausted"] for metric in failures.values()):
+            return _tell_standing(client, job)
         print_shortfalls(failures)
         out.line(f"The job stays submitted and starts when it can. {jobs.command('why', job)} says how things stand.")
         return _NOT_PLACED
     return 0
+
+
+def _tell_standing(client: Client, job: Json) -> int:
+    """An evaluation knows only that the job joined a queue, which may have let it in since."""
+    why, summary = (client.get(jobs.job_path(job["ID"], part)) for part in ("why", "summary"))
+    if not any(counts["Queued"] for counts in summary["Summary"].values()):
+        out.line(f"Its queue has let it in. {jobs.command('status', job)} shows where it runs.")
+        return 0
+    jobs.print_reasons(why, out)
+    out.line("The job stays submitted and starts in its turn. `corral queue` shows what else waits.")
+    return _NOT_PLACED
 
 
 def _follow_revert(client: Client, failed: Json) -> None:

@@ -5,11 +5,13 @@ from collections import Counter
 from scheduler_app.cli import deployments, evictions, jobs
 from scheduler_app.cli.client import Client, DeniedError
 from scheduler_app.cli.jobs import Json
-from scheduler_app.cli.terminal import ago, out
+from scheduler_app.cli.terminal import ago, amount, out
 
 _COUNTS = ("Queued", "Starting", "Running", "Complete", "Failed", "Lost", "Unknown")
 _MOST_ALLOCATIONS_SHOWN = 50
 _MOST_CHILDREN_SHOWN = 20
+_GPUS = "GPUs booked"
+_TRAINING = ("Rank", "Attempt", "Labels")
 
 
 def list_jobs(client: Client) -> None:
@@ -49,7 +51,12 @@ def show_job(client: Client, job_id: str) -> None:
     groups = summary["Summary"].items()
     out.table(("Group", *_COUNTS), ((group, *(counts[key] for key in _COUNTS)) for group, counts in groups))
     _print_deployment(client, job)
-    _print_allocations(client, client.get(jobs.job_path(job["ID"], "allocations")))
+    allocations = client.get(jobs.job_path(job["ID"], "allocations"))
+    _print_allocations(client, allocations)
+    if verdicts := jobs.verdicts(allocations):
+        out.line()
+        for verdict in verdicts:
+            out.line(verdict, "red")
     if why["Waiting"]:
         out.line()
         out.line("Why it waits", "bold")
@@ -68,8 +75,8 @@ def list_nodes(client: Client) -> None:
     if not nodes:
         out.line("No nodes have joined. `corral agent --data-dir DIR` starts one.")
         return
-    header = ("ID", "Name", "Datacenter", "Pool", "Status", "CPU booked (MHz)", "Memory booked (MB)", "Drivers")
-    out.table(header, map(_node_row, nodes))
+    header = ("ID", "Name", "Datacenter", "Pool", "Status", "CPU booked (MHz)", "Memory booked (MB)", _GPUS, "Drivers")
+    out.table(header, map(_node_row, nodes), optional=[_GPUS])
 
 
 def _node_row(node: Json) -> list[str]:
@@ -77,8 +84,16 @@ def _node_row(node: Json) -> list[str]:
     if node["Status"] != "ready" or status == "eligible":
         status = node["Status"]
     booked = [f"{node['Booked'][key]} / {node['Usable'][key]}" for key in ("CPU", "MemoryMB")]
+    booked.append(_gpus(node))
     drivers = ",".join(sorted(node["Drivers"] or ())) or "none"
     return [jobs.short_id(node), node["Name"], node["Datacenter"], node["NodePool"], status, *booked, drivers]
+
+
+def _gpus(node: Json) -> str:
+    devices = [each for group in node["NodeResources"]["Devices"] or () for each in group["Instances"]]
+    booked = [each["Booked"] for each in devices if each["Healthy"]]
+    unhealthy = f" ({len(devices) - len(booked)} unhealthy)" if len(booked) < len(devices) else ""
+    return f"{amount(sum(booked))} / {len(booked)}{unhealthy}" if devices else ""
 
 
 def _print_deployment(client: Client, job: Json) -> None:
@@ -110,14 +125,15 @@ def _print_allocations(client: Client, allocations: list[Json]) -> None:
         return
     newest = sorted(jobs.oldest_first(allocations), key=lambda each: -each["CreateIndex"])
     out.line()
-    header = ("Allocation", "Name", "Node", "Version", "Status", "Health", "Restarts", "Created", "Note")
-    out.table(header, (_allocation_row(client, each) for each in newest[:_MOST_ALLOCATIONS_SHOWN]))
+    header = ("Allocation", "Name", "Node", "Version", "Status", "Health", "Restarts", "Created")
+    rows = (_allocation_row(client, each) for each in newest[:_MOST_ALLOCATIONS_SHOWN])
+    out.table((*header, *_TRAINING, "Note"), rows, optional=_TRAINING)
     if len(newest) > _MOST_ALLOCATIONS_SHOWN:
         out.line(f"And {len(newest) - _MOST_ALLOCATIONS_SHOWN:,} more, which the dashboard lists.")
 
 
 def _allocation_row(client: Client, allocation: Json) -> list[object]:
-    evicted = evictions.is_evicted(allocation)
+    evicted, gang = evictions.is_evicted(allocation), allocation["Gang"]
     return [
         jobs.short_id(allocation),
         jobs.label(allocation),
@@ -128,6 +144,8 @@ def _allocation_row(client: Client, allocation: Json) -> list[object]:
         _health(allocation),
         sum(state["Restarts"] for state in (allocation["TaskStates"] or {}).values()),
         ago(allocation["CreateTime"]),
+        *((f"{gang['Rank']} of {gang['Size']}", gang["Attempt"]) if gang else ("", "")),
+        ",".join(match["Policy"] for match in allocation["LogMatches"] or ()),
         f"Evicted {evictions.cause(client, allocation)}" if evicted else jobs.trouble(allocation),
     ]
 

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -35,10 +35,20 @@ class Writer:
     def labelled(self, label: str, style: str, message: str) -> None:
         self._console.print(Text.assemble((f"{label}: ", style), printable(message.strip(), keep="\n\t")))
 
-    def table(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-        """Columns that are never cut or wrapped, so that they can be copied and piped."""
-        lines = [header, *([printable(str(cell)) for cell in row] for row in rows)]
-        widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[object]], optional: Collection[str] = ()) -> None:
+        """Columns that are never cut or wrapped, so that they can be copied and piped.
+
+        An `optional` column is left out if it is blank in every row, and otherwise has "-" for a blank.
+        """
+        columns = zip(header, *([printable(str(cell)) for cell in row] for row in rows), strict=True)
+        kept = [
+            [cell or "-" for cell in column] if column[0] in optional else column
+            for column in columns
+            if column[0] not in optional or any(column[1:])
+        ]
+        lines = list(zip(*kept, strict=True))
+        header = lines[0]
+        widths = [max(map(cell_len, column)) for column in kept]
         for cells in lines:
             text = Text(style="bold" if cells is header else "")
             for name, cell, width in zip(header, cells, widths, strict=True):
@@ -58,6 +68,11 @@ def warn(message: str) -> None:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def amount(number: float) -> str:
+    """To a thousandth, which is how finely GPUs are shared."""
+    return f"{number:,.3f}".rstrip("0").rstrip(".")
 
 
 def ago(instant: Nanos) -> str:

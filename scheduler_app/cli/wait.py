@@ -169,8 +169,24 @@ class Wait:
                 evictions.tell_victims(self._client, [allocation], err)
             if allocation["ClientStatus"] == "lost" and self._is_news((allocation["ID"], "lost")):
                 err.line(f"{name} was lost with its node {allocation['NodeName']}.", "yellow")
-            if not evictions.is_evicted(allocation):  # How its tasks took the kill signal is no news.
+            self._tell_matches(allocation)
+            # How its tasks took the kill signal is no news.
+            if _left_with_its_gang(allocation):
+                if allocation["ModifyIndex"] > self._evaluation["CreateIndex"] and self._is_news(
+                    (allocation["ID"], "gang")
+                ):
+                    err.line(f"{name} was stopped. A gang runs whole or not at all.", "yellow")
+            elif not evictions.is_evicted(allocation):
                 self._tell_events(allocation)
+
+    def _tell_matches(self, allocation: Json) -> None:
+        for match in allocation["LogMatches"] or ():
+            if match["Time"] >= self._evaluation["CreateTime"] and self._is_news(
+                (allocation["ID"], "match", match["Policy"])
+            ):
+                effect = f", which excludes {allocation['NodeName']}" if match["Action"] == "exclude_node" else ""
+                policy = f'the log policy "{match["Policy"]}"{effect}'
+                err.line(f"{jobs.label(allocation)} matched {policy}: {match['Line']}", "yellow")
 
     def _tell_events(self, allocation: Json) -> None:
         for task, state in (allocation["TaskStates"] or {}).items():
@@ -191,7 +207,9 @@ class Wait:
 
     def _fail(self, allocations: list[Json]) -> int:
         err.line(f'Job "{self._job["ID"]}" failed.', "red")
-        self._list_failures(allocations)
+        self._list_failures(sorted(allocations, key=_left_with_its_gang))
+        for verdict in jobs.verdicts(allocations):
+            err.line(verdict, "red")
         if not allocations:
             jobs.print_reasons(self._get("why"), err)
         elif not jobs.runs_to_completion(self._job):
@@ -208,6 +226,11 @@ class Wait:
 
     def _get(self, part: str) -> Any:
         return patiently(self._client, lambda: self._client.get(jobs.job_path(self._job["ID"], part)))
+
+
+def _left_with_its_gang(allocation: Json) -> bool:
+    is_stopped = allocation["DesiredStatus"] == "stop" and allocation["ClientStatus"] not in ("failed", "lost")
+    return bool(allocation["Gang"]) and is_stopped
 
 
 def _is_running(allocation: Json) -> bool:

@@ -70,6 +70,14 @@ def nodes() -> None:
 
 
 @app.command(rich_help_panel=_CLUSTER)
+def queue() -> None:
+    """Show each pool's queue: what waits, in which order, and why."""
+    from scheduler_app.cli import client, training
+
+    training.list_queues(client.connect())
+
+
+@app.command(rich_help_panel=_CLUSTER)
 def drain(
     node: Annotated[str, Argument(help="The node's name, or the start of its ID.")],
     deadline: Annotated[

@@ -111,6 +111,19 @@ def stop(
 
 
 @app.command(rich_help_panel=_JOBS)
+def exclusions(
+    job: JobPrefix,
+    clear: Annotated[bool, Option("--clear", help="Let the job use them again. Needs the job's whole ID.")] = False,
+    node: Annotated[str | None, Option(help="Only this node, by its name or the start of its ID.")] = None,
+    namespace: Namespace = "",
+) -> None:
+    """List or clear the nodes that a job's log policies have excluded."""
+    from scheduler_app.cli import client, training
+
+    training.exclusions(client.connect(namespace), job, node, clear=clear)
+
+
+@app.command(rich_help_panel=_JOBS)
 def dispatch(
     job: WholeJobId,
     payload: Annotated[Path | None, Argument(help="A file, or - for standard input.", allow_dash=True)] = None,
