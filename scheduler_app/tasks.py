@@ -1,6 +1,7 @@
 """Celery tasks and the beat schedule: thin calls into `control`. A task message carries no work, only a nudge."""
 
 import faulthandler
+import logging
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -26,6 +27,8 @@ from scheduler_app.control import (
 )
 from scheduler_app.control.writing import cluster_index
 from scheduler_app.spec.units import SECOND, Nanos
+
+logger = logging.getLogger(__name__)
 
 SWEEP = "corral.sweep"
 COLLECT = "corral.collect"
@@ -62,14 +65,14 @@ def run_evaluations() -> None:
 @shared_task(name=SWEEP)
 def sweep() -> None:
     """Act on the deadlines that have passed."""
-    nodes.expire_heartbeats()
-    leases.expire()
-    deployments.expire()
-    drains.advance()
-    gates.expire()
-    launches.launch_due()
-    worker_pool.end_backoffs()
-    metrics.take_sample()
+    for step in (
+        *(nodes.expire_heartbeats, leases.expire, deployments.expire, drains.advance, gates.expire),
+        *(launches.launch_due, worker_pool.end_backoffs, metrics.take_sample),
+    ):
+        try:
+            step()
+        except Exception:
+            logger.exception("%s.%s failed; the rest of the sweep goes on", step.__module__, step.__name__)
     if leases.any_ready() or admissions.any_due():
         bus.ring(bus.RUN_EVALUATIONS)  # Its delay is over, or its own doorbell was lost.
     bus.pulse(cluster_index())

@@ -158,7 +158,7 @@ class EvaluationAdmin(StateAdmin):
     ordering = ("-create_index", "-id")
     search_fields = ("^id", "job__slug")
     fields = (
-        *("id", "job", "type", "priority", "triggered_by", reference("node_id", "node", Node), "force_reschedule"),
+        *("id", "job", "type", "priority", "triggered_by", reference("node_id", "node", Node)),
         *("status", "description", pretty("changes", "changes"), pretty("unplaced", "not placed")),
         related((Allocation, "evaluation_id")),
         reference("previous_id", "previous evaluation", Evaluation),

@@ -241,10 +241,10 @@ class TaskRunner:
     def _keep(self, match: Match) -> bool:
         return matches.keep(self._allocation.record.matches, match, self._allocation.assignment.log_policies)
 
-    def _blame(self, ending: Exit, printed: Sequence[Match]) -> Match | None:
-        """The weightiest of a run's lines that rule out a restart, if the run has failed by itself."""
+    def _blame(self, ending: Exit, printed: Sequence[Match], *, stuck: bool) -> Match | None:
+        """The weightiest of a run's lines that rule out a restart, if it failed or was `stuck` and had to be killed."""
         excused = self.unwanted and not any(member.failed for member in self._allocation.members)
-        if ending.code == 0 or ending.interrupted or excused:
+        if excused or (not stuck and (ending.code == 0 or ending.interrupted)):
             return None
         decisive = [match for match in printed if match.action != "label"]
         for match in decisive:
@@ -258,7 +258,7 @@ class TaskRunner:
             self.note("Terminated", _describe(ending), time=ending.time, exit_code=ending.code, signal=ending.signal)
         interruption, self._record.interruption = self._record.interruption, None
         cause = interruption and interruption.cause
-        if match := self._blame(ending, printed):
+        if match := self._blame(ending, printed, stuck=cause in ("overdue", "unhealthy")):
             self._give_up(_quote(match))
         elif self.unwanted or cause == "overdue":
             if ending.interrupted:

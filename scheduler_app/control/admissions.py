@@ -4,7 +4,7 @@ import logging
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from typing import NamedTuple
 
 from scheduler_app.control import evaluations, metrics, plans, queues, snapshots
 from scheduler_app.control.queues import PoolQueue
@@ -13,7 +13,7 @@ from scheduler_app.models import Cluster, Evaluation, Job, Worker
 from scheduler_app.models.evaluation import EvalStatus, Trigger
 from scheduler_app.models.worker import Wanted, leased_evaluations
 from scheduler_app.scheduling.capacity import free_slots, members_of
-from scheduler_app.scheduling.queue import Entry, Unit, evicting, fewest_victims
+from scheduler_app.scheduling.queue import Entry, Unit, Work, evicting, fewest_victims
 from scheduler_app.scheduling.scheduler import schedule
 from scheduler_app.spec.job import JobType
 
@@ -39,20 +39,26 @@ def run(change: Change, causes: Mapping[int, Evaluation]) -> bool:
     """`causes` are the evaluations that this commit has finished, by job. What starts at once counts as theirs."""
     if not (change.cluster.queues_due and _is_scheduling()):
         return False
-    turn = _Pass(change, causes)
+    one = _Pass(change, causes)
     finished = [
-        turn.advance(PoolQueue(pool, settings, turn.view))
+        one.advance(PoolQueue(pool, settings, one.view))
         for pool, settings in queues.pools_with_queues().items()
         if queues.entries(pool).exists()
     ]
     change.cluster.queues_due = not all(finished)
     change.cluster.save(update_fields=["queues_due"])
-    return turn.plans > 0
+    return one.moved
 
 
 def _is_scheduling() -> bool:
     types = Worker.objects.filter(wanted=Wanted.RUN).values_list("types", flat=True).first() or ()
     return JobType.BATCH in types and not snapshots.scheduler_config().pause_eval_broker
+
+
+class _Turn(NamedTuple):
+    entry: Entry
+    victims: Sequence[Unit] = ()
+    backfills: bool = False
 
 
 class _Pass:
@@ -61,68 +67,77 @@ class _Pass:
         self._config = snapshots.scheduler_config()
         self._busy = set(leased_evaluations().values_list("job", flat=True))
         self.view = snapshots.cluster_view().view.patched((), snapshots.usage_of(change.touched_nodes))
-        self.plans = 0
+        self.moved = False
 
     def advance(self, queue: PoolQueue) -> bool:
         """False if there may be more to do."""
         refused: set[tuple[int, str]] = set()  # Their own job's plan did not place them after all.
-        evictor = None
-        for _ in range(PLANS_PER_PASS):
-            waiting = (each for each in queue.line.in_turn() if (each.work.job_key, each.work.group) not in refused)
-            if (turn := self._next(queue, waiting)) is None:
-                return True
-            entry, victims = turn
+        admitted: list[Work] = []
+        evictor, finished = None, True
+        while len(admitted) < PLANS_PER_PASS:
+            turn = self._next(queue, (each for each in queue.line.in_turn() if each.work.key not in refused))
+            if turn is None:
+                return finished
+            work = turn.entry.work
             # A worker's plan for that job would be out of date, and victims must rejoin the queue before others go.
-            if entry.work.job_key in self._busy or evictor not in (None, entry.work):
+            if work.job_key in self._busy or evictor not in (None, work):
                 return False
-            if units := self._admit(entry, 1 if victims else queue.line.quota(entry), victims):
-                queue.line.admitted(entry, units, victims)
-                evictor = entry.work if victims else evictor
-                self.plans += 1
+            units = self._admit(turn, 1 if turn.victims else queue.line.quota(turn.entry))
+            if units:
+                queue.line.admitted(turn.entry, units, turn.victims)
+                admitted.append(work)
+                evictor, self.moved = work if turn.victims else evictor, True
+            elif work in admitted:
+                return False  # What is left of it may have other exclusions, which the next pass reads.
             else:
-                refused.add((entry.work.job_key, entry.work.group))
+                refused.add(work.key)
+                finished &= units is not None
         return False
 
-    def _next(self, queue: PoolQueue, waiting: Iterator[Entry]) -> tuple[Entry, Sequence[Unit]] | None:
+    def _next(self, queue: PoolQueue, waiting: Iterator[Entry]) -> _Turn | None:
         if (head := next(waiting, None)) is None:
             return None
-        if queue.fits(head, self.view):
-            return head, ()
+        if (fits := queue.fit_test(head))(self.view):
+            return _Turn(head)
         for node_id in ("", *queue.line.victim_nodes(head)):
-            if victims := fewest_victims(self.view, queue.line.victims_for(head, node_id), partial(queue.fits, head)):
-                return head, victims
+            victims = fewest_victims(self.view, queue.line.victims_for(head, node_id), fits)
+            if victims and queue.line.allows(head, victims):
+                return _Turn(head, victims)
         free = free_slots(self.view, queue.pool)
-        backfill = (each for each in waiting if each.work.preemptible and each.slots <= free)
-        return next(((each, ()) for each in backfill if queue.fits(each, self.view)), None)
+        in_all, on_one = int(free.sum()), int(free.max(initial=0))
+        small = (each for each in waiting if each.slots <= in_all and queue.shape(each).member_slots <= on_one)
+        filler = next((each for each in small if each.work.preemptible and queue.fit_test(each)(self.view)), None)
+        return _Turn(filler, backfills=True) if filler else None
 
-    def _admit(self, entry: Entry, quota: int, victims: Sequence[Unit]) -> int:
-        """How many units were placed. One job's error holds up no other."""
+    def _admit(self, turn: _Turn, quota: int) -> int | None:
+        """How many units were placed. None after an error, which holds up no other job and is tried again."""
         try:
             with write():
-                return self._place(entry, quota, victims)
+                return self._place(turn, quota)
         except Exception:
-            logger.exception("could not admit group %s of job %d", entry.work.group, entry.work.job_key)
-            return 0
+            logger.exception("could not admit group %s of job %d", turn.entry.work.group, turn.entry.work.job_key)
+            return None
 
-    def _place(self, entry: Entry, quota: int, victims: Sequence[Unit]) -> int:
-        change, name = self._change, entry.work.group
-        job = Job.objects.select_related("current").defer("current__submission").get(pk=entry.work.job_key)
-        cause = self._cause(job)
-        subject = snapshots.subject(job, change.now, force_reschedule=cause.force_reschedule)
-        view = self.view.without(tenant for unit in victims for tenant in unit.tenants)
-        plan = schedule(view, replace(subject, quotas={name: quota}), change.now, secrets.randbits(128), self._config)
-        placed = sum(placement.group == name for placement in plan.placements)
-        if victims and not placed:
+    def _place(self, turn: _Turn, quota: int) -> int:
+        change, name = self._change, turn.entry.work.group
+        job = Job.objects.select_related("current").defer("current__submission").get(pk=turn.entry.work.job_key)
+        subject = replace(snapshots.subject(job, change.now), quotas={name: quota})
+        view = self.view.without(tenant for unit in turn.victims for tenant in unit.tenants)
+        plan = schedule(view, subject, change.now, secrets.randbits(128), self._config)
+        placed, group = sum(placement.group == name for placement in plan.placements), subject.job.group(name)
+        if not (placed and group):
             return 0
-        if victims:
-            plan = evicting(plan, name, victims, "GPUs" if entry.slots else "room")
+        if turn.victims:
+            plan = evicting(plan, name, turn.victims, "GPUs" if turn.entry.slots else "room")
+        elif turn.backfills:
+            plan = replace(plan, placements=tuple(replace(p, backfilled=p.group == name) for p in plan.placements))
+        cause = self._cause(job)
         committed = plans.commit(change, cause, plan)
         assert committed.whole, "the view is exact under the write lock"
         evaluations.complete(change, cause, plan, change.index)
         metrics.count(change, committed.placements, committed.evictions, None)
         self.view = self.view.after(plan)
-        group = subject.job.group(name)
-        return placed // members_of(subject.job, group) if placed and group else 0
+        return placed // members_of(subject.job, group)
 
     def _cause(self, job: Job) -> Evaluation:
         blocked = job.evaluations.filter(status=EvalStatus.BLOCKED)

@@ -118,8 +118,10 @@ def _advance(change: Change) -> None:
         spec = job.latest.spec
         if group := spec.group(name):
             proven = job.allocations.filter(BOOKED, group=name, healthy__isnull=False, unknown_since__isnull=True)
+            proven = proven.filter(canary=False)  # It is no cover until it is promoted.
             spare = proven.exclude(move__in=[Move.DRAIN, Move.REBALANCE]).count() - group.count
-            released = rows[: max(0, spare + spec.max_parallel(name))]
+            regular = [row for row in rows if not row.canary][: max(0, spare + spec.max_parallel(name))]
+            released = [*regular, *(row for row in rows if row.canary)]
             _release(change, released, start_first=settings_of(spec, group).start_first)
 
 

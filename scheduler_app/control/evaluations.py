@@ -195,7 +195,6 @@ def _block(
         status=EvalStatus.BLOCKED,
         description=description,
         previous_id=cause.id,
-        force_reschedule=cause.force_reschedule,
         ready_at=ready_at,
         **fields,
     )
@@ -206,11 +205,9 @@ def _settle(change: Change, evaluation: Evaluation, **fields: object) -> None:
     Evaluation.objects.filter(id=evaluation.id).update(**_RELEASED | fields, **change.modified)
     change.touch_job(evaluation.job, Table.EVALUATIONS)
     waiting = Evaluation.objects.filter(job=evaluation.job, status=EvalStatus.PENDING, ready_at__lte=change.now)
-    behind = list(waiting.order_by("-priority", "-create_index").values_list("id", "force_reschedule"))
+    behind = list(waiting.order_by("-priority", "-create_index").values_list("id", flat=True)[:2])
     if len(behind) > 1:
-        survivor = behind[0][0]
-        _cancel(change, waiting.exclude(id=survivor))
-        Evaluation.objects.filter(id=survivor).update(force_reschedule=any(force for _, force in behind))
+        _cancel(change, waiting.exclude(id=behind[0]))
 
 
 def _cancel_blocked(change: Change, newer: Evaluation) -> None:

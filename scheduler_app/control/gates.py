@@ -33,9 +33,11 @@ def holds(job: Job, placement: Placement) -> bool:
 def review(change: Change, jobs: Iterable[Job]) -> None:
     """Let go what has nothing more to wait for."""
     for keys in chunks({job.pk for job in jobs if job.queued_groups}):
-        for unit in _units(_held().filter(job__in=keys)):
-            if _is_prepared(unit) and not predecessors(unit[0]).exists():
-                _update(change, unit, held=False)
+        if units := _units(_held().filter(job__in=keys)):
+            runs = _leaving().filter(job__in=keys).values_list("job", "group", "index")
+            awaited = {(job, group, each) for job, group, index in runs for each in (index, WHOLE_GANG)}
+            free = (unit for run, unit in units.items() if run not in awaited and _is_prepared(unit))
+            _update(change, [row for unit in free for row in unit], held=False)
 
 
 def expire() -> None:
@@ -52,7 +54,7 @@ def expire() -> None:
 
 def predecessors(held: Allocation) -> QuerySet[Allocation]:
     """Those of its run that have yet to exit."""
-    leaving = held.job.allocations.filter(LIVE, group=held.group).exclude(desired_status=DesiredStatus.RUN)
+    leaving = _leaving().filter(job=held.job_id, group=held.group)
     return leaving if held.gang else leaving.filter(index=held.index)
 
 
@@ -60,7 +62,7 @@ def _overdue(now: Nanos) -> Iterator[list[Allocation]]:
     """The time does not run while an evicted allocation on one of its nodes uses its grace period."""
     since = now - PREPARE_WITHIN
     evicted = Allocation.objects.filter(LIVE | Q(ended_at__gt=since), desired_status=DesiredStatus.EVICT)
-    for late in _units(_held().filter(gang__isnull=False, prepared=False, create_time__lte=since)):
+    for late in _units(_held().filter(gang__isnull=False, prepared=False, create_time__lte=since)).values():
         if not evicted.filter(node__in={member.node_id for member in late}).exists():
             yield late
 
@@ -69,11 +71,15 @@ def _held() -> QuerySet[Allocation]:
     return Allocation.objects.filter(HELD, desired_status=DesiredStatus.RUN).select_related("job").defer("metrics")
 
 
-def _units(rows: Iterable[Allocation]) -> list[list[Allocation]]:
+def _leaving() -> QuerySet[Allocation]:
+    return Allocation.objects.filter(LIVE).exclude(desired_status=DesiredStatus.RUN)
+
+
+def _units(rows: Iterable[Allocation]) -> dict[tuple[int, str, int], list[Allocation]]:
     units: defaultdict[tuple[int, str, int], list[Allocation]] = defaultdict(list)
     for row in rows:
         units[row.job_id, row.group, WHOLE_GANG if row.gang else row.index].append(row)
-    return list(units.values())
+    return units
 
 
 def _is_prepared(unit: list[Allocation]) -> bool:
@@ -84,5 +90,6 @@ def _is_prepared(unit: list[Allocation]) -> bool:
 def _update(change: Change, rows: list[Allocation], **values: object) -> None:
     for ids in chunks(row.id for row in rows):
         Allocation.objects.filter(id__in=ids).update(**values, **change.modified)
-    change.touch_job(rows[0].job, Table.ALLOCATIONS)
+    for job in {row.job for row in rows}:
+        change.touch_job(job, Table.ALLOCATIONS)
     change.touch_nodes((row.node_id for row in rows), new_work=True)

@@ -14,7 +14,7 @@ from scheduler_app.control.planning import Planner, turn_to_plan
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Allocation, Evaluation, Job, Namespace, NodePool, QueueEntry
-from scheduler_app.models.allocation import LIVE
+from scheduler_app.models.allocation import ENDED_IN_SLOT, FINISHED, LIVE
 from scheduler_app.models.evaluation import Trigger
 from scheduler_app.scheduling.capacity import never_fits
 from scheduler_app.scheduling.plan import Plan
@@ -113,7 +113,7 @@ def register(
     The caller has checked the actor's right.
     """
     require_open_registration(actor)
-    warnings = check_against_cluster(wanted)
+    warnings = check_and_log(wanted)
     job = _find(wanted.namespace, wanted.id)
     if check_index is not None:
         _enforce_index(job, check_index)
@@ -185,7 +185,10 @@ def evaluate(actor: Actor, namespace: str, slug: str, *, force_reschedule: bool 
         if job.is_template:
             raise RefusedError("can't evaluate a periodic or parameterized job")
         change.audit(actor, "evaluate job", job, "force reschedule" if force_reschedule else "")
-        evaluation = evaluations.enqueue(change, job, Trigger.JOB_REGISTER, force_reschedule=force_reschedule)
+        if force_reschedule:
+            # Marked on the rows, the order outlasts this evaluation and spares later failures.
+            job.allocations.filter(ENDED_IN_SLOT).exclude(FINISHED).update(forced=True, given_up=False, verdict="")
+        evaluation = evaluations.enqueue(change, job, Trigger.JOB_REGISTER)
         return Accepted(job, change.index, evaluation)
 
 
@@ -250,6 +253,18 @@ def check_against_cluster(wanted: spec.Job) -> tuple[str, ...]:
     return _check_capacity(wanted, pool) + _check_memory_max(wanted)
 
 
+def check_and_log(wanted: spec.Job) -> tuple[str, ...]:
+    """For a job that is about to be stored."""
+    try:
+        warnings = check_against_cluster(wanted)
+    except SpecError as error:
+        logger.info("job %s@%s is refused: %s", wanted.id, wanted.namespace, "; ".join(error.problems))
+        raise
+    for warning in warnings:
+        logger.warning("job %s@%s: %s", wanted.id, wanted.namespace, warning)
+    return warnings
+
+
 def _check_capacity(wanted: spec.Job, pool: NodePool) -> tuple[str, ...]:
     groups = [group for group in wanted.task_groups if group.count and group.device_count]
     if not groups or wanted.stop:
@@ -257,8 +272,6 @@ def _check_capacity(wanted: spec.Job, pool: NodePool) -> tuple[str, ...]:
     with snapshot():
         view, settings = snapshots.cluster_view().view, pool_settings(pool.meta)
     problems = [problem for group in groups if (problem := never_fits(view, wanted, group, settings))]
-    for problem in problems:
-        logger.warning("job %s@%s: %s", wanted.id, wanted.namespace, problem)
     if problems and settings.launch_error == "always":
         raise SpecError(*problems)
     return tuple(f"{problem}; it waits for a node that can take it" for problem in problems)

@@ -147,7 +147,7 @@ def _launch_periodic(change: Change, actor: Actor, parent: Job, at: Nanos) -> La
 
 
 def _launch(change: Change, actor: Actor, wanted: spec.Job, trigger: Trigger, token: str = "") -> Launched:
-    jobs.check_against_cluster(wanted)  # The namespace may have lost a driver since the parent was submitted.
+    jobs.check_and_log(wanted)  # The namespace may have lost a driver since the parent was submitted.
     child = Job(
         namespace=wanted.namespace,
         slug=wanted.id,

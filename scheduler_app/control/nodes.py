@@ -143,13 +143,14 @@ def _describe(node: Node, spec: NodeSpec) -> None:
 
 
 def _shed_surplus(change: Change, node: Node) -> None:
-    """A node that comes back smaller keeps what still fits: the highest priorities, and of those the oldest."""
+    """A node that comes back smaller keeps what still fits: the highest priorities, and of those the oldest.
+
+    GPUs do not count: an agent that cannot reach the driver reports none, while their tasks run on.
+    """
     cpu, memory_mb, disk_mb = node.cpu, node.memory_mb, node.disk_mb
-    devices = {device.id for group in node.spec.devices for device in group.devices}
     booked = node.allocations.filter(BOOKED).select_related("job")
     for row in booked.order_by("-job__priority", "create_index", "index"):
-        fits = row.cpu <= cpu and row.memory_mb <= memory_mb and row.disk_mb <= disk_mb
-        if fits and devices.issuperset(row.grant.held_devices):
+        if row.cpu <= cpu and row.memory_mb <= memory_mb and row.disk_mb <= disk_mb:
             cpu, memory_mb, disk_mb = cpu - row.cpu, memory_mb - row.memory_mb, disk_mb - row.disk_mb
             continue
         reason = "alloc is stopped since its node no longer has room for it"
@@ -172,6 +173,7 @@ def store(change: Change, node: Node, event: str) -> None:
     NodeEvent.objects.create(node=node, message=event, create_index=change.index, create_time=change.now)
     change.touch(Table.NODES)
     change.touch_nodes([node.id])
+    change.stir_queues()  # A head that no longer fits even idle nodes holds nobody up.
 
 
 def tell_jobs(change: Change, nodes: list[Node]) -> None:
@@ -186,5 +188,3 @@ def tell_jobs(change: Change, nodes: list[Node]) -> None:
         evaluations.enqueue(change, job, Trigger.NODE_UPDATE, node_id=causes[job.pk])
     if ready := [node.id for node in nodes if node.status == NodeStatus.READY]:
         evaluations.wake(change, ready)
-    else:
-        change.stir_queues()  # A head that no longer fits even idle nodes holds nobody up.

@@ -132,7 +132,7 @@ def _place(change: Change, evaluation: Evaluation, placements: Sequence[Placemen
         "client_status": ClientStatus.PENDING.value,
         "report_sequence": 0,
         "holds_slot": True,
-        **dict.fromkeys(("skip_shutdown_delay", "prepared", "given_up"), False),
+        **dict.fromkeys(("skip_shutdown_delay", "prepared", "given_up", "forced"), False),
         **dict.fromkeys(_BLANK_AT_FIRST, ""),
         **change.created,
     }
@@ -164,6 +164,7 @@ def _row(job: Job, placement: Placement, version_key: int) -> dict[str, object]:
         "reschedules": _json(placement.reschedule_events),
         "evicted_ids": _json([eviction.tenant.id for eviction in placement.evicts]) if placement.evicts else None,
         "gang": placement.gang.model_dump_json() if placement.gang else None,
+        "backfilled": placement.backfilled,
         "held": gates.holds(job, placement),
     }
 

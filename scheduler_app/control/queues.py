@@ -1,10 +1,10 @@
 """A pool's queue as it stands: who waits, in which order, and why. `admissions` moves it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import QuerySet
 
@@ -15,6 +15,7 @@ from scheduler_app.control.rights import Actor, Right
 from scheduler_app.models import Allocation, Job, JobVersion, Namespace, NodePool, QueueEntry
 from scheduler_app.models.allocation import BOOKED, read_grant
 from scheduler_app.scheduling import capacity
+from scheduler_app.scheduling.distinct import Census
 from scheduler_app.scheduling.queue import Entry, FairShareQueue, PriorityQueue, Unit, Work
 from scheduler_app.scheduling.state import Tenant
 from scheduler_app.scheduling.view import ClusterView
@@ -61,6 +62,11 @@ class Overview:
     shares: list[Share]  # Of a fair-share queue.
 
 
+class Shape(NamedTuple):
+    fits_when_idle: bool
+    member_slots: int
+
+
 class PoolQueue:
     """Use it within one snapshot or write."""
 
@@ -70,7 +76,7 @@ class PoolQueue:
         self.passed_over: list[Entry] = []
         self._entries: list[Entry] = []
         for entry in self._stored_entries():
-            (self._entries if self._could_fit(entry) else self.passed_over).append(entry)
+            (self._entries if self.shape(entry).fits_when_idle else self.passed_over).append(entry)
 
     @cached_property
     def line(self) -> PriorityQueue:
@@ -80,7 +86,11 @@ class PoolQueue:
 
     @cached_property
     def slots(self) -> int:
-        return capacity.free_slots(self._view, self.pool) + sum(unit.slots for unit in self._running)
+        return self.free + sum(unit.slots for unit in self._running)
+
+    @cached_property
+    def free(self) -> int:
+        return int(capacity.free_slots(self._view, self.pool).sum())
 
     @cached_property
     def weights(self) -> dict[str, float]:
@@ -92,17 +102,23 @@ class PoolQueue:
         assert group is not None, "an entry is read only if the job's latest version queues its group"
         return job, group
 
-    def fits(self, entry: Entry, view: ClusterView) -> bool:
-        return capacity.fits(view, *self.definition(entry), entry.excluded)
+    def fit_test(self, entry: Entry) -> Callable[[ClusterView], bool]:
+        """For one more unit, beside what its job has booked by now."""
+        job, group = self.definition(entry)
+        booked = Allocation.objects.filter(BOOKED, job=entry.work.job_key).values_list("group", "node")
+        own = list(booked) if Census(job).is_limited(group.name) else []
+        return lambda view: capacity.fits(view, job, group, entry.excluded, own)
 
-    def _could_fit(self, entry: Entry) -> bool:
-        """If the nodes were idle. The answer holds until a node changes, which spares reading every waiting job."""
-        known: dict[tuple[object, ...], bool] = self._view.inventory.cached("fits when idle", dict)
+    def shape(self, entry: Entry) -> Shape:
+        """It holds until a node changes, which spares reading every waiting job in every pass."""
+        known: dict[tuple[object, ...], Shape] = self._view.inventory.cached("shapes of queued work", dict)
         if len(known) > _ANSWERS_KEPT:
             known.clear()
         key = (entry.version_key, entry.since, entry.work.group, entry.excluded)
         if (answer := known.get(key)) is None:
-            answer = known[key] = self.fits(entry, self._view.idle())
+            job, group = self.definition(entry)
+            fits = capacity.fits(self._view.idle(), job, group, entry.excluded)
+            answer = known[key] = Shape(fits, entry.slots // capacity.members_of(job, group) if group.count else 0)
         return answer
 
     def _stored_entries(self) -> Iterator[Entry]:
@@ -114,14 +130,14 @@ class PoolQueue:
     @cached_property
     def _running(self) -> list[Unit]:
         rows = Allocation.objects.filter(BOOKED, job__node_pool=self.pool, job__queued_groups__isnull=False)
-        columns = ("id", "node", "index", "gang", "create_index", "cpu", "memory_mb", "disk_mb", "pinned")
-        units: defaultdict[tuple[Work, int, int], list[Tenant]] = defaultdict(list)
+        columns = ("id", "node", "index", "gang", "create_index", "backfilled", "cpu", "memory_mb", "disk_mb", "pinned")
+        units: defaultdict[tuple[Work, int, bool, int], list[Tenant]] = defaultdict(list)
         for row in rows.values_list(*_WORK_COLUMNS, *columns):
-            key, node_id, index, gang, started, *grant = row[len(_WORK_COLUMNS) :]
+            key, node_id, index, gang, started, backfilled, *grant = row[len(_WORK_COLUMNS) :]
             if work := _work(*row[: len(_WORK_COLUMNS)]):
                 tenant = Tenant(key, node_id, work.job_key, work.group, work.priority, 0, read_grant(*grant))
-                units[work, started, WHOLE_GANG if gang else index].append(tenant)
-        return [Unit(work, started, tuple(tenants)) for (work, started, _), tenants in units.items()]
+                units[work, started, backfilled, WHOLE_GANG if gang else index].append(tenant)
+        return [Unit(work, started, tuple(each), backfilled) for (work, started, backfilled, _), each in units.items()]
 
 
 def entries(pool: str) -> QuerySet[QueueEntry]:
@@ -151,11 +167,11 @@ def overview(pool: str, settings: PoolSettings, namespaces: Collection[str]) -> 
     in_turn = list(queue.line.in_turn())
 
     def standing(entry: Entry, position: int | None) -> Standing:
-        row = rows[entry.work.job_key, entry.work.group]
+        row = rows[entry.work.key]
         if position is None:
             return Standing(row.job, entry, row.create_time, None, _hopeless(queue, entry, view))
         head = in_turn[0]
-        return Standing(row.job, entry, row.create_time, position, _reason(entry, head, rows[_key(head)].job))
+        return Standing(row.job, entry, row.create_time, position, _reason(entry, head, rows[head.work.key].job))
 
     places = [
         *((entry, position) for position, entry in enumerate(in_turn, 1)),
@@ -165,11 +181,7 @@ def overview(pool: str, settings: PoolSettings, namespaces: Collection[str]) -> 
         shown = sorted(line.shares.keys() & namespaces)
         shares = [Share(name, queue.weights[name], round(line.shares[name]), line.usage[name]) for name in shown]
     standings = [standing(entry, position) for entry, position in places if entry.work.namespace in namespaces]
-    return Overview(pool, settings.queue, queue.slots, capacity.free_slots(view, pool), standings, shares)
-
-
-def _key(entry: Entry) -> tuple[int, str]:
-    return entry.work.job_key, entry.work.group
+    return Overview(pool, settings.queue, queue.slots, queue.free, standings, shares)
 
 
 def _work(key: int, group: str, namespace: str, priority: int, submitted: int, queued: Any) -> Work | None:
@@ -180,7 +192,7 @@ def _work(key: int, group: str, namespace: str, priority: int, submitted: int, q
 def _reason(entry: Entry, head: Entry, head_job: Job) -> str:
     if entry is head:
         room = f"room for {count_devices(entry.slots)}" if entry.slots else "room for all its members"
-        return f"It is next, and waits for {room}. Evicting all that it may would not free enough."
+        return f"It is next, and waits for {room}, which it cannot get by evicting what it may."
     ahead = f'"{head_job.slug}"' if head.work.namespace == entry.work.namespace else "a job of another namespace"
     if entry.work.preemptible:
         return f"It is behind {ahead}, and what is free is too little to start it out of turn."

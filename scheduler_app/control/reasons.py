@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from scheduler_app.spec.units import SECOND, Nanos, format_duration
 
+EXAMPLES = 3  # How many allocations a reason names.
+
 
 @dataclass(frozen=True)
 class Reason:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cache
 
-from django.db.models import Subquery, Sum
+from django.db.models import QuerySet, Subquery, Sum
 from django.db.models.functions import Coalesce
 
 from scheduler_app.control.database import chunks
@@ -21,7 +21,7 @@ from scheduler_app.models import (
     NodePool,
     SchedulerSettings,
 )
-from scheduler_app.models.allocation import BOOKED, ENDED_IN_SLOT, LIVE, read_grant
+from scheduler_app.models.allocation import BOOKED, ENDED_IN_SLOT, FINISHED, LIVE, read_grant
 from scheduler_app.models.evaluation import EvalStatus
 from scheduler_app.scheduling.preemption import PRIORITY_GAP
 from scheduler_app.scheduling.state import AllocationInfo, DeploymentInfo, JobSubject, NodeInfo, Tenant, Usage
@@ -125,31 +125,40 @@ def tenants_below(winner: spec.Job) -> list[Tenant]:
     ]
 
 
-def subject(
-    job: Job, now: Nanos, *, proposed: spec.Job | None = None, force_reschedule: bool = False, rebalance: bool = False
-) -> JobSubject:
+def subject(job: Job, now: Nanos, *, proposed: spec.Job | None = None, rebalance: bool = False) -> JobSubject:
     """The job as it stands, or as it would if `proposed` were submitted."""
     wanted, number = job.latest.spec, job.latest.number
     if proposed is not None and proposed != wanted:
         wanted, number = proposed, number + 1
     # Two queries, so that each has a partial index and neither reads the job's history.
     allocations = job.allocations.defer("metrics")
-    rows = list(allocations.filter(LIVE))
+    rows, finished = list(allocations.filter(LIVE)), []
     if not wanted.type.runs_to_completion:
         rows += allocations.filter(ENDED_IN_SLOT)
     elif number == job.latest.number:
-        rows += allocations.filter(ENDED_IN_SLOT, version=job.latest)
+        ended = allocations.filter(ENDED_IN_SLOT, version=job.latest)
+        rows += ended.exclude(FINISHED)
+        finished = _finished(ended.filter(FINISHED), job.latest)
     _forget_spent_followups(rows, now)
     versions = {job.latest.pk: job.latest}
     versions |= JobVersion.objects.defer("submission").in_bulk({row.version_id for row in rows} - versions.keys())
-    known = [allocation_info(row, versions[row.version_id]) for row in rows]
+    known = [allocation_info(row, versions[row.version_id]) for row in rows] + finished
     if any(group.disconnect for version in versions.values() for group in version.spec.task_groups):
         known = _with_claims(known)
     deployments = [] if wanted.type.runs_to_completion else _deployments(job)
-    exclusions = _exclusions(job, wanted) if number or rows else {}
+    exclusions = _exclusions(job, wanted) if number or known else {}
     queued = any(is_queued_work(wanted, group) for group in wanted.task_groups)
     pool = settings_of_pool(wanted.node_pool) if queued or exclusions else PoolSettings()
-    return JobSubject(wanted, number, known, force_reschedule, deployments, rebalance, pool, exclusions)
+    return JobSubject(wanted, number, known, deployments, rebalance, pool, exclusions)
+
+
+def _finished(rows: QuerySet[Allocation], version: JobVersion) -> list[AllocationInfo]:
+    """Most of a long array of work, of which little but the slot matters."""
+    job, nothing = version.spec, Grant(0, 0, 0)
+    return [
+        AllocationInfo(key, group, index, node_id, job, version.number, nothing, status=ClientStatus.COMPLETE)
+        for key, group, index, node_id in rows.values_list("id", "group", "index", "node")
+    ]
 
 
 def _exclusions(job: Job, wanted: spec.Job) -> dict[tuple[str, int], dict[str, str]]:
@@ -220,4 +229,6 @@ def allocation_info(row: Allocation, version: JobVersion) -> AllocationInfo:
         attempt=row.gang["attempt"] if row.gang else 0,
         verdict=row.verdict,
         given_up=row.given_up,
+        forced=row.forced,
+        stop_reason=row.desired_description,
     )

@@ -8,17 +8,20 @@ from django.db.models import Case, Count, Exists, OuterRef, Q, QuerySet, Value, 
 
 from scheduler_app.control.database import chunks
 from scheduler_app.models import Allocation, Evaluation, Job
-from scheduler_app.models.allocation import BOOKED
+from scheduler_app.models.allocation import BOOKED, LIVE
 from scheduler_app.models.evaluation import OPEN, EvalStatus
 from scheduler_app.models.job import CHILDREN, JobStatus
 from scheduler_app.spec.job import JobType
 
 QUEUED = "queued"
 
+# Until a broken gang's members have exited, one may yet turn out lost, and then the failure does not count.
+_IN_DOUBT = LIVE & Q(holds_slot=True, gang__isnull=False)
 _STATUS = Case(
     When(stopped=True, then=Value(JobStatus.DEAD.value)),
     When(Q(type=JobType.SYSTEM) | Q(is_template=True), then=Value(JobStatus.RUNNING.value)),
     When(Exists(Allocation.objects.filter(BOOKED, job=OuterRef("pk"))), then=Value(JobStatus.RUNNING.value)),
+    When(Exists(Allocation.objects.filter(_IN_DOUBT, job=OuterRef("pk"))), then=Value(JobStatus.RUNNING.value)),
     When(Exists(Evaluation.objects.filter(OPEN, job=OuterRef("pk"))), then=Value(JobStatus.PENDING.value)),
     default=Value(JobStatus.DEAD.value),
 )

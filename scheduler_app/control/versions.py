@@ -8,7 +8,7 @@ from scheduler_app.control.rights import Actor
 from scheduler_app.control.status import unfinished
 from scheduler_app.control.writing import Change
 from scheduler_app.models import Allocation, Job, JobVersion
-from scheduler_app.models.allocation import ENDED_IN_SLOT
+from scheduler_app.models.allocation import ENDED_IN_SLOT, FINISHED
 from scheduler_app.spec import job as spec
 from scheduler_app.spec.changes import starts_afresh
 from scheduler_app.spec.cron import next_launch
@@ -23,7 +23,7 @@ MAX_TAG_DESCRIPTION = 1_000
 
 def add(change: Change, actor: Actor, job: Job, wanted: spec.Job, source: Json | None) -> None:
     number = job.current.number + 1 if job.current else 0
-    _carry_run_over(change, job, wanted)
+    continued = _carry_run_over(change, job, wanted)
     job.type, job.priority, job.node_pool = wanted.type, wanted.priority, wanted.node_pool
     job.stopped, job.is_template = wanted.stop, wanted.is_template
     job.rebalances = not wanted.stop and any(settings_of(wanted, group).rebalance for group in wanted.task_groups)
@@ -43,7 +43,9 @@ def add(change: Change, actor: Actor, job: Job, wanted: spec.Job, source: Json |
     job.save()
     change.touch_job(job)
     if number and wanted.type.runs_to_completion:
-        job.allocations.filter(ENDED_IN_SLOT).update(holds_slot=False)  # It starts afresh.
+        ended = job.allocations.filter(ENDED_IN_SLOT)
+        ended.filter(FINISHED, group__in=continued).update(version=job.current)
+        ended.exclude(version=job.current).update(holds_slot=False)  # It starts afresh.
     elif number:
         rollouts.cancel_active(change, job)
     if number >= VERSIONS_KEPT:
@@ -52,15 +54,23 @@ def add(change: Change, actor: Actor, job: Job, wanted: spec.Job, source: Json |
         job.versions.filter(~in_use, number__lte=number - VERSIONS_KEPT, tag="").exclude(pk__in=list(stable)).delete()
 
 
-def _carry_run_over(change: Change, job: Job, wanted: spec.Job) -> None:
-    """A job that is not dead keeps its place in a queue, and a group whose tasks stay keeps its exclusions."""
+def _carry_run_over(change: Change, job: Job, wanted: spec.Job) -> list[str]:
+    """A job that is not dead keeps its place in a queue, and a group whose tasks stay keeps its exclusions.
+
+    Returns the groups of training work that carry on, and so do not run their finished parts again.
+    """
     groups = (group for group in wanted.task_groups if is_queued_work(wanted, group))
     job.queued_groups = {group.name: settings_of(wanted, group).preemptible for group in groups} or None
-    if job.current is None or (job.queued_groups and not unfinished(Job.objects.filter(pk=job.pk)).exists()):
+    if job.current is None:
         job.run_index = change.index
-    if job.current is not None:
-        names = set(job.exclusions.values_list("group", flat=True))
-        job.exclusions.filter(group__in=[n for n in names if starts_afresh(job.latest.spec, wanted, n)]).delete()
+        return []
+    names = {*job.exclusions.values_list("group", flat=True), *(job.queued_groups or ())}
+    afresh = {name for name in names if starts_afresh(job.latest.spec, wanted, name)}
+    job.exclusions.filter(group__in=afresh).delete()
+    if job.queued_groups and unfinished(Job.objects.filter(pk=job.pk)).exists():
+        return [name for name in job.queued_groups if name not in afresh]
+    job.run_index = change.index
+    return []
 
 
 def numbered(job: Job, number: int) -> JobVersion:

@@ -9,7 +9,7 @@ from scheduler_app.bus import Table
 from scheduler_app.control import launches, snapshots
 from scheduler_app.control.database import snapshot
 from scheduler_app.control.planning import Planner
-from scheduler_app.control.reasons import Reason, allocations, roughly
+from scheduler_app.control.reasons import EXAMPLES, Reason, allocations, roughly
 from scheduler_app.control.status import summary_of
 from scheduler_app.control.why_rollout import deploying, displaced
 from scheduler_app.control.why_training import evicted, excluded, held_back, in_queue
@@ -26,7 +26,6 @@ from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
 from scheduler_app.spec.job import JobType
 from scheduler_app.spec.units import Nanos
 
-_EXAMPLES = 3
 _NO_RETRY: dict[str, str] = {
     JobType.SYSTEM: "a system job tries again only when it is next evaluated",
     JobType.SYSBATCH: "a sysbatch job runs again only for a new version",
@@ -112,7 +111,7 @@ def _failed(job: Job, subject: JobSubject, now: Nanos) -> Iterator[Reason]:
     for allocation in subject.allocations:
         group = job.latest.spec.group(allocation.group)
         wanted = allocation.desired is DesiredStatus.RUN or allocation.given_up
-        if group and allocation.status is ClientStatus.FAILED and wanted:
+        if group and allocation.status is ClientStatus.FAILED and wanted and not allocation.forced:
             due = next_attempt(allocation, group.reschedule_policy) if group.reschedule_policy else None
             never = "" if due is not None else _NO_RETRY.get(job.type, "no reschedule attempt is left")
             if not (never or allocation.healthy) and has_failed(subject, allocation.version):
@@ -126,7 +125,7 @@ def _failed(job: Job, subject: JobSubject, now: Nanos) -> Iterator[Reason]:
             outlook = f"will not be replaced: {never}"
         else:
             outlook = f"will be replaced in {roughly(soonest - now)}" if soonest > now else "is due to be replaced"
-        examples = Allocation.objects.filter(id__in=[allocation.id for allocation, _ in members[:_EXAMPLES]])
+        examples = Allocation.objects.filter(id__in=[allocation.id for allocation, _ in members[:EXAMPLES]])
         details = tuple(_last_words(example, failure=True) for example in examples)
         if warning := next((allocation.verdict for allocation, _ in members if allocation.verdict and not never), ""):
             details += (f"As things stand, {warning}.",)
@@ -137,7 +136,7 @@ def _not_started(job: Job) -> Iterator[Reason]:
     for group in job.latest.spec.task_groups:
         pending = job.allocations.filter(BOOKED, group=group.name, client_status=ClientStatus.PENDING)
         if count := pending.count():
-            details = tuple(_last_words(example) for example in pending.order_by("index")[:_EXAMPLES])
+            details = tuple(_last_words(example) for example in pending.order_by("index")[:EXAMPLES])
             yield Reason(f"{allocations(count)} of {group.name} placed, but not running yet.", group.name, details)
 
 

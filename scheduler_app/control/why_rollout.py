@@ -53,7 +53,7 @@ def _progress(deployment: Deployment, name: str, group: GroupRollout, tally: Tal
 
 
 def _displacement(allocation: AllocationInfo) -> tuple[str, bool] | None:
-    if allocation.holds_slot and is_abandoned(allocation):
+    if allocation.holds_slot and is_abandoned(allocation) and not allocation.forced:
         return "cut short by the drain of its node, and not run again unless you force a reschedule", False
     if allocation.booked and allocation.status is ClientStatus.UNKNOWN:
         return "on a node that is cut off, and waiting for it to return", True

@@ -5,13 +5,11 @@ from dataclasses import replace
 
 from scheduler_app.control import exclusions, gates, queues
 from scheduler_app.control.planning import Planner
-from scheduler_app.control.reasons import Reason, allocations
+from scheduler_app.control.reasons import EXAMPLES, Reason, allocations
 from scheduler_app.models import Allocation, Job
 from scheduler_app.models.allocation import UNREPLACED_VICTIM
 from scheduler_app.scheduling.state import JobSubject
 from scheduler_app.spec.units import Nanos
-
-_EXAMPLES = 3
 
 
 def in_queue(job: Job, subject: JobSubject, now: Nanos, held_up: tuple[str, ...]) -> Iterator[Reason]:
@@ -31,7 +29,7 @@ def in_queue(job: Job, subject: JobSubject, now: Nanos, held_up: tuple[str, ...]
 
 def evicted(job: Job, group: str) -> Iterator[str]:
     unreplaced = job.allocations.filter(UNREPLACED_VICTIM, group=group)
-    for allocation in unreplaced.order_by("-modify_index")[:_EXAMPLES]:
+    for allocation in unreplaced.order_by("-modify_index")[:EXAMPLES]:
         winner = f"allocation {allocation.evicted_by_id[:8]}, which goes before it"
         yield f"{allocation} was evicted from {allocation.node.name} by {winner}, for lack of {allocation.evicted_for}."
 
@@ -39,7 +37,7 @@ def evicted(job: Job, group: str) -> Iterator[str]:
 def excluded(job: Job) -> Iterator[Reason]:
     rows = exclusions.of_job(job)
     if count := rows.values("node").distinct().count():
-        details = tuple(f"{each.run} keeps off {each.node} ({each.policy}): {each.line}" for each in rows[:_EXAMPLES])
+        details = tuple(f"{each.run} keeps off {each.node} ({each.policy}): {each.line}" for each in rows[:EXAMPLES])
         nodes = "1 node" if count == 1 else f"{count:,} nodes"
         yield Reason(f"Log policies have excluded {nodes}.", details=details, waiting=False)
 

@@ -85,8 +85,7 @@ def plan(batch: Sequence[Work]) -> None:
                 evaluation, now = work.evaluation, time.time_ns()
                 evaluation.job = by_key[evaluation.job_id]
                 rebalance = evaluation.triggered_by == Trigger.REBALANCE and RebalanceSettings.objects.get().enabled
-                force = evaluation.force_reschedule
-                subject = snapshots.subject(evaluation.job, now, force_reschedule=force, rebalance=rebalance)
+                subject = snapshots.subject(evaluation.job, now, rebalance=rebalance)
                 work.plan, work.snapshot_index = planner.plan(subject, now), planner.index
             # A victim's own job may come later in the batch, and must not be planned without knowing.
             if planner.size >= COMMIT_SIZE or (work.plan and work.plan.evictions):

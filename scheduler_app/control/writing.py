@@ -76,7 +76,7 @@ class Change:
 
     def stir_queues(self) -> None:
         """Something that admission depends on has changed."""
-        if QueueEntry.objects.exists():
+        if self.cluster.queues_due or QueueEntry.objects.exists():
             self.cluster.queues_due = self.doorbell = True
 
     def upsert(self, model: type[Row], key: str | int, **values: object) -> Row:

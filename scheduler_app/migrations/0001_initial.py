@@ -416,6 +416,8 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("given_up", models.BooleanField(help_text="That verdict is final.")),
+                ("forced", models.BooleanField(help_text="It is to be replaced now, whatever its policy says.")),
+                ("backfilled", models.BooleanField(help_text="It started out of turn, so its queue may evict it.")),
                 (
                     "deployment",
                     models.ForeignKey(
@@ -717,7 +719,6 @@ class Migration(migrations.Migration):
                 ),
                 ("node_id", models.TextField(blank=True, verbose_name="node ID")),
                 ("deployment_id", models.TextField(blank=True, verbose_name="deployment")),
-                ("force_reschedule", models.BooleanField(default=False)),
                 ("wait_until", models.BigIntegerField(null=True)),
                 (
                     "status",

@@ -28,6 +28,7 @@ BOOKED = LIVE & Q(desired_status=DesiredStatus.RUN)
 HELD = LIVE & Q(held=True)
 # Ended ones that the scheduler still reads: finished work, and whatever has yet to be replaced.
 ENDED_IN_SLOT = Q(ended_at__isnull=False, holds_slot=True)
+FINISHED = Q(client_status=ClientStatus.COMPLETE.value, desired_status=DesiredStatus.RUN.value)
 UNREPLACED_VICTIM = Q(desired_status=DesiredStatus.EVICT.value, holds_slot=True)
 
 
@@ -78,6 +79,8 @@ class Allocation(Indexed):
     log_matches = models.JSONField(null=True, help_text="The first line that each log policy matched.")
     verdict = models.TextField(blank=True, help_text="What stands in the way of replacing it, now that it has failed.")
     given_up = models.BooleanField(help_text="That verdict is final.")
+    forced = models.BooleanField(help_text="It is to be replaced now, whatever its policy says.")
+    backfilled = models.BooleanField(help_text="It started out of turn, so its queue may evict it.")
 
     class Meta:
         indexes = [

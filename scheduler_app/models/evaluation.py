@@ -53,7 +53,6 @@ class Evaluation(Indexed):
     triggered_by = models.TextField(choices=choices(Trigger))
     node_id = models.TextField("node ID", blank=True)
     deployment_id = models.TextField("deployment", blank=True)
-    force_reschedule = models.BooleanField(default=False)
     wait_until = models.BigIntegerField(null=True)
 
     status = models.TextField(choices=choices(EvalStatus), default=EvalStatus.PENDING.value)

@@ -1,6 +1,6 @@
 """Whether a unit fits: one allocation, or a whole gang. It tries a real fit node by node, rather than sum slots."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from random import Random
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from scheduler_app.scheduling.ask import Ask
 from scheduler_app.scheduling.distinct import Census, constraints_of
 from scheduler_app.scheduling.feasibility import in_pool, screen
-from scheduler_app.scheduling.inventory import DEVICES, Mask
+from scheduler_app.scheduling.inventory import DEVICES, Ints, Mask
 from scheduler_app.scheduling.view import ClusterView
 from scheduler_app.spec.devices import WHOLE, count_devices
 from scheduler_app.spec.job import Group, Job
@@ -19,20 +19,26 @@ def members_of(job: Job, group: Group) -> int:
     return group.count if settings_of(job, group).gang else 1
 
 
-def fits(view: ClusterView, job: Job, group: Group, excluded: Collection[str] = ()) -> bool:
-    """On the nodes that take work, as they are in this view."""
+def fits(
+    view: ClusterView, job: Job, group: Group, excluded: Collection[str], own: Iterable[tuple[str, str]] = ()
+) -> bool:
+    """On the nodes that take work, as they are in this view. `own` has the group and node of all that it has booked."""
+    census = Census(job)
+    for name, node_id in own:
+        if node := view.node(node_id):
+            census.count(name, node, 1)
     nodes = _without(view, screen(view.inventory, job, group).candidates, excluded)
-    return _fitting(view, job, group, nodes) == members_of(job, group)
+    return _fitting(view, job, group, nodes, census) == members_of(job, group)
 
 
-def free_slots(view: ClusterView, pool: str) -> int:
-    """In thousandths, on the pool's nodes that take work."""
+def free_slots(view: ClusterView, pool: str) -> Ints:
+    """In thousandths, on each of the pool's nodes that take work."""
     inventory = view.inventory
 
     def members() -> Mask:
         return np.array([node.open and node.spec.node_pool == pool for node in inventory.nodes], dtype=np.bool_)
 
-    return int(view.free[DEVICES, inventory.cached(("open in pool", pool), members)].sum())
+    return view.free[DEVICES, inventory.cached(("open in pool", pool), members)]
 
 
 def never_fits(
@@ -46,7 +52,10 @@ def never_fits(
     nodes = _without(view, screen(inventory, job, group).qualified, excluded)
     registered = sum(in_pool(job, node.spec) for node in inventory.nodes) if pool.max_instances else 0
     imagined, ask = max(0, pool.max_instances - registered), Ask.of(job, group)
-    if _fitting(view.idle(), job, group, nodes) + imagined * _per_instance(job, group, ask, pool) >= members:
+    if (
+        _fitting(view.idle(), job, group, nodes, Census(job)) + imagined * _per_instance(job, group, ask, pool)
+        >= members
+    ):
         return ""
     usable = int(inventory.usable[DEVICES, nodes].sum()) + imagined * pool.slots_per_instance * WHOLE
     text = f'group "{group.name}" can never fit in pool "{job.node_pool}": '
@@ -67,9 +76,9 @@ def _without(view: ClusterView, nodes: Mask, excluded: Collection[str]) -> Mask:
     return left
 
 
-def _fitting(view: ClusterView, job: Job, group: Group, nodes: Mask) -> int:
+def _fitting(view: ClusterView, job: Job, group: Group, nodes: Mask, census: Census) -> int:
     """How many members, up to all of them."""
-    ask, census, rng = Ask.of(job, group), Census(job), Random(0)
+    ask, rng = Ask.of(job, group), Random(0)
     fitting, members = 0, members_of(job, group)
     for row in np.flatnonzero(nodes & (view.free >= ask.columns(view.inventory)).all(axis=0)).tolist():
         room = view.room(row)

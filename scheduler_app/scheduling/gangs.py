@@ -9,9 +9,15 @@ from scheduler_app.scheduling.slots import Slots, is_live
 from scheduler_app.scheduling.state import AllocationInfo, JobSubject, Release
 from scheduler_app.scheduling.succession import ENDED, Succession
 from scheduler_app.scheduling.view import ClusterView
-from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, GangSeat, Move
+from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, GangSeat
+from scheduler_app.spec.job import Group, Job
+from scheduler_app.spec.settings import settings_of
 
 BROKEN = "alloc is stopped since its gang is no longer whole"
+
+
+def gangs_of(job: Job) -> list[Group]:
+    return [group for group in job.task_groups if settings_of(job, group).gang]
 
 
 def is_whole(slots: Slots, to_replace: Collection[str]) -> bool:
@@ -61,13 +67,13 @@ def seated(view: ClusterView, subject: JobSubject, members: Sequence[Placement])
 
 def _culprit(members: Sequence[AllocationInfo]) -> AllocationInfo | None:
     """When one member is taken away the others often crash, and that is not held against the gang."""
-    if given_up := next((each for each in members if each.given_up), None):
-        return given_up
-    failed = [each for each in members if each.status is ClientStatus.FAILED and each.desired is DesiredStatus.RUN]
+    if any(map(_was_taken, members)):
+        return None
+    failed = (each for each in members if each.status is ClientStatus.FAILED and each.desired is DesiredStatus.RUN)
     first = min(failed, key=lambda each: (each.finished_at or 0, each.index), default=None)
-    return None if any(map(_was_taken, members)) else first
+    return next((each for each in members if each.given_up), first)
 
 
 def _was_taken(member: AllocationInfo) -> bool:
     cut_off = member.status in (ClientStatus.LOST, ClientStatus.UNKNOWN)
-    return cut_off or member.desired is DesiredStatus.EVICT or member.move is Move.DRAIN
+    return cut_off or (member.desired is not DesiredStatus.RUN and member.stop_reason != BROKEN)

@@ -44,6 +44,7 @@ class Placement:
     reschedule_events: tuple[RescheduleEvent, ...] = ()
     evicts: tuple[Eviction, ...] = ()  # No other placement of the plan names the same.
     gang: GangSeat | None = None
+    backfilled: bool = False
 
 
 @dataclass(frozen=True, slots=True)

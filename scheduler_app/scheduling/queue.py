@@ -27,6 +27,10 @@ class Work:
     preemptible: bool
 
     @property
+    def key(self) -> tuple[int, str]:
+        return self.job_key, self.group
+
+    @property
     def order(self) -> tuple[int, int, int, str]:
         return -self.priority, self.submitted, self.job_key, self.group
 
@@ -50,6 +54,10 @@ class Unit:
     work: Work
     started: int  # The commit that placed it.
     tenants: tuple[Tenant, ...]
+    backfilled: bool = False
+
+    def overtook(self, head: Entry) -> bool:
+        return self.work.order > head.work.order and self.started >= head.since
 
     @property
     def id(self) -> str:
@@ -63,7 +71,7 @@ class Unit:
 class PriorityQueue:
     def __init__(self, entries: Iterable[Entry], running: Iterable[Unit]) -> None:
         self.entries = sorted(entries, key=lambda entry: entry.work.order)
-        preemptible = (unit for unit in running if unit.work.preemptible)
+        preemptible = (unit for unit in running if unit.work.preemptible or unit.backfilled)
         self._evicted: set[str] = set()
         self._by_node: defaultdict[str, list[Unit]] = defaultdict(list)  # In the order in which they go; "" has all.
         for unit in sorted(preemptible, key=lambda unit: (unit.work.priority, -unit.started, unit.id)):
@@ -79,12 +87,12 @@ class PriorityQueue:
 
     def victims_for(self, head: Entry, on_node: str = "") -> list[Unit]:
         """All that it may evict, in the order in which they go."""
+        low = head.work.priority - PRIORITY_GAP
+        return [unit for unit in self._preemptible(head, on_node) if unit.overtook(head) or unit.work.priority <= low]
 
-        def yields(unit: Unit) -> bool:
-            overtook = unit.work.order > head.work.order and unit.started >= head.since
-            return overtook or unit.work.priority <= head.work.priority - PRIORITY_GAP
-
-        return list(filter(yields, self._preemptible(head, on_node)))
+    def allows(self, head: Entry, victims: Sequence[Unit]) -> bool:
+        """Those that are left once the needless ones are spared."""
+        return True
 
     def victim_nodes(self, head: Entry) -> list[str]:
         """Worth a try one by one, if evicting in the usual order makes no room."""
@@ -135,16 +143,22 @@ class FairShareQueue(PriorityQueue):
         return max(1, min(entry.units, within))
 
     def victims_for(self, head: Entry, on_node: str = "") -> list[Unit]:
-        if self._spare(head.work.namespace) < head.slots:
-            return []
-        victims: list[Unit] = []
+        """Without those of its own namespace that overtook it, a stream of small units would starve a large one."""
+        candidates = self._preemptible(head, on_node)
+        victims = [unit for unit in candidates if unit.work.namespace == head.work.namespace and unit.overtook(head)]
+        if not self._stays_within_share(head, victims):
+            return victims
         surplus = {name: used - self.shares[name] + _ROUNDING for name, used in self.usage.items()}
-        for unit in self._preemptible(head, on_node):
+        for unit in candidates:
             name = unit.work.namespace
             if name != head.work.namespace and 0 < unit.slots <= surplus[name]:
                 surplus[name] -= unit.slots
                 victims.append(unit)
         return victims
+
+    def allows(self, head: Entry, victims: Sequence[Unit]) -> bool:
+        own = [unit for unit in victims if unit.work.namespace == head.work.namespace]
+        return len(own) == len(victims) or self._stays_within_share(head, own)
 
     def victim_nodes(self, head: Entry) -> list[str]:
         """A namespace's surplus may be used up on units that are scattered over many nodes."""
@@ -155,6 +169,9 @@ class FairShareQueue(PriorityQueue):
         self.usage[entry.work.namespace] += units * entry.slots
         for victim in victims:
             self.usage[victim.work.namespace] -= victim.slots
+
+    def _stays_within_share(self, head: Entry, own_victims: Sequence[Unit]) -> bool:
+        return self._spare(head.work.namespace) + sum(unit.slots for unit in own_victims) >= head.slots
 
     def _spare(self, namespace: str) -> float:
         return self.shares[namespace] - self.usage[namespace] + _ROUNDING
@@ -180,7 +197,7 @@ def fewest_victims(view: ClusterView, candidates: Sequence[Unit], fits: Callable
 
 
 def evicting(plan: Plan, group: str, victims: Sequence[Unit], short: str) -> Plan:
-    """Every member names the victims on its own node, since it must wait for them. The first also names the rest."""
+    """The first member on each node names the victims there, so that its agent waits. The leader names the rest."""
     placements, left = [], {each.id: each for unit in victims for each in unit.tenants}
     nodes = {each.node_id for each in plan.placements if each.group == group}
     for placement in plan.placements:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from scheduler_app.scheduling.capacity import members_of
-from scheduler_app.scheduling.gangs import seated
+from scheduler_app.scheduling.gangs import gangs_of, seated
 from scheduler_app.scheduling.ledger import Ledger
 from scheduler_app.scheduling.needs import Demand, Needs, Wants
 from scheduler_app.scheduling.placer import BestNodePlacer, EvictingPlacer, OwnNodePlacer, Placer
@@ -20,7 +20,6 @@ from scheduler_app.scheduling.unplaced import queued, shortfalls
 from scheduler_app.scheduling.view import ClusterView
 from scheduler_app.spec.allocation import DesiredStatus, Move
 from scheduler_app.spec.scheduler_config import INITIAL_CONFIG, SchedulerConfig
-from scheduler_app.spec.settings import settings_of
 from scheduler_app.spec.shortfall import Shortfall
 from scheduler_app.spec.units import SECOND, Nanos
 
@@ -41,8 +40,7 @@ def schedule(
     Only `tenants` can be evicted, and none is until all that fits without has been placed. So they may be left out at
     first, and loaded only if `may_preempt` says so of that plan.
     """
-    job = subject.job
-    gangs = [group for group in job.task_groups if settings_of(job, group).gang]
+    gangs = gangs_of(subject.job)
     broken: dict[str, Shortfall] = {}  # Gangs of which only some members fit. They get nothing.
     while True:
         plan = _plan(view, subject, now, Ledger(view, subject, seed, config), tenants, broken)
@@ -67,8 +65,9 @@ def _plan(
     needs = reconciled.needs
     _set_quotas(subject, needs, held_back)
     placed = _Placing(ledger, subject, needs).run(tenants)
-    gangs = [group.name for group in subject.job.task_groups if settings_of(subject.job, group).gang]
-    seats = {name: seated(view, subject, placed[name]) for name in gangs if placed.get(name)}
+    seats = {
+        each.name: seated(view, subject, placed[each.name]) for each in gangs_of(subject.job) if placed.get(each.name)
+    }
     plan = Plan(
         placements=tuple(placement for placements in (placed | seats).values() for placement in placements),
         stops=tuple(stop for need in needs.values() for stop in need.stops.values()),

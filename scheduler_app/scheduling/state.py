@@ -78,6 +78,8 @@ class AllocationInfo:
     attempt: int = 0  # Of its gang.
     verdict: str = ""  # What stands in the way of replacing it, now that it has failed.
     given_up: bool = False  # That verdict is final.
+    forced: bool = False  # It is to be replaced now, whatever its policy says.
+    stop_reason: str = ""
     # These two are known only where a disconnected allocation has come back to find a rival.
     score: float = 0.0
     running_since: Nanos | None = None
@@ -115,7 +117,6 @@ class JobSubject:
     job: Job
     version: int
     allocations: Sequence[AllocationInfo] = ()
-    force_reschedule: bool = False  # Replace failed allocations now, whatever their policy says.
     deployments: Sequence[DeploymentInfo] = ()  # Newest first, back to the last that succeeded if it may be needed.
     rebalance: bool = False  # Also move allocations of the groups that ask for it.
     pool: PoolSettings = _NO_POOL_SETTINGS

@@ -56,7 +56,7 @@ class Succession:
 
     def _after_stop(self, old: AllocationInfo, release: Release, needs: Needs) -> Demand | None:
         """It was lost, evicted, drained or stopped by hand, none of which uses a reschedule attempt."""
-        if is_abandoned(old) and old.version == release.version and not self._subject.force_reschedule:
+        if is_abandoned(old) and old.version == release.version and not old.forced:
             return None
         wait = disconnect_of(old).stop_on_client_after if old.status is ClientStatus.LOST else 0
         if wait and not self._is_due(old, (old.finished_at or 0) + wait, needs):
@@ -74,7 +74,7 @@ class Succession:
         return self._beside(unknown)._replace(events=history_after(unknown, policy, self._now))
 
     def retry(self, failed: AllocationInfo, release: Release, needs: Needs) -> Demand | None:
-        policy, forced = _policy(failed, release), self._subject.force_reschedule
+        policy, forced = _policy(failed, release), failed.forced
         due: Nanos | None
         if failed.given_up:
             due = None

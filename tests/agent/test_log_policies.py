@@ -175,3 +175,9 @@ def test_matches_of_policies_that_are_gone_make_way_once_a_report_is_full():
         matches.keep(kept, Match(policy=name, action="label", task="main", line="", time=1), POLICIES)
 
     assert (len(kept), "oom" in kept, "ecc" in kept, "gone0" in kept) == (2 * MAX_POLICIES, True, True, False)
+
+
+async def test_a_line_counts_when_its_task_hangs_and_has_to_be_killed(server, agent):
+    hanging = job(shell(f"echo shard 7 is corrupt; {FOREVER}"), group={"max_run_duration": 2 * 10**9})
+
+    assert outcome(await server.run(hanging, log_policies=POLICIES)) == ("failed", 0, {"bad_data": True})

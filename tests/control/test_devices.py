@@ -67,7 +67,7 @@ def test_why_names_the_model_that_no_node_has(cluster):
     assert 'no device that matches "nvidia/gpu/H100": n1 (has nvidia/gpu/T4)' in explanation(job)
 
 
-def test_work_leaves_a_gpu_that_has_gone_but_not_one_that_is_only_unhealthy(cluster):
+def test_work_runs_on_when_its_gpu_is_unhealthy_or_cannot_be_seen(cluster):
     join(cluster, n1=2)
     job = cluster.run(training(slots=1, count=2))
     before = cluster.booked(job)
@@ -75,8 +75,8 @@ def test_work_leaves_a_gpu_that_has_gone_but_not_one_that_is_only_unhealthy(clus
     cluster.join("n1", devices=(gpus(2, unhealthy=2),))
     assert cluster.booked(job) == before
 
-    cluster.join("n1", devices=(gpus(1),))
-    assert cluster.booked(job) == before[:1]
+    cluster.join("n1")
+    assert cluster.booked(job) == before
 
 
 def test_editing_a_setting_restarts_nothing_unless_the_ask_changes(cluster):

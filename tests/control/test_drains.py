@@ -193,3 +193,18 @@ def test_stopping_by_hand_replaces_at_once_uses_no_attempt_and_can_skip_the_shut
     assert (new.previous_id, new.reschedule_events) == (old.id, old.reschedule_events)
     told = {each.id: each.skip_shutdown_delay for each in agents.work_for([node.id]).by_node[node.id]}
     assert told == {old.id: True, new.id: False}
+
+
+def test_unpromoted_canaries_are_no_cover_for_a_drain(cluster):
+    def release(name):
+        return service(count=3, task={"Env": {"RELEASE": name}}, group={"Update": {"Canary": 3}})
+
+    old = cluster.join("old")
+    job = cluster.settle(cluster.run(release("first")))
+    drains.set_eligibility(cluster.admin, old.id, False)
+    cluster.join("new")
+    cluster.settle(cluster.run(release("second")))
+
+    drains.start(cluster.admin, old.id, 0)
+
+    assert cluster.by_version(job) == {0: 2, "1c": 3}

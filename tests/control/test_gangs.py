@@ -102,6 +102,7 @@ def test_a_gang_that_is_not_prepared_in_ten_minutes_fails(cluster):
     cluster.wait(599)
     assert status(job) == "running"
     cluster.wait(1)
+    exit_unwanted(cluster)
 
     assert status(job) == "dead"
     assert f"{late} on {late.node}: its node was not prepared for the gang within 10m" in explanation(job)
@@ -246,3 +247,37 @@ def test_scaling_makes_a_new_gang(cluster):
 def test_only_batch_work_can_be_a_gang(cluster):
     with pytest.raises(SpecError, match=r"meta\.corral_gang: needs a batch job"):
         cluster.submit(service(Meta=meta({"gang": True})))
+
+
+def test_editing_a_setting_runs_no_finished_member_again(cluster):
+    join(cluster, n1=8)
+    job = cluster.run(gang())
+    early, late = start(cluster, job)
+    cluster.report(early, "complete")
+
+    cluster.run(gang(preempt_grace="2m"))
+
+    assert (cluster.booked(job), job.allocations.count()) == ([late], 2)
+
+
+def test_a_crash_that_follows_a_stop_by_hand_costs_no_attempt(cluster):
+    join(cluster, n1=8)
+    job = cluster.run(gang(attempts=0))
+    stopped, peer = start(cluster, job)
+
+    allocations.stop(cluster.admin, stopped.id)
+    cluster.report(peer, "failed")
+
+    assert attempts(cluster, job) == [(2, 0), (2, 0)]
+
+
+def test_a_crash_that_comes_before_the_news_of_a_lost_node_is_not_the_end(cluster):
+    join(cluster, n1=4, n2=4, n3=4)
+    job = cluster.run(gang(attempts=0))
+    silent, peer = start(cluster, job)
+
+    cluster.report(peer, "failed")
+    assert status(job) == "running"
+    cluster.lose(silent.node)
+
+    assert attempts(cluster, job) == [(2, 0), (2, 0)]

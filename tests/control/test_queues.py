@@ -1,6 +1,6 @@
 import pytest
 
-from scheduler_app.control import admissions, jobs, queues, worker_pool
+from scheduler_app.control import admissions, drains, jobs, queues, worker_pool
 from scheduler_app.models import Allocation
 from scheduler_app.spec.units import MINUTE
 from tests.control.training import (
@@ -227,6 +227,56 @@ class TestPriority:
 
         assert running(cluster, cursed, behind) == [0, 1]
 
+    def test_an_error_is_tried_again_at_the_next_sweep(self, cluster, monkeypatch):
+        with monkeypatch.context() as patch:
+            patch.setattr(admissions, "schedule", lambda *_: 1 / 0)
+            job = cluster.run(training())
+
+        cluster.sweep()
+
+        assert running(cluster, job) == [1]
+
+    def test_draining_the_only_node_that_the_head_fits_lets_the_next_go(self, cluster):
+        (large,) = join(cluster, n2=8)
+        for name in ("resident", "head"):
+            cluster.run(training(name, 8))
+        small = cluster.run(training("small", 1))
+
+        drains.start(cluster.admin, large.id, 0)
+        cluster.schedule()
+
+        assert running(cluster, small) == [1]
+
+    def test_a_head_that_must_keep_off_its_own_node_evicts_on_another(self, cluster):
+        low = cluster.run(training("low", priority=10, preemptible=True))
+        join(cluster, n2=4)
+
+        head = cluster.run(training("head", 1, count=2, priority=90) | {"Constraints": [{"Operand": "distinct_hosts"}]})
+
+        assert running(cluster, low, head) == [0, 2]
+
+    def test_work_that_has_backfilled_cannot_make_itself_safe(self, cluster):
+        resident, head = cluster.run(training("resident", 2)), cluster.run(training("head"))
+        filler = cluster.run(training("filler", 1, preemptible=True))
+        cluster.run(training("filler", 1))
+
+        finish(cluster, resident)
+
+        assert running(cluster, head, filler) == [1, 0]
+
+    def test_a_forced_reschedule_outlasts_other_evaluations_and_spares_later_failures(self, cluster):
+        job = cluster.run(training(attempts=0))
+        cluster.report(cluster.booked(job), "failed")
+        resident = cluster.run(training("resident"))
+        for force in (True, False):
+            jobs.evaluate(cluster.admin, "default", "train", force_reschedule=force)
+            cluster.schedule()
+
+        finish(cluster, resident)
+        cluster.report(cluster.booked(job), "failed")
+
+        assert (job.allocations.count(), status(job)) == (2, "dead")
+
     def test_more_jobs_than_one_pass_takes_all_start(self, cluster):
         resident = cluster.run(training("resident"))
         slivers = [cluster.run(training(f"sliver-{n}", 1, gpu_share=0.1)) for n in range(admissions.PLANS_PER_PASS + 3)]
@@ -314,6 +364,17 @@ class TestFairShare:
         a, b = self.units(cluster, "a", 8), self.units(cluster, "b", 1, 4)
 
         assert (running(cluster, a, b), evictions()) == ([4, 1], 4)
+
+    def test_small_units_cannot_starve_a_large_one_of_their_own_namespace(self, cluster):
+        join(cluster, n1=4)
+        small = self.units(cluster, "a", 30)
+        originals = cluster.booked(small)
+        large = cluster.run(training("large", namespace="a", priority=90))
+
+        for allocation in originals:
+            cluster.report(allocation, "complete")
+
+        assert running(cluster, small, large) == [0, 1]
 
     def test_a_reader_sees_neither_the_entries_nor_the_names_of_other_namespaces(self, cluster):
         join(cluster, n1=2)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from scheduler_app.scheduling.plan import Followup
@@ -151,7 +153,8 @@ def test_a_forced_reschedule_ignores_the_policy(cluster):
     cluster.fail(first)
 
     assert does_nothing(cluster.plan())
-    assert len(cluster.evaluate(force_reschedule=True).placements) == 1
+    cluster.allocations = {key: replace(each, forced=True) for key, each in cluster.allocations.items()}
+    assert len(cluster.evaluate().placements) == 1
 
 
 def test_a_new_version_ends_the_wait_only_if_it_changes_the_task_or_the_policy(cluster):
