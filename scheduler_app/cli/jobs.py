@@ -99,6 +99,11 @@ def is_canary(allocation: Json) -> bool:
     return bool((allocation["DeploymentStatus"] or {}).get("Canary"))
 
 
+def left_with_its_gang(allocation: Json) -> bool:
+    is_stopped = allocation["DesiredStatus"] == "stop" and allocation["ClientStatus"] not in ("failed", "lost")
+    return bool(allocation["Gang"]) and is_stopped
+
+
 def runs_to_completion(job: Json) -> bool:
     return job["Type"] in ("batch", "sysbatch")
 

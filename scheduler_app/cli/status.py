@@ -139,8 +139,7 @@ def _allocation_row(client: Client, allocation: Json) -> list[object]:
         jobs.label(allocation),
         allocation["NodeName"],
         f"{allocation['JobVersion']}{' (canary)' if jobs.is_canary(allocation) else ''}",
-        # Its tasks end as "complete", which would read as a success.
-        "evicted" if evicted and not jobs.is_live(allocation) else allocation["ClientStatus"],
+        _state(allocation),
         _health(allocation),
         sum(state["Restarts"] for state in (allocation["TaskStates"] or {}).values()),
         ago(allocation["CreateTime"]),
@@ -148,6 +147,15 @@ def _allocation_row(client: Client, allocation: Json) -> list[object]:
         ",".join(match["Policy"] for match in allocation["LogMatches"] or ()),
         f"Evicted {evictions.cause(client, allocation)}" if evicted else jobs.trouble(allocation),
     ]
+
+
+def _state(allocation: Json) -> str:
+    """Tasks that are told to exit end as "complete", which would read as a success."""
+    if not jobs.is_live(allocation) and evictions.is_evicted(allocation):
+        return "evicted"
+    if not jobs.is_live(allocation) and jobs.left_with_its_gang(allocation):
+        return "stopped"
+    return str(allocation["ClientStatus"])
 
 
 def _health(allocation: Json) -> str:

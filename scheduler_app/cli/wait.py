@@ -171,7 +171,7 @@ class Wait:
                 err.line(f"{name} was lost with its node {allocation['NodeName']}.", "yellow")
             self._tell_matches(allocation)
             # How its tasks took the kill signal is no news.
-            if _left_with_its_gang(allocation):
+            if jobs.left_with_its_gang(allocation):
                 if allocation["ModifyIndex"] > self._evaluation["CreateIndex"] and self._is_news(
                     (allocation["ID"], "gang")
                 ):
@@ -207,7 +207,7 @@ class Wait:
 
     def _fail(self, allocations: list[Json]) -> int:
         err.line(f'Job "{self._job["ID"]}" failed.', "red")
-        self._list_failures(sorted(allocations, key=_left_with_its_gang))
+        self._list_failures(sorted(allocations, key=jobs.left_with_its_gang))
         for verdict in jobs.verdicts(allocations):
             err.line(verdict, "red")
         if not allocations:
@@ -226,11 +226,6 @@ class Wait:
 
     def _get(self, part: str) -> Any:
         return patiently(self._client, lambda: self._client.get(jobs.job_path(self._job["ID"], part)))
-
-
-def _left_with_its_gang(allocation: Json) -> bool:
-    is_stopped = allocation["DesiredStatus"] == "stop" and allocation["ClientStatus"] not in ("failed", "lost")
-    return bool(allocation["Gang"]) and is_stopped
 
 
 def _is_running(allocation: Json) -> bool:

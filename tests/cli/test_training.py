@@ -87,6 +87,7 @@ def test_a_gang_that_is_given_up_fails_with_the_verdict_though_a_member_exits_wi
     assert result.err.endswith(f"{verdict}\n")
     status = words(corral("status", "bug").out)
     assert "ago 1 of 2 1 bad main: Exit Code: 1" in status
+    assert "g[0] n1 0 stopped" in status
     assert status.endswith(verdict)
 
 

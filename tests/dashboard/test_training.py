@@ -72,7 +72,7 @@ def test_a_member_shows_its_gpus_its_seat_and_what_it_is_held_for(cluster, viewe
 
     assert "It is placed, but it waits for the nodes of the other members of its gang." in page(first)
     assert "It is placed, but it waits for its node to prepare it." in page(second)
-    assert "T4-0 T4-1 nvidia/gpu/T4 Gang Rank 1 of 2 members Attempt 1 Leader 127.0.0.1" in page(second)
+    assert "GPU T4-0 GPU T4-1 nvidia/gpu/T4 Gang Rank 1 of 2 members Attempt 1 Leader 127.0.0.1" in page(second)
 
     cluster.report(second, "pending", prepared=True)
     assert "It is placed, but" not in page(first)
