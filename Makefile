@@ -36,7 +36,7 @@ format: install
 # The property and differential tests, with far more seeds and examples.
 soak: install
 	HYPOTHESIS_PROFILE=soak CORRAL_TEST_SEEDS=300 $(BIN)/pytest --timeout 0 tests/spec tests/scheduling \
-		tests/control/test_properties.py tests/control/test_rollout_properties.py tests/differential $(ARGS)
+		tests/control/test_stack_properties.py tests/control/test_properties.py tests/control/test_rollout_properties.py tests/differential $(ARGS)
 
 bench: install
 	$(BIN)/python -m benchmarks.bulk $(ARGS)

@@ -33,11 +33,13 @@ from scheduler_app.models import (
     Allocation,
     Deployment,
     Evaluation,
+    Exclusion,
     Job,
     JobVersion,
     Namespace,
     Node,
     NodePool,
+    QueueEntry,
     ScalingEvent,
     Worker,
 )
@@ -66,10 +68,12 @@ class JobAdmin(StateAdmin):
     fields = (
         *("slug", _NAMESPACE, "type", "status", "allocation_counts", "priority", _POOL, "current"),
         related(
-            (Allocation, "job"), (Evaluation, "job"), (JobVersion, "job"), (Deployment, "job"), (ScalingEvent, "job")
+            *((Allocation, "job"), (Evaluation, "job"), (JobVersion, "job"), (Deployment, "job")),
+            *((ScalingEvent, "job"), (Exclusion, "job"), (QueueEntry, "job")),
         ),
         ("stopped", "purged", "is_template", "rebalances"),
         ("parent_slug", when("next_launch", "next launch")),
+        *(pretty("queued_groups", "groups that a queue holds, and if preemptible"), "run_index"),
         *STAMPS,
     )
     actions = ("stop", "start", "evaluate", "force_reschedule", "purge")
@@ -154,7 +158,7 @@ class EvaluationAdmin(StateAdmin):
     ordering = ("-create_index", "-id")
     search_fields = ("^id", "job__slug")
     fields = (
-        *("id", "job", "type", "priority", "triggered_by", reference("node_id", "node", Node), "force_reschedule"),
+        *("id", "job", "type", "priority", "triggered_by", reference("node_id", "node", Node)),
         *("status", "description", pretty("changes", "changes"), pretty("unplaced", "not placed")),
         related((Allocation, "evaluation_id")),
         reference("previous_id", "previous evaluation", Evaluation),
