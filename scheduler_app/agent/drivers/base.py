@@ -1,12 +1,14 @@
 """What the agent needs of a driver."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from scheduler_app.agent.layout import AllocationPaths
 from scheduler_app.spec.job import Task
+from scheduler_app.spec.protocol import LogStream
 from scheduler_app.spec.units import Nanos
 from scheduler_app.spec.wire import Json
 
@@ -55,6 +57,24 @@ class Exit:
     start_error: StartError | None = None
 
 
+class Session(Protocol):
+    """A command that a user runs in a task, with `alloc exec`. Input that comes after its end is dropped."""
+
+    async def write(self, data: bytes) -> None:
+        """To its stdin."""
+
+    async def close_input(self) -> None: ...
+
+    async def resize(self, rows: int, columns: int) -> None:
+        """Does nothing without a terminal."""
+
+    def output(self) -> AsyncGenerator[tuple[LogStream, bytes], None]:
+        """Ends with the command. All that a terminal shows counts as stdout."""
+
+    async def exit_code(self) -> int:
+        """Asked once `output` has ended. 128 + N after signal N."""
+
+
 class Run(Protocol):
     """One run of a task. It goes on when the agent lets go of it."""
 
@@ -91,6 +111,9 @@ class Run(Protocol):
         """Returns once none of its processes is left and all its output is searched. Findings are news till then."""
 
     def pids(self) -> list[int]: ...
+
+    def session(self, launch: Launch, argv: Sequence[str], *, tty: bool) -> AbstractAsyncContextManager[Session]:
+        """Starts a command that sees what the task sees, or raises `StartError`. Leaving the block kills it."""
 
     def close(self) -> None:
         """Lets go of it."""
