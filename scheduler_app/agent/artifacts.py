@@ -1,0 +1,108 @@
+"""Downloads a task's artifacts."""
+
+import asyncio
+import hashlib
+import ssl
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
+from urllib.parse import urlsplit
+
+import httpx
+
+from scheduler_app.agent.config import ArtifactLimits
+from scheduler_app.agent.confined import AGENT, TaskFiles, owner_for
+from scheduler_app.agent.drivers.base import StartError
+from scheduler_app.agent.environment import Scope
+from scheduler_app.agent.unpacking import Unpacker
+from scheduler_app.spec.downloads import Download, read_source
+from scheduler_app.spec.errors import quoted
+from scheduler_app.spec.job import Task
+from scheduler_app.spec.task_files import DIRECTORIES, Artifact
+from scheduler_app.spec.units import SECOND, format_duration
+
+_SILENCE_S = 60
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class _PassingError(Exception):
+    """Another try may do better."""
+
+
+async def fetch(artifact: Artifact, task: Task, scope: Scope, home: Path, spool: Path, limits: ArtifactLimits) -> None:
+    """Raises StartError. Nothing reaches `home`, the task's directory, before its checksum has been checked."""
+    files = TaskFiles.at(home, scope.variables)
+    try:
+        download = read_source(scope.expand(artifact.getter_source), scope.expand_all(artifact.getter_options))
+        destination = scope.plus(DIRECTORIES).expand(artifact.relative_dest)
+        as_file = artifact.getter_mode == "file"
+        destination = destination or (f"local/{download.name}" if as_file else "local")
+        owner = owner_for(task.user) if artifact.chown else AGENT
+        unpacker = Unpacker(files, destination, owner, limits, threading.Event())
+        with TemporaryFile(dir=spool) as file:
+            async with asyncio.timeout(limits.timeout / SECOND):
+                headers = scope.expand_all(artifact.getter_headers)
+                await _download(download, headers, file, limits, verify=not artifact.getter_insecure)
+                await _unpack(unpacker, file, download, as_file=as_file)
+    except TimeoutError:
+        raise _failure(artifact, f"it took longer than the limit of {format_duration(limits.timeout)}", True) from None
+    except (_PassingError, ValueError) as error:
+        raise _failure(artifact, str(error), isinstance(error, _PassingError)) from None
+
+
+async def _download(
+    download: Download, headers: Mapping[str, str], file: IO[bytes], limits: ArtifactLimits, *, verify: bool
+) -> None:
+    algorithm, expected = download.checksum or ("sha256", "")
+    digest, host = hashlib.new(algorithm), urlsplit(download.url).hostname
+    trust = await asyncio.to_thread(ssl.create_default_context) if verify else False
+
+    async def guard(request: httpx.Request) -> None:
+        """Headers often hold credentials, so they do not follow a redirect to another host."""
+        for name in headers if request.url.host != host else ():
+            request.headers.pop(name, None)
+
+    client = httpx.AsyncClient(
+        verify=trust,
+        timeout=_SILENCE_S,
+        follow_redirects=True,
+        trust_env=host not in _LOOPBACK,
+        headers={"Accept-Encoding": "identity"},
+        event_hooks={"request": [guard]},
+    )
+    try:
+        async with client, client.stream("GET", download.url, headers=headers) as response:
+            if not response.is_success:
+                raise _PassingError(f"the server answered with status {response.status_code}")
+            async for chunk in response.aiter_raw():
+                if file.tell() + len(chunk) > limits.size_mb * 2**20:
+                    raise ValueError(f"it is larger than the limit of {limits.size_mb:,} MiB")
+                digest.update(chunk)
+                file.write(chunk)
+    except (httpx.InvalidURL, httpx.LocalProtocolError, httpx.UnsupportedProtocol, UnicodeError):
+        raise ValueError("its address or one of its headers is not valid") from None
+    except httpx.HTTPError as error:
+        raise _PassingError(str(error) or type(error).__name__) from None
+    if expected and digest.hexdigest() != expected:
+        raise _PassingError(f"its {algorithm} checksum is {digest.hexdigest()}, not {expected}")
+
+
+async def _unpack(unpacker: Unpacker, file: IO[bytes], download: Download, *, as_file: bool) -> None:
+    work = asyncio.ensure_future(asyncio.to_thread(unpacker.unpack, file, download, as_file=as_file))
+    try:
+        await asyncio.shield(work)
+    finally:
+        # Its thread must not write on into a directory that has been handed on or deleted.
+        unpacker.cancelled.set()
+        with suppress(ValueError):
+            await work
+
+
+def _failure(artifact: Artifact, problem: str, transient: bool) -> StartError:
+    """Names the source as it is written, less the parts that hold credentials."""
+    start, slashes, rest = artifact.getter_source.partition("?")[0].partition("//")
+    source = start + slashes + rest.rpartition("@")[2]
+    return StartError(f"Cannot fetch {quoted(source)}: {problem}", transient=transient, event="Failed Artifact Download")

@@ -1,0 +1,1 @@
+"""Renders tasks' templates, and again whenever what they read changes."""

@@ -1,0 +1,51 @@
+"""The renderer's process: a line of JSON in, and one out, until its input ends."""
+
+import resource
+import signal
+import sys
+
+from scheduler_app.agent.confined import PlaceError
+from scheduler_app.agent.templates.renderer import MEMORY_BYTES, Rendering, Request
+from scheduler_app.spec.gotemplate.engine import render
+from scheduler_app.spec.gotemplate.helpers import TemplateError
+from scheduler_app.spec.gotemplate.sources import Sources
+from scheduler_app.spec.limits import MAX_RENDERED_BYTES, MAX_TEMPLATE_BYTES
+
+
+def carry_out(request: Request) -> Rendering:
+    def read(path: str, what: str = "the file", limit: int = MAX_RENDERED_BYTES) -> str:
+        try:
+            return request.files.read(path, limit).decode(errors="surrogateescape")
+        except PlaceError as error:
+            raise TemplateError(f"{what} {error}") from None
+
+    template, content, error = request.template, b"", ""
+    answers = {answer.query: answer for answer in request.answers}
+    sources = Sources(answers, request.environment, read, strict=template.err_missing_key)
+    try:
+        text = template.embedded_tmpl or read(template.source_path, "its source", MAX_TEMPLATE_BYTES)
+        text = render(text, template.delimiters, sources) if template.delimiters[0] in text else text
+        content = text.encode(errors="surrogateescape")
+    except TemplateError as failure:
+        error = str(failure)
+    except MemoryError:
+        raise
+    except Exception as failure:
+        error = f"it cannot be evaluated ({type(failure).__name__})"
+    return Rendering(content=content, error=error, asked=tuple(sources.asked), missing=tuple(sources.missing.items()))
+
+
+def main() -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+    for line in sys.stdin.buffer:
+        request = Request.model_validate_json(line)
+        signal.setitimer(signal.ITIMER_PROF, request.cpu_seconds)  # Its signal ends the process, even within C code.
+        reply = carry_out(request).model_dump_json()
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        sys.stdout.buffer.write(reply.encode() + b"\n")
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    main()
