@@ -16,10 +16,12 @@ from scheduler_app.control import access
 from scheduler_app.control.rights import Actor
 from scheduler_app.fields import DurationField
 from scheduler_app.models import Policy, Token
-from scheduler_app.models.access import TokenType
+from scheduler_app.models.access import TokenType, Workload
 
 _EXPIRES = when("expires_at", "expires")
 _TIME = when("create_time", "time")
+
+_WORKLOAD = ("job_namespace", "job_id", "job_group", "job_task")
 
 
 class PolicyForm(ControlForm):
@@ -37,7 +39,8 @@ class PolicyForm(ControlForm):
 
     def store(self, actor: Actor, data: dict[str, Any]) -> Policy:
         rules = data["rules"].replace("\r\n", "\n")  # As browsers send it.
-        return access.save_policy(actor, self.instance.name, data["description"], rules, data["groups"])
+        workload = Workload(*(data[name].strip() for name in _WORKLOAD))
+        return access.save_policy(actor, self.instance.name, data["description"], rules, data["groups"], workload)
 
 
 class PolicyAdmin(EditableAdmin):
@@ -45,7 +48,7 @@ class PolicyAdmin(EditableAdmin):
     list_display = ("name", brief("description", "description"), links("groups", "groups"), MODIFIED)
     list_filter = ("groups",)
     search_fields = ("name", "description", "rules")
-    fields = ("name", "description", "rules", "groups")
+    fields = ("name", "description", "rules", "groups", *_WORKLOAD)
     fixed = ("name",)
     details = STAMPS
     removal_warning = "Tokens and groups lose what a deleted policy gave them, at once."

@@ -6,11 +6,12 @@ import logging
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from scheduler_app.agent import health, lifecycle, mounts
 from scheduler_app.agent.admission import WAITING_FOR_GANG
+from scheduler_app.agent.config import ArtifactLimits
 from scheduler_app.agent.drivers.base import Driver
 from scheduler_app.agent.environment import Scope, task_scope
 from scheduler_app.agent.layout import AllocationPaths, write_atomically
@@ -18,6 +19,8 @@ from scheduler_app.agent.outbox import Outbox
 from scheduler_app.agent.records import JOB_FILE, Record, TaskRecord, Trial
 from scheduler_app.agent.services import Services
 from scheduler_app.agent.task_runner import TaskRunner
+from scheduler_app.agent.templates.renderer import Renderer
+from scheduler_app.agent.templates.subscriptions import Subscriptions
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
 from scheduler_app.spec.job import Group, Job, Task
 from scheduler_app.spec.node import NodeSpec
@@ -38,6 +41,9 @@ class Host:
     max_kill_timeout: Nanos
     outbox: Outbox
     may_start: asyncio.Event
+    artifact_limits: ArtifactLimits = field(default_factory=ArtifactLimits)
+    subscriptions: Subscriptions = field(default_factory=Subscriptions)
+    renderer: Renderer = field(default_factory=Renderer)
 
 
 class AllocationRunner:

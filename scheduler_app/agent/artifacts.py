@@ -78,8 +78,8 @@ async def _download(
             if not response.is_success:
                 raise _PassingError(f"the server answered with status {response.status_code}")
             async for chunk in response.aiter_raw():
-                if file.tell() + len(chunk) > limits.size_mb * 2**20:
-                    raise ValueError(f"it is larger than the limit of {limits.size_mb:,} MiB")
+                if file.tell() + len(chunk) > limits.size:
+                    raise ValueError(f"it is larger than the limit of {limits.size:,} bytes")
                 digest.update(chunk)
                 file.write(chunk)
     except (httpx.InvalidURL, httpx.LocalProtocolError, httpx.UnsupportedProtocol, UnicodeError):
@@ -105,4 +105,6 @@ def _failure(artifact: Artifact, problem: str, transient: bool) -> StartError:
     """Names the source as it is written, less the parts that hold credentials."""
     start, slashes, rest = artifact.getter_source.partition("?")[0].partition("//")
     source = start + slashes + rest.rpartition("@")[2]
-    return StartError(f"Cannot fetch {quoted(source)}: {problem}", transient=transient, event="Failed Artifact Download")
+    return StartError(
+        f"Cannot fetch {quoted(source)}: {problem}", transient=transient, event="Failed Artifact Download"
+    )

@@ -33,6 +33,16 @@ class DeclaredGpus:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ArtifactLimits:
+    """For each artifact."""
+
+    timeout: Nanos = 30 * MINUTE
+    size: int = 100 * 10**9  # In bytes.
+    unpacked_size: int = 100 * 10**9
+    files: int = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
 class AgentConfig:
     data_dir: Path
     address: str  # The server's http or https URL.
@@ -61,6 +71,7 @@ class AgentConfig:
     max_dynamic_port: int = 32_000
 
     max_kill_timeout: Nanos = 30 * SECOND  # Caps each task's `kill_timeout`.
+    artifact: ArtifactLimits = ArtifactLimits()
 
     # An ended allocation's directory is deleted once it is this old, or sooner when a threshold is passed.
     gc_interval: Nanos = MINUTE

@@ -12,9 +12,12 @@ from scheduler_app.spec.node import NodeSpec
 from scheduler_app.spec.protocol import Assignment
 from scheduler_app.spec.settings import PREFIX
 
+GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")
+
 _INHERITED = re.compile(r"PATH|LANG|LANGUAGE|LC_[A-Z]+|TZ")
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^${}]+)\}")
+_NODE_NAMES = [f"node.{name}" for name in ("unique.id", "unique.name", "datacenter", "pool", "class", "region")]
 _INDEXED = re.compile(r'(env|attr|meta)\["(.+)"\]')
 
 
@@ -28,6 +31,15 @@ class Scope:
 
     def plus(self, variables: Mapping[str, str]) -> "Scope":
         return replace(self, variables={**self.variables, **variables})
+
+    def everything(self) -> dict[str, str]:
+        """Each name that `${...}` knows, with its value."""
+        names = [
+            *_NODE_NAMES,
+            *(f"attr.{key}" for key in self.node.attributes),
+            *(f"meta.{key}" for key in self.node.meta),
+        ]
+        return {name: self.node.lookup(self.node_id, name) or "" for name in names} | dict(self.variables)
 
     def expand(self, text: str) -> str:
         return _REFERENCE.sub(self._substitute, text)
@@ -64,7 +76,7 @@ def task_scope(
     """Each layer may refer to those before it: the placement, then `meta`, then `env`. No task means the group."""
     scope = base.plus(_placement(base.node, job, assignment, paths) | _gang(assignment))
     gpus = [key for each in assignment.grant.devices if task and each.task == task.name for key in each.ids]
-    visible = dict.fromkeys(("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"), ",".join(gpus))
+    visible = dict.fromkeys(GPU_VARIABLES, ",".join(gpus))
     if gpus or base.node.devices:
         scope = scope.plus(visible)
     if task is None:

@@ -19,12 +19,14 @@ from scheduler_app.agent.dialer import PING_INTERVAL, PING_TIMEOUT, Dialer
 from scheduler_app.agent.identity import Identity
 from scheduler_app.agent.orders import Orders
 from scheduler_app.agent.outbox import Outbox
+from scheduler_app.agent.templates.subscriptions import Subscriptions
 from scheduler_app.racing import first_of
 from scheduler_app.spec import protocol
 from scheduler_app.spec.job import Job
 from scheduler_app.spec.node import NodeSpec
 from scheduler_app.spec.protocol import AllocationReport, Assignment, StreamMessage, StreamRequest
 from scheduler_app.spec.units import SECOND, Nanos
+from scheduler_app.spec.watches import Answers
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +42,7 @@ class Node(Protocol):
     spec: NodeSpec
     outbox: Outbox
     orders: Orders
+    subscriptions: Subscriptions
     wants_work: bool
 
     def sync(self, assignments: Sequence[Assignment], jobs: Mapping[int, Job]) -> None: ...
@@ -114,7 +117,7 @@ class Link:
             self.registered.set()
             self._node.outbox.repeat()
             beat = self._beat(socket, welcome.heartbeat_interval)
-            sending = self._report(socket), self._send_results(socket), beat
+            sending = self._report(socket), self._send_results(socket), self._send_watches(socket), beat
             await first_of(self._listen(socket), *sending, self._outdated.wait())
 
     async def _receive(self, socket: ClientConnection) -> protocol.ServerMessage | None:
@@ -141,6 +144,8 @@ class Link:
                     for report in self._node.outbox.acknowledge(ack.sequences):
                         if report.status.ended:
                             self._node.end_acknowledged(report.id)
+                case Answers() as answers:
+                    self._node.subscriptions.hear(answers)
                 case protocol.OpenStream() as request:
                     stream = asyncio.create_task(self._stream(request))
                     self._streams.add(stream)
@@ -161,6 +166,11 @@ class Link:
     async def _send_results(self, socket: ClientConnection) -> None:
         while True:
             await socket.send((await self._node.orders.next_result()).model_dump_json())
+
+    async def _send_watches(self, socket: ClientConnection) -> None:
+        self._node.subscriptions.repeat()
+        while True:
+            await socket.send((await self._node.subscriptions.next_watch()).model_dump_json())
 
     async def _beat(self, socket: ClientConnection, interval: int) -> None:
         while True:

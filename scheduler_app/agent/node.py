@@ -45,6 +45,7 @@ class LocalNode:
         self._host = Host(
             identity.id, spec, config.data_dir, drivers, config.max_kill_timeout, self.outbox, asyncio.Event()
         )
+        self._host.artifact_limits, self.subscriptions = config.artifact, self._host.subscriptions
         self._live: dict[str, AllocationRunner] = {}
         self._running: set[asyncio.Task[None]] = set()
         self._archive = Archive(config)
@@ -87,6 +88,7 @@ class LocalNode:
             task.cancel()
         await asyncio.gather(*self._running, return_exceptions=True)
         await self.orders.let_go()
+        await self._host.renderer.close()
 
     def sync(self, assignments: Sequence[Assignment], jobs: Mapping[int, Job]) -> None:
         wanted = {each.id for each in assignments if each.desired == DesiredStatus.RUN}

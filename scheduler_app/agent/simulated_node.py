@@ -17,6 +17,7 @@ from scheduler_app.agent.offers import offers_of
 from scheduler_app.agent.orders import Orders
 from scheduler_app.agent.outbox import Outbox, next_sequence
 from scheduler_app.agent.task_runner import KEPT_EVENTS
+from scheduler_app.agent.templates.subscriptions import Subscriptions
 from scheduler_app.agent.volumes import MemoryStore
 from scheduler_app.spec import protocol
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, TaskEvent, TaskState
@@ -33,6 +34,7 @@ _OUTPUT = b"This node is simulated: the task runs no process.\n"
 class SimulatedNode:
     def __init__(self, identity: Identity, spec: NodeSpec, *, wants_work: bool) -> None:
         self.identity, self.spec, self.outbox, self.wants_work = identity, spec, Outbox(), wants_work
+        self.subscriptions = Subscriptions()
         self.orders = Orders(spec.volumes, MemoryStore())
         self._reports: dict[str, AllocationReport] = {}
         self._job_keys: dict[str, int] = {}

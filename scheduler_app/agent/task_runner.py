@@ -13,6 +13,7 @@ from scheduler_app.agent import lifecycle, matches
 from scheduler_app.agent.drivers.base import Driver, Exit, KillPolicy, Launch, Run, StartError
 from scheduler_app.agent.environment import Scope
 from scheduler_app.agent.lifecycle import Member, Phase
+from scheduler_app.agent.provisions import Provisions
 from scheduler_app.agent.records import Cause, Interruption
 from scheduler_app.agent.restarts import Window, next_restart
 from scheduler_app.spec.allocation import TaskEvent, TaskState
@@ -40,6 +41,7 @@ class TaskRunner:
         self._allocation, self._host = allocation, allocation.host
         self._record = allocation.record.tasks[name]
         self._unusable: set[str] = set()  # Patterns that an event has told of.
+        self._provisions = Provisions(allocation, self, lambda: self._scope(self._driver(), rendered=False))
 
     @property
     def task(self) -> Task:
@@ -127,6 +129,7 @@ class TaskRunner:
 
     def finish(self, *, failed: bool = False, at: Nanos | None = None) -> None:
         self._set(state="dead", failed=failed, pid=None, finished_at=at or time.time_ns())
+        self._provisions.close()
 
     async def execute(self, argv: Sequence[str], timeout: Nanos) -> tuple[Exit, bytes]:
         driver = self._driver()
@@ -170,13 +173,14 @@ class TaskRunner:
                 await self._allocation.changed(by=self._record.restart_at)
             else:
                 break
-        if self.unwanted:
+        try:
+            if not self.unwanted:
+                self._record.window = self._record.window or Window(time.time_ns())
+                await self._provisions.prepare()
+            if not self.unwanted:
+                return await self._start()
             self.note("Killed", "Task stopped while it was waiting to start")
             self.finish()
-            return None
-        self._record.window = self._record.window or Window(time.time_ns())
-        try:
-            return await self._start()
         except StartError as error:
             self._after(Exit(time.time_ns(), start_error=error))
         except OSError as error:
@@ -189,9 +193,11 @@ class TaskRunner:
             raise StartError(f'kill_signal "{self.task.kill_signal}" is not a signal of this node')
         return await driver.start(self._launch(self._scope(driver)))
 
-    def _scope(self, driver: Driver) -> Scope:
+    def _scope(self, driver: Driver, *, rendered: bool = True) -> Scope:
+        """What templates have `rendered` can be named in `env`, and overrides it."""
+        variables = self._provisions.variables if rendered else {}
         base = Scope(self._host.node_id, self._host.spec, driver.base_environment(self.task))
-        return self._allocation.scope(base, self.task)
+        return self._allocation.scope(base.plus(variables), self.task).plus(variables)
 
     def _launch(self, scope: Scope) -> Launch:
         allocation, task = self._allocation, self.task
@@ -220,7 +226,8 @@ class TaskRunner:
 
         try:
             on_news()
-            return await run.wait(on_news)
+            async with self._provisions.kept_fresh():
+                return await run.wait(on_news)
         finally:
             self.current = None
 
@@ -253,19 +260,19 @@ class TaskRunner:
 
     def _after(self, ending: Exit, printed: Sequence[Match] = ()) -> None:
         if ending.start_error:
-            self.note("Driver Failure", str(ending.start_error), time=ending.time)
+            self.note(ending.start_error.event, str(ending.start_error), time=ending.time)
         else:
             self.note("Terminated", _describe(ending), time=ending.time, exit_code=ending.code, signal=ending.signal)
         interruption, self._record.interruption = self._record.interruption, None
         cause = interruption and interruption.cause
         if match := self._blame(ending, printed, stuck=cause in ("overdue", "unhealthy")):
             self._give_up(_quote(match))
-        elif self.unwanted or cause == "overdue":
+        elif self.unwanted or cause in ("overdue", "failed"):
             if ending.interrupted:
                 self.note(
                     "Killed", "Task force killed after its timeout" if ending.forced else "Task successfully killed"
                 )
-            self.finish(failed=cause == "overdue", at=ending.time)
+            self.finish(failed=cause in ("overdue", "failed"), at=ending.time)
         elif cause == "restart":
             self._restart(0, "Task restarting on request, which uses no attempt")
         elif cause == "unhealthy":

@@ -101,8 +101,8 @@ class Unpacker:
             stream = entry.open()
             while chunk := stream.read(_CHUNK):
                 self._size += len(chunk)
-                if self._size > self.limits.unpacked_mb * 2**20 or self.cancelled.is_set():
-                    raise ValueError(f"it unpacks to more than the limit of {self.limits.unpacked_mb:,} MiB")
+                if self._size > self.limits.unpacked_size or self.cancelled.is_set():
+                    raise ValueError(f"it unpacks to more than the limit of {self.limits.unpacked_size:,} bytes")
                 yield chunk
         except OSError:
             raise EOFError from None  # A fault of the archive, not of the disk that is being written.

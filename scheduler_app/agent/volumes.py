@@ -62,7 +62,9 @@ def wrong_kind(path: str, found: str, wanted: str) -> VolumeError:
 
 
 @contextmanager
-def descend(root: Path, names: Sequence[str], *, create: bool = False) -> Iterator[int]:
+def descend(
+    root: Path, names: Sequence[str], *, create: bool = False, owner: tuple[int, int] = (-1, -1)
+) -> Iterator[int]:
     """Opens a directory below `root` a step at a time and through no link, so no swap meanwhile can lead outside."""
     with ExitStack() as stack:
         stack.callback(os.close, directory := os.open(root, _DIRECTORY))
@@ -76,6 +78,7 @@ def descend(root: Path, names: Sequence[str], *, create: bool = False) -> Iterat
                 raise wrong_kind("/".join(names[:depth]), kind, "directory")
             stack.callback(os.close, directory := os.open(name, _DIRECTORY | os.O_NOFOLLOW, dir_fd=parent))
             if made:
+                os.fchown(directory, *owner)
                 os.fchmod(directory, _PARENT_MODE)  # Whatever the umask is.
                 os.fsync(parent)
         yield directory

@@ -19,6 +19,7 @@ from scheduler_app.racing import first_of
 from scheduler_app.spec import protocol
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.units import SECOND
+from scheduler_app.spec.watches import Watch
 
 logger = logging.getLogger(__name__)
 
@@ -117,6 +118,8 @@ async def _listen(socket: Socket, session: Session) -> None:
                 fleet.report(session, report)
         elif isinstance(message, protocol.OrderResult):
             fleet.report_result(session, message)
+        elif isinstance(message, Watch):
+            fleet.watches.watch(session.subscriber, message)
 
 
 async def _speak(socket: Socket, session: Session) -> None:

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 from pydantic import ValidationError
 
-from scheduler_app.agent.config import MAX_GPUS, AgentConfig, DeclaredGpus, HostNetworkConfig
+from scheduler_app.agent.config import MAX_GPUS, AgentConfig, ArtifactLimits, DeclaredGpus, HostNetworkConfig
 from scheduler_app.cli.inputs import display_name, read_text
 from scheduler_app.spec import hcl1
 from scheduler_app.spec.config import CORE, ServerConfig, check_types
@@ -52,6 +52,12 @@ def _whole(item: Item, low: int = 0, high: int = 2**31 - 1) -> int:
 
 def _capacity(item: Item) -> int | None:
     return _whole(item) or None  # Nomad's 0 means "detect it".
+
+
+def _size(item: Item) -> int:
+    if not (size := re.fullmatch(r"([1-9]\d{0,14}) ?(?:([KMGT])(I?))?B", item.text().upper())):
+        raise item.error(f'{item.key} must be a size such as "500MB" or "2GiB"')
+    return int(int(size[1]) * (1024 if size[3] else 1000) ** " KMGT".index(size[2] or " "))
 
 
 def _percent(item: Item) -> float:
@@ -170,6 +176,13 @@ KEYS: dict[str, Readers] = {
         "reserved": Item.block,
         "host_network": Item.labelled,
         "host_volume": Item.labelled,
+        "artifact": Item.block,
+    },
+    "client.artifact": {
+        "http_read_timeout": partial(_duration, shortest=1),
+        "http_max_size": _size,
+        "decompression_size_limit": _size,
+        "decompression_file_count_limit": partial(_whole, low=1),
     },
     "client.reserved": {
         "cpu": _whole,
@@ -185,6 +198,12 @@ KEYS: dict[str, Readers] = {
     "plugin.raw_exec.config": {"enabled": _boolean},
 }
 _CLIENT_FIELDS = {"cpu_total_compute": "cpu", "memory_total_mb": "memory_mb", "disk_total_mb": "disk_mb"}
+_ARTIFACT_FIELDS = {
+    "http_read_timeout": "timeout",
+    "http_max_size": "size",
+    "decompression_size_limit": "unpacked_size",
+    "decompression_file_count_limit": "files",
+}
 _RESERVED_FIELDS = {"memory": "memory_mb", "disk": "disk_mb", "reserved_ports": "ports"}
 
 _IGNORED = {
@@ -198,10 +217,12 @@ _IGNORED = {
         job_max_source_size job_tracked_versions license_path max_heartbeats_per_second non_voting_server oidc_issuer
         plan_rejection_tracker raft_boltdb raft_multiplier raft_protocol redundancy_zone rejoin_after_leave
         retry_interval retry_join retry_max search server_join start_join""",
-    "client": """alloc_dir alloc_mounts_dir artifact bridge_network_hairpin_mode bridge_network_name
+    "client": """alloc_dir alloc_mounts_dir bridge_network_hairpin_mode bridge_network_name
         bridge_network_subnet cgroup_parent chroot_env cni_config_dir cni_path disk_free_mb drain_on_shutdown
         gc_max_allocs gc_parallel_destroys host_volumes_dir no_host_uuid node_max_allocs
         options preferred_address_family reservable_cores server_join servers state_dir template users""",
+    "client.artifact": """disable_artifact_inspection disable_filesystem_isolation filesystem_isolation_extra_paths
+        gcs_timeout git_timeout hg_timeout s3_timeout set_environment_variables""",
 }
 _ADVICE = {
     "acl": "access control is always on",
@@ -287,6 +308,8 @@ def _client(items: tuple[Item, ...], config: Config) -> Settings:
     reserved = _renamed(_read(settings.pop("reserved", ()), "client.reserved", config), _RESERVED_FIELDS)
     networks = tuple(_host_network(block, config) for block in settings.pop("host_network", ()))
     meta = _meta(settings.pop("meta", ()))
+    if block := settings.pop("artifact", ()):
+        settings["artifact"] = ArtifactLimits(**_renamed(_read(block, "client.artifact", config), _ARTIFACT_FIELDS))
     if blocks := settings.pop("host_volume", ()):
         settings["volumes"] = _host_volumes(blocks, config)
     if blocks := settings.pop("gpu", ()):

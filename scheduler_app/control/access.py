@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from django.contrib.auth.models import Group
 from django.db.models import QuerySet
@@ -13,7 +14,7 @@ from scheduler_app.control.errors import DeniedError, NotFoundError, RefusedErro
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Policy, Token
-from scheduler_app.models.access import TokenType
+from scheduler_app.models.access import TokenType, Workload
 from scheduler_app.models.base import new_id
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.node import POOL_NAME
@@ -23,6 +24,7 @@ from scheduler_app.spec.units import Nanos
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 _POLICY_NAME = re.compile(r"[a-zA-Z0-9-]{1,128}")
+_NO_TASKS = Workload()
 _NOBODY = Actor("bootstrap", Permissions.of([]))
 
 
@@ -111,19 +113,31 @@ def get_policy(actor: Actor, name: str) -> Policy:
     raise NotFoundError("ACL policy") if actor.may(Right.MANAGE) else DeniedError()
 
 
-def save_policy(actor: Actor, name: str, description: str, rules: str, groups: Iterable[Group] | None = None) -> Policy:
+def save_policy(
+    actor: Actor,
+    name: str,
+    description: str,
+    rules: str,
+    groups: Iterable[Group] | None = None,
+    workload: Workload = _NO_TASKS,
+) -> Policy:
     actor.require(Right.MANAGE)
     if not _POLICY_NAME.fullmatch(name):
         raise SpecError(f"Name: {name!r} must be 1 to 128 letters, digits or dashes")
     if name == "anonymous":
         raise SpecError('Name: the "anonymous" policy is not supported, because every request needs credentials')
     parse_policy(rules)
+    for (outer, wide), (inner, narrow) in pairwise(zip(("Namespace", "JobID", "Group", "Task"), workload, strict=True)):
+        if narrow and not wide:
+            raise SpecError(f"JobACL.{outer}: is required with {inner}")
+    attached = dict(zip(("job_namespace", "job_id", "job_group", "job_task"), workload, strict=True))
+    tasks = "/".join(filter(None, workload))
     with write() as change:
-        policy = change.upsert(Policy, name, description=description, rules=rules)
+        policy = change.upsert(Policy, name, description=description, rules=rules, **attached)
         if groups is not None:
             policy.groups.set(groups)
         change.touch(Table.ACCESS)
-        change.audit(actor, "save policy", name, rules)
+        change.audit(actor, "save policy", f"{name} for {tasks}" if tasks else name, rules)
     return policy
 
 

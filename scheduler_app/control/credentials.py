@@ -39,9 +39,9 @@ def user_actor(user: AbstractBaseUser | AnonymousUser) -> Actor:
 
 
 def _granted_by(policies: QuerySet[Policy]) -> Permissions:
-    return _compile(frozenset(policies.values_list("rules", flat=True)))
+    return compile_policies(frozenset(policies.values_list("rules", flat=True)))
 
 
 @lru_cache(maxsize=256)
-def _compile(texts: frozenset[str]) -> Permissions:
+def compile_policies(texts: frozenset[str]) -> Permissions:
     return Permissions.of(parse_policy(text) for text in texts)

@@ -1,6 +1,5 @@
 """The service registry: what agents have registered, and which of it counts."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
 from scheduler_app.spec.job import Group
 from scheduler_app.spec.protocol import AllocationReport
 from scheduler_app.spec.service import Registration
+from scheduler_app.spec.watches import rendezvous
 
 # A stop, a lost node or a promotion changes what is listed, and writes nothing to the registry.
 TABLES = (Table.SERVICES, Table.ALLOCATIONS, Table.DEPLOYMENTS)
@@ -61,7 +61,12 @@ class Instance:
 def visible(actor: Actor, namespace: str) -> QuerySet[ServiceInstance]:
     """Those that count. Narrow them by `name`, `allocation` or `allocation__job`, and give them to `instances`."""
     allowed = actor.within(Right.READ_JOB, namespace, field="allocation__job__namespace")
-    return ServiceInstance.objects.filter(_SERVING, allowed)
+    return serving().filter(allowed)
+
+
+def serving() -> QuerySet[ServiceInstance]:
+    """Checks no rights."""
+    return ServiceInstance.objects.filter(_SERVING)
 
 
 def instances(rows: QuerySet[ServiceInstance]) -> list[Instance]:
@@ -80,8 +85,7 @@ def catalog(rows: QuerySet[ServiceInstance]) -> dict[str, dict[str, set[str]]]:
 
 
 def choose(candidates: Iterable[Instance], count: int, key: str) -> list[Instance]:
-    """A caller with the same key keeps its choice, as far as it can, while instances come and go."""
-    return sorted(candidates, key=lambda each: hashlib.sha256(f"{key}|{each.id}".encode()).digest())[:count]
+    return sorted(candidates, key=lambda each: rendezvous(key, each.id))[:count]
 
 
 def registered(allocation: Allocation) -> list[Instance]:

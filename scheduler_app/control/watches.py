@@ -2,17 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Literal
-
-from django.db.models import Q
 
 from scheduler_app.control import services, variables
 from scheduler_app.control.credentials import compile_policies
 from scheduler_app.control.database import chunks, snapshot
-from scheduler_app.control.secrets import SealError
+from scheduler_app.control.secrets import UnreadableError
 from scheduler_app.models import Allocation, JobVersion, Policy, Variable
+from scheduler_app.models.access import Workload
 from scheduler_app.models.allocation import LIVE
 from scheduler_app.models.base import starts_with
 from scheduler_app.spec.policy import Permissions
@@ -21,16 +19,10 @@ from scheduler_app.spec.watches import Answer, Answers, Endpoint, Query, Watch
 DENIED = "the task may not read it"
 
 
-@dataclass(frozen=True)
-class _Reader:
+class _Reader(Workload):
     """A task. One of a periodic or dispatched job has the rights of the job that launched it."""
 
-    namespace: str
-    job: str
-    group: str
-    task: str
-
-    @cached_property
+    @property
     def own_paths(self) -> set[str]:
         names = ("nomad/jobs", self.job, self.group, self.task)
         return {"/".join(names[:length]) for length in range(1, len(names) + 1)}
@@ -95,10 +87,10 @@ class _Facts:
             (namespace, prefix): list(paths.filter(starts_with("path", prefix), namespace=namespace))
             for namespace, prefix in subjects["variables"]
         }
-        self._policies: defaultdict[tuple[str, str, str, str], list[str]] = defaultdict(list)
+        self._policies: defaultdict[Workload, list[str]] = defaultdict(list)
         if subjects["variable"] or subjects["variables"]:
-            for policy in Policy.objects.filter(~Q(job_namespace="")):
-                self._policies[policy.attachment].append(policy.rules)
+            for policy in Policy.objects.exclude(job_namespace=""):
+                self._policies[policy.workload].append(policy.rules)
         self._endpoints: defaultdict[tuple[str, str], list[Endpoint]] = defaultdict(list)
         for names in chunks({name for _, name in subjects["service"]}):
             for each in sorted(services.instances(services.serving().filter(name__in=names)), key=lambda each: each.id):
@@ -127,19 +119,22 @@ class _Facts:
         row = self._variables.get((namespace, path))
         try:
             return Answer(query=query, namespace=namespace, items=self._items(row) if row else None)
-        except SealError:
+        except UnreadableError:
             return Answer(query=query, namespace=namespace, denial="the server cannot decrypt it")
 
     def _may(self, reader: _Reader, capability: Literal["read", "list"], namespace: str, path: str) -> bool:
         """As in Nomad, only a block that spells out one of a task's own paths can take it away."""
         permissions = self._permissions(reader)
-        if namespace == reader.namespace and path in reader.own_paths and not permissions.names_variable(namespace, path):
+        if (
+            namespace == reader.namespace
+            and path in reader.own_paths
+            and not permissions.names_variable(namespace, path)
+        ):
             return True
         return permissions.on_variable(namespace, path, capability)
 
     def _permissions_of(self, reader: _Reader) -> Permissions:
-        space, job, group, task = reader.namespace, reader.job, reader.group, reader.task
-        scopes = (space, "", "", ""), (space, job, "", ""), (space, job, group, ""), (space, job, group, task)
+        scopes = (Workload(*reader[:length]) for length in range(1, len(reader) + 1))
         return compile_policies(frozenset(rules for scope in scopes for rules in self._policies.get(scope, ())))
 
 

@@ -14,6 +14,7 @@ from scheduler_app.control.stacks.engine import record_results
 from scheduler_app.live.hub import hub
 from scheduler_app.live.streams import OPEN_STREAM, unanswered
 from scheduler_app.live.threads import Threads, in_thread
+from scheduler_app.live.watches import Subscriber, Watches
 from scheduler_app.racing import first_of
 from scheduler_app.spec.protocol import Ack, AllocationReport, OrderResult, Sync
 from scheduler_app.spec.units import SECOND
@@ -40,6 +41,9 @@ class Session:
     _known_jobs: set[int] = field(default_factory=set)
     _news: asyncio.Event = field(default_factory=asyncio.Event)
 
+    def __post_init__(self) -> None:
+        self.subscriber = Subscriber(self.node_id, self._news)
+
     def assign(self, work: agents.Work) -> None:
         self._work = work
         self._news.set()
@@ -60,7 +64,7 @@ class Session:
             messages.append(self._sync(self._work).model_dump_json())
         if self._acks:
             messages.append(Ack(sequences=self._acks).model_dump_json())
-        messages += self._stream_requests
+        messages += self._stream_requests + self.subscriber.take()
         self._work, self._acks, self._stream_requests = None, {}, []
         return messages
 
@@ -75,6 +79,7 @@ class Session:
 class Fleet:
     def __init__(self) -> None:
         self.sessions: dict[str, Session] = {}
+        self.watches = Watches()
         self._heard: set[str] = set()
         self._stale: dict[Session, None] = {}  # An ordered set.
         self._reports: dict[tuple[Session, str], AllocationReport] = {}
@@ -87,7 +92,8 @@ class Fleet:
     async def run(self) -> None:
         hub.on(OPEN_STREAM, self._forward_stream_request)
         steps = (self._store_heartbeats, self._store_reports, self._store_results, self._send_work)
-        await first_of(*map(_forever, steps))
+        with self.watches.listening():
+            await first_of(*map(_forever, (*steps, self.watches.answer_stale)))
 
     @contextmanager
     def connected(self, node_id: str, *, wants_work: bool) -> Iterator[Session]:
@@ -100,6 +106,7 @@ class Fleet:
             session.open_stream(request)
         try:
             with ExitStack() as stack:
+                stack.enter_context(self.watches.subscribed(session.subscriber))
                 if wants_work:
                     stack.enter_context(hub.watching([bus.work_topic(node_id)], lambda: self._mark_stale(session)))
                     self._mark_stale(session)

@@ -1,7 +1,8 @@
 import django.db.models.deletion
-import scheduler_app.models.base
 from django.conf import settings
 from django.db import migrations, models
+
+import scheduler_app.models.base
 
 
 class Migration(migrations.Migration):
@@ -589,6 +590,13 @@ class Migration(migrations.Migration):
                 ("name", scheduler_app.models.base.KeyField(primary_key=True, serialize=False)),
                 ("description", models.TextField(blank=True)),
                 ("rules", models.TextField(help_text="In Nomad's ACL policy language.")),
+                (
+                    "job_namespace",
+                    models.TextField(blank=True, help_text="If set, the templates of tasks there get this policy."),
+                ),
+                ("job_id", models.TextField(blank=True, help_text="Narrows that to one job.", verbose_name="job ID")),
+                ("job_group", models.TextField(blank=True, help_text="Narrows that to one group.")),
+                ("job_task", models.TextField(blank=True, help_text="Narrows that to one task.")),
                 (
                     "groups",
                     models.ManyToManyField(

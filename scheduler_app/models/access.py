@@ -1,4 +1,5 @@
 from enum import StrEnum
+from typing import NamedTuple
 
 from django.conf import settings
 from django.contrib.auth.models import Group
@@ -13,6 +14,15 @@ class TokenType(StrEnum):
     JOIN = "join"  # Lets a node join, and nothing else.
 
 
+class Workload(NamedTuple):
+    """Some tasks. Each name narrows the one before it, and an empty one stands for all."""
+
+    namespace: str = ""
+    job: str = ""
+    group: str = ""
+    task: str = ""
+
+
 class Policy(Indexed):
     name = KeyField(primary_key=True)
     description = models.TextField(blank=True)
@@ -20,12 +30,20 @@ class Policy(Indexed):
     groups = models.ManyToManyField(
         Group, blank=True, related_name="policies", help_text="Their users get this policy."
     )
+    job_namespace = models.TextField(blank=True, help_text="If set, the templates of tasks there get this policy.")
+    job_id = models.TextField("job ID", blank=True, help_text="Narrows that to one job.")
+    job_group = models.TextField(blank=True, help_text="Narrows that to one group.")
+    job_task = models.TextField(blank=True, help_text="Narrows that to one task.")
 
     class Meta:
         verbose_name_plural = "policies"
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def workload(self) -> Workload:
+        return Workload(self.job_namespace, self.job_id, self.job_group, self.job_task)
 
 
 class Token(Indexed):

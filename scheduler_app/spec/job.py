@@ -10,6 +10,7 @@ from pydantic import Field
 
 from scheduler_app.spec.rollout import Disconnect, Migrate, Update
 from scheduler_app.spec.service import Service
+from scheduler_app.spec.task_files import Artifact, Template
 from scheduler_app.spec.units import HOUR, MINUTE, SECOND, Nanos
 from scheduler_app.spec.wire import Json, Wire
 
@@ -191,8 +192,8 @@ class Task(Wire):
     shutdown_delay: Nanos = 0
     lifecycle: Lifecycle | None = None
     services: tuple[Service, ...] = ()
-    templates: tuple[Json, ...] = ()
-    artifacts: tuple[Json, ...] = ()
+    templates: tuple[Template, ...] = ()
+    artifacts: tuple[Artifact, ...] = ()
     volume_mounts: tuple[VolumeMount, ...] = ()
     dispatch_payload: DispatchPayload | None = None
     identity: Json | None = None

@@ -199,6 +199,10 @@ class Permissions:
     def on_variable(self, namespace: str, path: str, capability: VariableCapability) -> bool:
         return self.management or capability in self._capabilities(_VARIABLES, namespace + _JOINT + path)
 
+    def names_variable(self, namespace: str, path: str) -> bool:
+        """Whether a block is for this very path, with no `*`."""
+        return namespace + _JOINT + path in self._granted.get(_VARIABLES, {})
+
     def on_some_variable(self, namespace: str, capability: VariableCapability) -> bool:
         """Whether it is worth offering. A closer block may still deny any one path."""
         return self.management or any(

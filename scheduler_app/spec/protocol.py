@@ -14,6 +14,7 @@ from scheduler_app.spec.log_policies import MAX_POLICIES, LogPolicy, Match
 from scheduler_app.spec.node import Frozen, NodeSpec
 from scheduler_app.spec.service import Registration
 from scheduler_app.spec.units import Nanos
+from scheduler_app.spec.watches import Answers, Watch
 
 PROTOCOL_VERSION = 1
 
@@ -249,8 +250,8 @@ class NotAvailable(Frozen):
     reason: str
 
 
-AgentMessage = Hello | Heartbeat | Report | OrderResult
-ServerMessage = Welcome | Refusal | Sync | Ack | OpenStream
+AgentMessage = Hello | Heartbeat | Report | OrderResult | Watch
+ServerMessage = Welcome | Refusal | Sync | Ack | OpenStream | Answers
 StreamMessage = LogFrame | Stats | Done | NotAvailable
 
 FROM_AGENT: TypeAdapter[AgentMessage] = TypeAdapter(Annotated[AgentMessage, Field(discriminator="type")])

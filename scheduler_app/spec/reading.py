@@ -15,6 +15,7 @@ from scheduler_app.spec.errors import SpecError, did_you_mean, quoted
 from scheduler_app.spec.job import Group, Task
 from scheduler_app.spec.limits import MAX_DURATION, MAX_INTEGER, excess_of
 from scheduler_app.spec.report import Report
+from scheduler_app.spec.task_files import Wait
 from scheduler_app.spec.unsupported import report_unknown_key
 from scheduler_app.spec.wire import Json, Wire
 
@@ -26,16 +27,24 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _DURATIONS = {
     *("interval", "delay", "max_delay", "kill_timeout", "shutdown_delay", "max_run_duration", "timeout", "grace"),
     *("min_healthy_time", "healthy_deadline", "progress_deadline", "stagger", "lost_after", "stop_on_client_after"),
-    *("settle", "retry_every", "repair_every"),
+    *("settle", "retry_every", "repair_every", "splay"),
 }
 _SCOPES: dict[type[Wire], str] = {Group: "group", Task: "task"}
 # Messages call a field what a job file calls it.
 _FILE_NAMES = {
     "affinities": "affinity",
+    "artifacts": "artifact",
     "checks": "check",
     "constraints": "constraint",
     "devices": "device",
     "dynamic_ports": "dynamic_port",
+    "dest_path": "destination",
+    "embedded_tmpl": "data",
+    "envvars": "env",
+    "getter_headers": "headers",
+    "getter_mode": "mode",
+    "getter_options": "options",
+    "getter_source": "source",
     "l_target": "attribute",
     "log_config": "logs",
     "m_bits": "mbits",
@@ -47,11 +56,13 @@ _FILE_NAMES = {
     "parameterized_job": "parameterized",
     "port_label": "port",
     "r_target": "value",
+    "relative_dest": "destination",
     "reschedule_policy": "reschedule",
     "reserved_ports": "static_port",
     "restart_policy": "restart",
     "services": "service",
     "size_mb": "size",
+    "source_path": "source",
     "spec": "cron",
     "specs": "crons",
     "spread_target": "target",
@@ -59,6 +70,7 @@ _FILE_NAMES = {
     "task_groups": "group",
     "task_name": "task",
     "tasks": "task",
+    "templates": "template",
     "volume_mounts": "volume_mount",
     "volumes": "volume",
 }
@@ -95,7 +107,7 @@ def _read_model(model: type[Model], written: Any, report: Report) -> Model | Non
 def _fields(model: type[Wire]) -> dict[str, tuple[str, Reader]]:
     fields = {}
     for name, field in model.model_fields.items():
-        reader = _read_duration if name in _DURATIONS else _reader(field.annotation)
+        reader = _read_duration if name in _DURATIONS or model is Wait else _reader(field.annotation)
         fields[name] = fields[name.replace("_", "")] = (name, reader)
     return fields
 

@@ -3,9 +3,10 @@
 from typing import Any
 
 from scheduler_app.spec.errors import did_you_mean, quoted
-from scheduler_app.spec.job import Group, Job, Network, Resources, RestartPolicy, Scaling, Task, Volume, VolumeMount
+from scheduler_app.spec.job import Group, Job, Network, Resources, Scaling, Task, Volume, VolumeMount
 from scheduler_app.spec.report import Report
 from scheduler_app.spec.service import Check, Service
+from scheduler_app.spec.task_files import Template
 from scheduler_app.spec.wire import Wire
 
 # Set by the server, and so present in a job that was read back from it.
@@ -51,6 +52,7 @@ _DROPPED: dict[type[Wire], dict[str, tuple[str, str]]] = {
     | _ignored("cluster namespace enable_tag_override tagged_addresses weights identity kind"),
     Check: {"addressmode": _NODE_ADDRESS}
     | _ignored("advertise initial_status notes expose failures_before_warning grpc_service grpc_use_tls"),
+    Template: _ignored("vault_grace"),
     Volume: _ignored("access_mode attachment_mode sticky mount_options"),
     VolumeMount: _ignored("propagation_mode selinux_label"),
 }
@@ -71,11 +73,8 @@ _STORED_ONLY: dict[type[Wire], dict[str, tuple[str, str]]] = {
     Task: {
         "identity": _IDENTITY,
         "identities": _IDENTITY,
-        "templates": ("template", "no file is rendered and no variable is set"),
-        "artifacts": ("artifact", "nothing is downloaded"),
         "actions": ("action", "it cannot be run"),
     },
-    RestartPolicy: {"render_templates": ("render_templates", "no file is rendered")},
     Network: {
         "dns": ("dns", "tasks use the node's resolver"),
         "hostname": ("hostname", "tasks see the node's host name"),
@@ -114,18 +113,13 @@ def report_unsupported(job: Job, report: Report) -> None:
 
 
 def _report_group(group: Group, report: Report) -> None:
-    _report_stored(group.restart_policy, report.at("restart"))
     _report_networks(group.networks, report.at("network"))
     if any(network.m_bits for network in group.networks):
         report.at("network.mbits").warn("has no effect here; bandwidth is reserved only in a task's resources.network")
     if any(volume.type == "csi" for volume in group.volumes.values()):
         report.at("volume.type").refuse("CSI is not supported")
-    for name in ("sticky", "migrate"):
-        if getattr(group.ephemeral_disk, name):
-            _not_yet(
-                report.at(f"ephemeral_disk.{name}"),
-                "a replacement may go to any node, and keeps the data only on the same one",
-            )
+    if group.ephemeral_disk.migrate:
+        _not_yet(report.at("ephemeral_disk.migrate"), "as with sticky, the data is kept only on the same node")
     for task in group.tasks:
         _report_task(task, report.inside("task", task.name))
         _report_mounts(task, group, report.inside("task", task.name))
@@ -133,7 +127,6 @@ def _report_group(group: Group, report: Report) -> None:
 
 def _report_task(task: Task, report: Report) -> None:
     _report_stored(task, report)
-    _report_stored(task.restart_policy, report.at("restart"))
     _report_networks(task.resources.networks, report.at("resources.network"))
     for network in task.resources.networks:
         report.require("resources.network.mbits", network.m_bits, 0)

@@ -11,6 +11,7 @@ from scheduler_app.spec.limits import MAX_CHILD_ID_BYTES, MAX_COUNT, MAX_INTEGER
 from scheduler_app.spec.report import Report
 from scheduler_app.spec.units import SECOND, Nanos, format_duration
 from scheduler_app.spec.validate_devices import check_devices
+from scheduler_app.spec.validate_files import check_files
 from scheduler_app.spec.validate_launches import check_launches
 from scheduler_app.spec.validate_placement import check_placement
 from scheduler_app.spec.validate_rollout import check_rollout
@@ -89,6 +90,7 @@ def _check_task(task: Task, group: Group, job_type: JobType, report: Report) -> 
         report.at("kill_signal").refuse(f"{quoted(task.kill_signal)} is not a signal{hint}")
     check_placement(task, job_type, report)
     check_services(task, group, report)
+    check_files(task, report)
     _check_resources(task.resources, report.at("resources"))
     _check_logs(task, group.ephemeral_disk.size_mb, report.at("logs"))
     # Nomad holds only a group's restart block to the other rules, and job files rely on that.

@@ -21,6 +21,7 @@ from scheduler_app.spec.allocation import Grant
 from scheduler_app.spec.job import Group, Job, Lifecycle, RestartPolicy, Task
 from scheduler_app.spec.service import Check, Service
 from scheduler_app.spec.units import HOUR, MILLISECOND, SECOND
+from scheduler_app.spec.watches import Answer, Answers, Watch
 
 TOKEN = "join-token"
 FOREVER = "exec sleep 300"
@@ -112,6 +113,7 @@ class FakeServer:
         self.assignments, self.jobs = {}, {}
         self.hellos, self.handshakes, self.reports, self.heartbeats = [], [], [], 0
         self.orders, self.results = (), []
+        self.variables, self.watches = {}, {}  # Items by path, and the latest `Watch` of each task.
         self.acknowledging, self.refusal, self.redirect = True, "", ""
         self.heartbeat_interval = 10 * SECOND
         self.sockets = {}  # The job keys of each one's last Sync.
@@ -157,6 +159,11 @@ class FakeServer:
     async def sync(self):
         for socket in list(self.sockets):
             await self._sync(socket)
+
+    async def put(self, path, **items):
+        self.variables[path] = items or None
+        for watch in list(self.watches.values()):
+            await self._answer(watch)
 
     async def send(self, text):
         open_sockets = await until(lambda: [socket for socket in self.sockets if socket.state is State.OPEN])
@@ -205,6 +212,10 @@ class FakeServer:
         async with self.stream(request) as socket:
             return await read_all(socket)
 
+    async def _answer(self, watch):
+        answers = tuple(Answer(query=query, items=self.variables.get(query.name)) for query in watch.queries)
+        await self.send(Answers(allocation_id=watch.allocation_id, task=watch.task, answers=answers).model_dump_json())
+
     def _key(self, job):
         self.jobs[len(self.jobs)] = job
         return len(self.jobs) - 1
@@ -248,6 +259,9 @@ class FakeServer:
                 await self._sync(socket)
             case protocol.Heartbeat():
                 self.heartbeats += 1
+            case Watch():
+                self.watches[message.allocation_id, message.task] = message
+                await self._answer(message)
             case protocol.OrderResult():
                 self.results.append(message)
             case protocol.Report():

@@ -67,7 +67,7 @@ def test_a_nodes_allocations_leave_out_other_namespaces(api_as, api, cluster):
         ("acl/token", {"Type": "client"}, "Policies"),
         ("acl/token", {"Type": "client", "Roles": [{"Name": "a"}]}, "Roles"),
         ("acl/token", {"Type": "management", "ExpirationTTL": "soon"}, "ExpirationTTL"),
-        ("acl/policy/p", {"Rules": 'node { policy = "read" }', "JobACL": {"JobID": "web"}}, "JobACL"),
+        ("acl/policy/p", {"Rules": 'node { policy = "read" }', "JobACL": {"JobID": "web"}}, "JobACL.Namespace"),
     ],
 )
 def test_what_is_invalid_or_unsupported_is_refused_by_name(api, path, body, named):

@@ -61,11 +61,11 @@ def test_a_problem_is_named_and_the_text_is_kept(operator, fields, problem):
 
 @pytest.mark.parametrize("action", ["plan", "run"])
 def test_warnings_are_shown(operator, action):
-    source = EXAMPLE.source.replace("env {", 'template {\n data = "x"\n destination = "x"\n}\nenv {')
+    source = EXAMPLE.source.replace("env {", "identity {\n env = true\n}\nenv {")
 
     response = press(operator, action, source=source)
 
-    assert "template" in response.text.partition('class="message warning"')[2].partition("</p>")[0]
+    assert "identity" in response.text.partition('class="message warning"')[2].partition("</p>")[0]
 
 
 def test_a_job_that_came_without_a_file_is_edited_as_json(cluster, operator):

@@ -1,10 +1,11 @@
-"""Variables and host volumes, through the real `nomad` CLI."""
+"""Variables, templates and host volumes, through the real `nomad` CLI."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.harness import Server, eventually
+from tests.jobs import service
 
 JOB = """\
 job "note" {
@@ -73,3 +74,29 @@ def test_a_job_writes_to_a_volume_of_the_local_node(nomad, server):
     assert (server.directory / "volume/note").read_text() == "hello\n"
     assert str(server.directory / "volume") in nomad(f"node status -verbose {allocation['NodeID']}")
     assert "store" in nomad(f"alloc status {allocation['ID']}")
+
+
+def test_a_template_follows_policies_variables_and_services(nomad, server):
+    data = '{{ key "site/title" }} {{ range service "web" }}{{ .Name }}{{ end }}'
+    template = {"EmbeddedTmpl": data, "DestPath": "page", "Splay": 0}
+    server.submit(service("page", script="cat page; echo; exec sleep 600", task={"Templates": [template]}))
+    (allocation,) = eventually(lambda: server.allocations("page"))
+
+    def events():
+        return str(server.get(f"allocation/{allocation['ID']}")["TaskStates"])
+
+    def shows(line):
+        log = {"task": "main", "type": "stdout", "plain": "true"}
+        return line in server.http.get(f"/v1/client/fs/logs/{allocation['ID']}", params=log).text.splitlines()
+
+    nomad("var put site title=hunter2")
+    eventually(lambda: "the task may not read it" in events())
+    rules = 'namespace "default" { variables { path "site" { capabilities = ["read"] } } }'
+    nomad("acl policy apply -namespace default -job page site -", stdin=rules)
+    eventually(lambda: shows("hunter2 "))
+    nomad("var put -force site title=hunter3")
+    server.submit(service(group={"Services": [{"Name": "web", "Provider": "nomad"}]}))
+    eventually(lambda: shows("hunter3 web"))
+
+    assert server.get("acl/policy/site")["JobACL"] == {"Namespace": "default", "JobID": "page", "Group": "", "Task": ""}
+    assert "hunter" not in events() + server.process.output

@@ -15,7 +15,7 @@ DESTRUCTIVE = [
     {"task": {"Config": {"command": "/bin/false"}}},
     {"task": {"Env": {"EMPTY": ""}}},
     {"task": {"Resources": {"CPU": 200}}},
-    {"task": {"Templates": [{"DestPath": "local/a"}]}},
+    {"task": {"Templates": [{"DestPath": "local/a", "EmbeddedTmpl": "a"}]}},
     {"task": {"LogConfig": {"Disabled": True}}},
 ]
 IN_PLACE = [

@@ -16,9 +16,9 @@ from scheduler_app.spec.wire import Json
 class StartError(Exception):
     """The task did not start. Unless the cause is `transient`, trying again here would not help."""
 
-    def __init__(self, message: str, *, transient: bool = False) -> None:
+    def __init__(self, message: str, *, transient: bool = False, event: str = "Driver Failure") -> None:
         super().__init__(message)
-        self.transient = transient
+        self.transient, self.event = transient, event
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,7 @@ class Templates:
         answers, alarms = self._subscriptions.of(self._key).answers, []
         for index, template in enumerate(self._runner.task.templates):
             written = self._written.get(index)
-            if written and template.once and not again:
+            if written and template.once:
                 continue
             if not answers.keys() >= set(self._asked.get(index, ())):
                 continue

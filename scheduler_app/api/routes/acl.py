@@ -22,7 +22,7 @@ from scheduler_app.bus import Table
 from scheduler_app.control import access
 from scheduler_app.control.errors import DeniedError, NotFoundError, RefusedError
 from scheduler_app.models import Policy, Token
-from scheduler_app.models.access import TokenType
+from scheduler_app.models.access import TokenType, Workload
 from scheduler_app.spec.units import SECOND, Nanos, format_duration, parse_duration
 from scheduler_app.spec.wire import Json, Wire
 
@@ -33,11 +33,18 @@ class BootstrapBody(Wire):
     bootstrap_secret: str = ""
 
 
+class JobAcl(Wire):
+    namespace: str = ""
+    job_id: str = ""
+    group: str = ""
+    task: str = ""
+
+
 class PolicyBody(Wire):
     name: str = ""
     description: str = Field(default="", max_length=256)
     rules: str
-    job_acl: Json | None = Field(default=None, description="Not supported.")
+    job_acl: JobAcl = Field(default=JobAcl(), description="The tasks whose templates get this policy.")
 
 
 class TokenBody(Wire):
@@ -74,8 +81,9 @@ def read_policy(request: Request, name: str, query: Query[Read]) -> HttpResponse
 
 @router.api_operation(WRITE, "/acl/policy/{name}", summary="Create or replace a policy")
 def save_policy(request: Request, name: str, body: PolicyBody) -> HttpResponse:
-    refuse_unsupported(body, "job_acl")
-    return done(access.save_policy(request.auth, named(body, name).name, body.description, body.rules).modify_index)
+    workload = Workload(*body.job_acl.model_dump().values())
+    policy = access.save_policy(request.auth, named(body, name).name, body.description, body.rules, workload=workload)
+    return done(policy.modify_index)
 
 
 @router.delete("/acl/policy/{name}", summary="Delete a policy")
@@ -141,7 +149,9 @@ def _issued(new: access.NewToken) -> HttpResponse:
 
 
 def _policy(policy: Policy) -> Json:
-    return {"Name": policy.name, "Description": policy.description, "JobACL": None, **indexes(policy)}
+    namespace, job, group, task = policy.workload
+    tasks = JobAcl(namespace=namespace, job_id=job, group=group, task=task).model_dump() if namespace else None
+    return {"Name": policy.name, "Description": policy.description, "JobACL": tasks, **indexes(policy)}
 
 
 def _token(token: Token) -> Json:

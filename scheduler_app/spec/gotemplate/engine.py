@@ -21,6 +21,7 @@ _ABSENT = """byKey byMeta datacenters executeTemplate explode explodeMap exporte
 _SPRIG_LEFT_OUT = ("env", "expandenv", "getHostByName")  # They would read the node, not the task.
 _BUDGET = gotpl.ExecutionBudget(max_output_chars=MAX_RENDERED_BYTES, max_template_depth=100)
 _TIME_METHODS = ("Format", "Unix", "UTC", "Year", "Month", "Day", "Hour", "Minute", "Second")
+_SCRATCH = re.compile(r"""("(?:[^"\\]|\\.)*+"?|`[^`]*+`?)|(?<![\w.$])scratch(?=\.)""")
 _UNDEFINED = re.compile(r"""function ['"](\w+)['"] (is )?not defined""")
 # Of the library's messages, these parts hold only words of the template. The rest may quote a value.
 _HARMLESS = re.compile(
@@ -71,6 +72,8 @@ class _UndefinedError(TemplateError):
 def _compile(
     text: str, delimiters: tuple[str, str], functions: Mapping[str, Function], *, strict: bool = False
 ) -> gotpl.Template:
+    if "scratch." in text:
+        text = _bracket_scratch(text, delimiters)
     # Without the sandbox, a field could name any attribute of a Python object.
     sandbox = gotpl.SandboxPolicy(
         allow_functions=functions,
@@ -96,6 +99,14 @@ def _compile(
         raise TemplateError("is nested too deeply") from None
     except (gotpl.TemplateError, ValueError, OverflowError):
         raise TemplateError("is not a valid template") from None
+
+
+def _bracket_scratch(text: str, delimiters: tuple[str, str]) -> str:
+    """The library reads `(scratch).Get`, but not Go's `scratch.Get`."""
+    first, *rest = text.split(delimiters[0])
+    parts = (part.partition(delimiters[1]) for part in rest)
+    fixed = (_SCRATCH.sub(lambda found: found[1] or "(scratch)", action) + end + after for action, end, after in parts)
+    return delimiters[0].join([first, *fixed])
 
 
 def _explain(error: gotpl.TemplateExecutionError) -> str:

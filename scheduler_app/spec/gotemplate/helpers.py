@@ -23,7 +23,7 @@ class TemplateError(ValueError):
     """Its message quotes nothing that the template has read."""
 
 
-def _divide(by: float, value: float) -> float:
+def _divide(by: Any, value: Any) -> Any:
     if isinstance(by, int) and isinstance(value, int):
         return abs(value) // abs(by) * (1 if (value < 0) == (by < 0) else -1)  # Towards zero.
     return value / by

@@ -12,22 +12,26 @@ _TOP_LEVEL = "nomad/jobs"  # The variable that holds the Consul keys with no sla
 _SERVICE = re.compile(r"(?:(?P<tag>[^|]+)\.)?(?P<name>[^.@~|]+)(?:@(?P<dc>[^~|]+))?(?:~[^|]*)?(?:\|(?P<status>.*))?")
 
 
-class _Item(str):
-    """A variable's item, which prints as its value."""
+class _Text(str):
+    """It prints as text, and has fields too."""
 
-    key = ""
+    fields: Mapping[str, str]
 
     def __gotemplate_lookup__(self, name: str) -> str:
-        return {"Key": self.key, "Value": str(self), "String": str(self)}[name]
+        return self.fields[name]
 
 
-def _item(key: str, value: str) -> _Item:
-    item = _Item(value)
-    item.key = key
-    return item
+def _text(text: str, **fields: str) -> _Text:
+    made = _Text(text)
+    made.fields = fields | {"String": text}
+    return made
 
 
-class _Items(dict[str, _Item]):
+def _item(key: str, value: str) -> _Text:
+    return _text(value, Key=key, Value=value)
+
+
+class _Items(dict[str, _Text]):
     def __init__(self, items: Mapping[str, str], metadata: Mapping[str, str], *, strict: bool) -> None:
         super().__init__((key, _item(key, items[key])) for key in sorted(items))
         self._metadata, self._strict = dict(metadata), strict
@@ -44,16 +48,6 @@ class _Items(dict[str, _Item]):
         if name in methods:
             return methods[name]
         return self[name] if self._strict else self.get(name, _item("", ""))
-
-
-class _Entry(dict[str, str]):
-    """A variable in a list, which prints as its path."""
-
-    def __str__(self) -> str:
-        return self["Path"]
-
-    def __go_format_value__(self, *_: object, **__: object) -> str:
-        return str(self)
 
 
 def _no_file(path: str) -> str:
@@ -116,11 +110,11 @@ class Sources:
         metadata = {"Path": answer.query.name.partition("@")[0], "Namespace": answer.namespace}
         return _Items(answer.items or {}, metadata, strict=self.strict and answer.items is not None)
 
-    def _variables(self, prefix: str = "", needed: bool = False) -> list[_Entry]:
+    def _variables(self, prefix: str = "", needed: bool = False) -> list[_Text]:
         answer = self._ask("variables", prefix.lstrip("/"))
         if needed and not answer.paths:
             self.missing[answer.query] = ""
-        return [_Entry(Path=path, Namespace=answer.namespace) for path in answer.paths]
+        return [_text(path, Path=path, Namespace=answer.namespace) for path in answer.paths]
 
     def _key(self, key: str, *, needed: bool = False) -> str | None:
         path, _, item = _consul_path(key).rpartition("/")

@@ -1,0 +1,165 @@
+import gzip
+import hashlib
+import io
+import tarfile
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from scheduler_app.agent.config import ArtifactLimits
+from scheduler_app.spec.task_files import Artifact, Template
+from scheduler_app.spec.units import MILLISECOND
+from tests.agent.harness import event, job, output, restarts, shell
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append((self.path, self.headers["X-Key"]))
+        replies = self.server.replies.get(self.path.partition("?")[0], [None])
+        reply = replies.pop(0) if len(replies) > 1 else replies[0]
+        if isinstance(reply, threading.Event):
+            reply.wait()
+            return
+        self.send_response(404 if reply is None else 302 if isinstance(reply, str) else 200)
+        if isinstance(reply, str):
+            self.send_header("Location", reply)
+        self.end_headers()
+        self.wfile.write(reply if isinstance(reply, bytes) else b"")
+
+    def log_message(self, *_):
+        pass
+
+
+class Site(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.requests, self.replies = [], {}
+
+    def offer(self, path, *replies, scheme="http", **settings):
+        """Each reply is content, an address to redirect to, None for a 404, or an event to hang on."""
+        self.replies["/" + path.partition("?")[0]] = list(replies)
+        return Artifact(getter_source=f"{scheme}://127.0.0.1:{self.server_port}/{path}", **settings)
+
+
+@pytest.fixture
+def site():
+    with Site() as site:
+        threading.Thread(target=site.serve_forever, args=[0.02]).start()
+        yield site
+        site.shutdown()
+
+
+def tar(*entries, compression=""):
+    """Each entry is a name with content, or with a type and a link's target."""
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode=f"w:{compression}") as archive:
+        for name, *rest in entries:
+            member, content = tarfile.TarInfo(name), rest[0] if len(rest) == 1 else b""
+            member.size, member.mode = len(content), 0o4755
+            if len(rest) == 2:
+                member.type, member.linkname = rest
+            archive.addfile(member, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+def zipped(name, content):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+async def failure(server, artifact, *before, **settings):
+    report = await server.run(job(*before, shell("true", artifacts=(artifact,), **settings)))
+    assert report.status == "failed"
+    return event(report, "Failed Artifact Download").message
+
+
+async def test_files_and_archives_arrive_before_templates(server, agent, site):
+    program = b"#!/bin/sh\necho ran"
+    checksum = hashlib.sha256(program).hexdigest()
+    links = ("bin/b", tarfile.SYMTYPE, "../a"), ("c", tarfile.LNKTYPE, "a")
+    artifacts = (
+        site.offer(f"run?x=a%2Fb&checksum=sha256:{checksum}", program, getter_headers={"X-Key": "${NOMAD_JOB_ID}"}),
+        site.offer("x.tgz", tar(("a", b"1"), *links, compression="gz"), relative_dest="${NOMAD_ALLOC_DIR}/x"),
+        site.offer("x.tar.bz2", tar(("bz", b"2"), compression="bz2")),
+        site.offer("blob", tar(("xz", b"3"), compression="xz"), getter_options={"archive": "tar.xz"}),
+        site.offer("x.zip", zipped("d/z", b"4"), getter_mode="file", relative_dest="z"),
+        site.offer("g.gz", gzip.compress(b"5")),
+        site.offer("kept.zip?archive=false", b"{{ 6 }}"),
+    )
+    script = "local/run; cat ../alloc/x/bin/b ../alloc/x/c local/bz local/xz z local/g out"
+    template = Template(source_path="local/kept.zip", dest_path="out")
+
+    report = await server.run(job(shell(script, artifacts=artifacts, templates=(template,))))
+
+    assert output(report) == "ran\n1123456"
+    assert site.requests[0] == ("/run?x=a%2Fb", "web")
+    assert agent.path(report.id, "local/bz").stat().st_mode & 0o7777 == 0o755
+
+
+async def test_a_failed_download_is_retried_and_a_good_one_is_not_repeated(server, agent, site):
+    good = site.offer("a", b"a")
+    flaky = site.offer("b", None, b"damaged", b"b", getter_options={"checksum": hashlib.md5(b"b").hexdigest()})
+
+    report = await server.run(job(shell("cat local/*", artifacts=(good, flaky), restart_policy=restarts(2))))
+
+    assert (output(report), [path for path, _ in site.requests]) == ("ab", ["/a", "/b", "/b", "/b"])
+    assert "its md5 checksum is" in event(report, "Failed Artifact Download").message
+
+
+async def test_credentials_reach_neither_an_event_nor_another_host(server, agent, site):
+    elsewhere = f"http://localhost:{site.server_port}/gone"
+
+    message = await failure(server, site.offer("a?token=hunter2", elsewhere, getter_headers={"X-Key": "hunter2"}))
+
+    assert message.endswith('/a": the server answered with status 404')
+    assert site.requests == [("/a?token=hunter2", "hunter2"), ("/gone", None)]
+
+
+async def test_a_certificate_is_checked_unless_insecure(server, agent, site, self_signed):
+    with Site() as secure:
+        secure.socket = self_signed[1].wrap_socket(secure.socket, server_side=True)
+        threading.Thread(target=secure.serve_forever, args=[0.02]).start()
+        try:
+            assert "CERTIFICATE_VERIFY_FAILED" in await failure(server, secure.offer("a", b"a", scheme="https"))
+            trusting = secure.offer("a", b"a", scheme="https", getter_insecure=True)
+            assert output(await server.run(job(shell("cat local/a", artifacts=(trusting,))))) == "a"
+        finally:
+            secure.shutdown()
+
+
+async def test_limits_and_unsupported_sources_fail_the_task(server, idle_agent, site):
+    idle_agent.start(artifact=ArtifactLimits(size=1_000, unpacked_size=2_000, files=1))
+    for artifact, reason in [
+        (site.offer("big", bytes(1_001)), "larger than the limit of 1,000 bytes"),
+        (site.offer("big.gz", gzip.compress(bytes(2_001))), "unpacks to more than the limit of 2,000 bytes"),
+        (site.offer("two.tgz", tar(("a", b""), ("b", b""), compression="gz")), "the limit of 1 entries"),
+        (site.offer("bad.zip", b"junk"), "not a readable zip archive"),
+        (site.offer("bad.gz", b"junk"), "not a readable gz archive"),
+        (site.offer("repository", b"", scheme="git::http"), 'fetching with "git" is not supported'),
+    ]:
+        assert reason in await failure(server, artifact)
+
+    await idle_agent.restart(artifact=ArtifactLimits(timeout=200 * MILLISECOND))
+    try:
+        assert "longer than the limit of 200ms" in await failure(server, site.offer("slow", hang := threading.Event()))
+    finally:
+        hang.set()
+
+
+async def test_no_entry_reaches_outside(server, agent, site, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    for name, content, reason in [
+        ("a.tar", tar(("../../../../outside/x", b"x")), "leads outside"),
+        ("a.zip", zipped(f"{outside}/x", b"x"), "leads outside"),
+        ("a.tar", tar(("a", tarfile.SYMTYPE, str(outside))), "is a link that leads outside"),
+        ("a.tar", tar(("a", tarfile.SYMTYPE, "."), ("b", tarfile.SYMTYPE, "a/..")), "is a link that leads outside"),
+        ("a.tar", tar(("a", tarfile.LNKTYPE, str(outside))), "not a readable tar archive"),
+        ("a.tar", tar(("a", tarfile.FIFOTYPE, "")), "is neither a file"),
+    ]:
+        assert reason in await failure(server, site.offer(name, content))
+
+    before = shell(f"ln -s {outside} ../main/local/out", "before", lifecycle={"hook": "prestart"})
+    assert "behind a symbolic link" in await failure(server, site.offer("a.tar", tar(("out/x", b"x"))), before)
+    assert list(outside.iterdir()) == []

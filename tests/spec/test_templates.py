@@ -1,0 +1,162 @@
+"""The template language, and the rules for `template` and `artifact` blocks."""
+
+import pytest
+
+from scheduler_app.agent.templates.env_file import parse_env
+from scheduler_app.spec.canonical import load_job
+from scheduler_app.spec.gotemplate.engine import render
+from scheduler_app.spec.gotemplate.helpers import TemplateError
+from scheduler_app.spec.gotemplate.sources import Sources
+from scheduler_app.spec.watches import Answer, Endpoint, Query
+from tests.spec.jobs import TASK, problems, written
+
+ENDPOINTS = (
+    Endpoint(id="a", name="db", address="10.0.0.1", port=1, tags=("main",)),
+    Endpoint(id="b", name="db", address="10.0.0.2", port=2, status="critical"),
+    Endpoint(id="c", name="db", address="10.0.0.3", port=3),
+)
+ANSWERS = (
+    Answer(query=Query(kind="variable", name="app"), items={"user": "ada", "password": "hunter2", "n": "4"}),
+    Answer(query=Query(kind="variable", name="app/db"), items={"conf.json": '{"a": [1, "<"]}'}),
+    Answer(query=Query(kind="variable", name="nomad/jobs"), items={"zone": "eu"}),
+    Answer(query=Query(kind="variables", name="app"), paths=("app", "app/db", "apple")),
+    Answer(query=Query(kind="service", name="db"), endpoints=ENDPOINTS),
+    Answer(query=Query(kind="services"), catalog={"db": ("main",)}),
+)
+
+
+def sources(**settings):
+    return Sources({answer.query: answer for answer in ANSWERS}, {"HOME": "/home"}, **settings)
+
+
+def rendered(text, given=None):
+    return render(text, ("{{", "}}"), given or sources())
+
+
+@pytest.mark.parametrize(
+    ("text", "output"),
+    [
+        ('{{ with nomadVar "app" }}{{ .user }} {{ .user.Value | toUpper }} [{{ .other }}]{{ end }}', "ada ADA []"),
+        ('{{ with nomadVar "app" }}{{ eq .user "ada" }} {{ printf "%s %q" .user .n }}{{ end }}', 'true ada "4"'),
+        ('{{ range $k, $v := nomadVar "app" }}{{ $k }}={{ $v }},{{ end }}', "n=4,password=hunter2,user=ada,"),
+        (
+            '{{ with nomadVar "app" }}{{ .Keys }} {{ range .Tuples }}{{ .K }}{{ end }}{{ end }}',
+            "[n password user] npassworduser",
+        ),
+        ('{{ (nomadVar "app").Metadata.Path }} {{ index (nomadVar "app") "n" }}', "app 4"),
+        ('{{ nomadVar "nomad/jobs" | toJSON }}', '{"zone":"eu"}'),
+        ('{{ range nomadVarList "app" }}{{ . }}:{{ .Path }} {{ end }}', "app:app app/db:app/db apple:apple "),
+        ('{{ nomadVarExists "app" }} {{ nomadVarExists "none" }}', "true false"),
+        (
+            '{{ key "app/user" }} {{ key "zone" }} {{ keyOrDefault "app/x" "y" }} {{ keyExists "app/x" }}',
+            "ada eu y false",
+        ),
+        ('{{ range ls "app/" }}{{ .Key }} {{ end }}', "n password user "),
+        ('{{ range tree "app" }}{{ .Key }} {{ end }}', "db/conf.json n password user "),
+        ('{{ range nomadService "db" }}{{ .Port }}{{ end }} {{ range service "db" }}{{ .Port }}{{ end }}', "123 13"),
+        ('{{ range service "main.db" }}{{ .Address }}{{ end }} {{ len (service "db|any") }}', "10.0.0.1 3"),
+        ("{{ range nomadServices }}{{ .Name }} {{ .Tags | join `,` }}{{ end }}", "db main"),
+        ('{{ env "HOME" }}[{{ env "PATH" }}]{{ envOrDefault "X" "y" }}', "/home[]y"),
+        ('{{ key "app/n" | parseInt | add 1 | subtract 2 | multiply 3 | divide 2 | modulo 3 }}', "1"),
+        ('{{ (key "app/db/conf.json" | parseJSON).a | toJSON }}', '[1,"\\u003c"]'),
+        ('{{ "a-b" | regexReplaceAll "(a)-(b)" "${2}$1" | base64Encode | base64Decode }}', "ba"),
+        ('{{ scratch.MapSet "m" "b" 2 }}{{ scratch.MapSetX "m" "b" 3 }}{{ scratch.MapValues "m" }}', "[2]"),
+        ('{{ range loop 2 }}{{ "" | sprig_default "x" }}{{ end }}', "xx"),
+    ],
+)
+def test_functions(text, output):
+    assert rendered(text) == output
+
+
+def test_a_key_keeps_its_choice_of_services_while_others_leave():
+    def choice(key, endpoints):
+        query = Query(kind="service", name="db")
+        given = Sources({query: Answer(query=query, endpoints=endpoints)})
+        return rendered(f'{{{{ range nomadService 1 "{key}" "db" }}}}{{{{ .ID }}}}{{{{ end }}}}', given)
+
+    before = {key: choice(key, ENDPOINTS) for key in range(12)}
+
+    assert set(before.values()) == {"a", "b", "c"}
+    assert all(choice(key, ENDPOINTS[:2]) == chosen for key, chosen in before.items() if chosen != "c")
+
+
+def test_one_pass_finds_all_that_is_missing():
+    rendered('{{ key "app/x" }}{{ with nomadVar "none" }}{{ end }}{{ keyOrDefault "other/x" "" }}', given := sources())
+
+    assert {query.name: item for query, item in given.missing.items()} == {"app": "x", "none": ""}
+    assert [query.name for query in given.asked] == ["app", "none", "other"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('\n{{ key "app/password" | parseInt }}', "line 2: function 'parseInt' failed"),
+        ('{{ key "app/password" | sprig_fail }}', "line 1: function 'sprig_fail' failed"),
+        ('{{ (nomadVar "app").other }}', "line 1: missing key or attribute 'other'"),
+        ('{{ (key "app/password").format }}', "line 1: method 'format' is not allowed"),
+        ("{{ nodes }}", 'line 1: the function "nodes" is not supported'),
+    ],
+)
+def test_an_error_names_the_line_and_no_value(text, message):
+    with pytest.raises(TemplateError) as failure:
+        rendered(text, sources(strict=True))
+
+    assert str(failure.value) == message
+
+
+def test_an_env_file_may_quote_and_comment():
+    text = b'# note\n\nA=1 2 # note\nexport B = "x\\n\\u003c#"\r\nC=\'$y "\'\nD=\nE=a=b'
+
+    assert parse_env(text) == {"A": "1 2", "B": "x\n<#", "C": '$y "', "D": "", "E": "a=b"}
+    with pytest.raises(ValueError, match=r"^line 2 of its output") as failure:
+        parse_env(b'A=1\nB="hunter2')
+    assert "hunter2" not in str(failure.value)
+
+
+def with_template(**fields):
+    return written(task={"Templates": [{"DestPath": "local/a", "EmbeddedTmpl": "x"} | fields]})
+
+
+def with_artifact(**fields):
+    return written(task={"Artifacts": [{"GetterSource": "https://example.test/a"} | fields]})
+
+
+@pytest.mark.parametrize(
+    ("job", "problem"),
+    [
+        (with_template(EmbeddedTmpl="a\n{{ end }}"), "template[0].data: line 2: "),
+        (with_template(EmbeddedTmpl="\n\n{{ nomadvar 1 }}"), 'line 3: there is no function "nomadvar"; did you mean'),
+        (with_template(EmbeddedTmpl="[[ secret 1 ]]", LeftDelim="[[", RightDelim="]]"), '"secret" needs Vault'),
+        (with_template(EmbeddedTmpl="{{ sprig_env 1 }}"), 'there is no function "sprig_env"'),
+        (with_template(EmbeddedTmpl="{{ " + "(" * 5000), "template[0].data: "),
+        (with_template(SourcePath="local/b"), "template[0]: needs either data or a source"),
+        (with_template(DestPath="${NOMAD_ALLOC_DIR}/../../x"), "template[0].destination: leads outside"),
+        (with_template(Perms="4755"), "template[0].perms: "),
+        (with_template(ChangeMode="signal", ChangeSignal="HUP"), 'change_signal: "HUP" is not a signal'),
+        (with_template(ChangeMode="signal", ChangeSignal="SIGHUP", Envvars=True), "template[0].change_mode: "),
+        (with_template(ChangeMode="script"), "change_script.command: is required"),
+        (with_template(Wait={"Min": 10**10, "Max": 1}), "wait.max: must be at least min"),
+        (with_artifact(RelativeDest="../other"), "artifact[0].destination: leads outside"),
+        (with_artifact(GetterOptions={"checksum": "sha256:abc"}), "artifact[0]: the checksum must be"),
+        (with_artifact(GetterSource=""), "artifact[0].source: is required"),
+    ],
+)
+def test_a_bad_block_is_refused(job, problem):
+    (found,) = problems(job)
+
+    assert found.startswith(TASK)
+    assert problem in found
+
+
+@pytest.mark.parametrize(
+    ("job", "warning"),
+    [
+        (with_template(EmbeddedTmpl='{{ sockaddr "x" }}'), 'the function "sockaddr" is not supported'),
+        (with_artifact(GetterSource="git::https://example.test/a"), 'fetching with "git" is not supported'),
+        (with_artifact(GetterSource="s3://bucket/a"), 'fetching with "s3" is not supported'),
+    ],
+)
+def test_what_only_nomad_can_do_is_warned_about(job, warning):
+    (found,) = load_job(job).warnings
+
+    assert warning in found
