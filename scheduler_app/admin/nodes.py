@@ -27,10 +27,10 @@ class NodeAdmin(StateAdmin):
     fields = (
         *("id", "name", ("status", _SINCE), when("heartbeat_deadline", "heartbeat due"), "datacenter"),
         (_POOL, "bound_pool"),
-        *(("eligible", "draining"), pretty("drain_document", "latest drain")),
+        *(("eligible", "draining", "purged"), pretty("drain_document", "latest drain")),
         ("cpu", "memory_mb", "disk_mb"),
         related((Allocation, "node"), (NodeEvent, "node"), (Exclusion, "node")),
-        *(pretty("document", "as reported"), "stamp", *STAMPS),
+        *(pretty("document", "as reported"), "dynamic_meta", "stamp", *STAMPS),
     )
     actions = ("drain", "cancel_drain", "mark_eligible", "mark_ineligible")
     audited = True

@@ -44,6 +44,9 @@ class Node(Protocol):
 
     def sync(self, assignments: Sequence[Assignment], jobs: Mapping[int, Job]) -> None: ...
 
+    def set_meta(self, changes: Mapping[str, str | None]) -> None:
+        """For tasks that start from now on. `spec` stays as the node describes itself."""
+
     def cut_off(self, since: Nanos) -> None:
         """A connection has ended or failed. The next `sync` says that the server is back."""
 
@@ -135,6 +138,7 @@ class Link:
                 case protocol.Sync() as sync:
                     known = jobs | sync.jobs
                     jobs = {each.job_key: known[each.job_key] for each in sync.allocations if each.job_key in known}
+                    self._node.set_meta(sync.node_meta)
                     self._node.sync(sync.allocations, jobs)
                     self._node.orders.sync(sync.orders)
                 case protocol.Ack() as ack:

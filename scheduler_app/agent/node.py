@@ -71,7 +71,11 @@ class LocalNode:
         asyncio.get_running_loop().call_later(FIRST_SYNC_WAIT, self._host.may_start.set)
 
     def set_devices(self, devices: tuple[DeviceGroup, ...]) -> None:
-        self.spec = self._host.spec = self.spec.model_copy(update={"devices": devices})
+        self.spec = self.spec.model_copy(update={"devices": devices})
+        self._host.spec = self._host.spec.model_copy(update={"devices": devices})
+
+    def set_meta(self, changes: Mapping[str, str | None]) -> None:
+        self._host.spec = self.spec.with_meta(changes)
 
     async def keep_house(self) -> NoReturn:
         while True:

@@ -33,6 +33,7 @@ _OUTPUT = b"This node is simulated: the task runs no process.\n"
 class SimulatedNode:
     def __init__(self, identity: Identity, spec: NodeSpec, *, wants_work: bool) -> None:
         self.identity, self.spec, self.outbox, self.wants_work = identity, spec, Outbox(), wants_work
+        self._meta: Mapping[str, str | None] = {}
         self.orders = Orders(spec.volumes, MemoryStore())
         self._reports: dict[str, AllocationReport] = {}
         self._job_keys: dict[str, int] = {}
@@ -58,6 +59,9 @@ class SimulatedNode:
                 self._update(assignment, jobs.get(assignment.job_key))
         self._job_keys = job_keys
         self._begin_trials(assignments)
+
+    def set_meta(self, changes: Mapping[str, str | None]) -> None:
+        self._meta = changes
 
     def cut_off(self, since: Nanos) -> None:
         """Its tasks do no harm by running on."""
@@ -134,7 +138,10 @@ class SimulatedNode:
     def _services(self, assignment: Assignment, job: Job, group: Group, since: Nanos) -> tuple[Registration, ...]:
         if not group.services and not any(task.services for task in group.tasks):
             return ()
-        base, paths = Scope(self.identity.id, self.spec, {}), AllocationPaths(Path("/"), assignment.id)
+        base, paths = (
+            Scope(self.identity.id, self.spec.with_meta(self._meta), {}),
+            AllocationPaths(Path("/"), assignment.id),
+        )
         offers = offers_of(group, assignment.grant, lambda task: task_scope(base, job, group, task, assignment, paths))
         return tuple(
             offer.with_results(

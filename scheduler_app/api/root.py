@@ -25,6 +25,7 @@ from scheduler_app.api.routes import (
     clients,
     deployments,
     evaluations,
+    events,
     history,
     jobs,
     launches,
@@ -34,8 +35,10 @@ from scheduler_app.api.routes import (
     pools,
     rebalancing,
     scheduler,
+    search,
     services,
     stacks,
+    system,
     training,
     variables,
 )
@@ -89,7 +92,7 @@ api = Api(
 # The first match wins: pools come before nodes, or `node/pools` would be taken for a node's ID.
 for routes in (
     *(jobs, training, stacks, history, launches, deployments, allocations, clients, services, evaluations),
-    *(pools, nodes, namespaces, variables, acl, scheduler, rebalancing, metrics, agent),
+    *(pools, nodes, namespaces, variables, acl, scheduler, rebalancing, metrics, agent, system, events, search),
 ):
     api.add_router("", routes.router)
 

@@ -42,7 +42,7 @@ def read_job(path: Path, flags: list[str], variable_files: list[Path], namespace
         in_files = {name for file in files for name in _names_set(*file)}
         variables = _from_environment(filename, text, but=in_files) | variables
     contents = [content for _, content in files]
-    job = parse_job_file(text, filename=filename, variables=variables, var_files=contents)
+    job = parse_job_file(text, filename=filename, variables=variables, var_files=contents, on_disk=True)
     if namespace not in ("", "*") and not job.get("Namespace"):
         job["Namespace"] = namespace
     submission = {

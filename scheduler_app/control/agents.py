@@ -10,7 +10,7 @@ from scheduler_app.control import database, deployments, evaluations, exclusions
 from scheduler_app.control.database import chunks, snapshot
 from scheduler_app.control.stacks.lanes import orders_for
 from scheduler_app.control.writing import Change, write
-from scheduler_app.models import Allocation, Deployment, JobVersion, LogTail, NodePool, TaskRecord
+from scheduler_app.models import Allocation, Deployment, JobVersion, LogTail, Node, NodePool, TaskRecord
 from scheduler_app.models.allocation import BOOKED, LIVE
 from scheduler_app.models.deployment import ACTIVE
 from scheduler_app.models.evaluation import Trigger
@@ -33,6 +33,7 @@ class Work:
     by_node: Mapping[str, list[Assignment]]
     jobs: Mapping[int, Job]  # By the assignments' `job_key`.
     orders: Mapping[str, Order]  # By node.
+    meta: Mapping[str, dict[str, str | None]]  # What has been set through the API, by node.
 
 
 def work_for(node_ids: Collection[str]) -> Work:
@@ -44,6 +45,7 @@ def work_for(node_ids: Collection[str]) -> Work:
         active = set(Deployment.objects.filter(ACTIVE).only("id").in_bulk(judging))
         pools = dict(NodePool.objects.values_list("name", "meta")) if rows else {}
         orders = orders_for(node_ids)
+        meta = dict(Node.objects.filter(id__in=node_ids).values_list("id", "dynamic_meta"))
     jobs = {key: version.spec for key, version in versions.items()}
     policies = cache(lambda key, group: _log_policies(jobs[key], group, pools))
     by_node: defaultdict[str, list[Assignment]] = defaultdict(list)
@@ -53,7 +55,7 @@ def work_for(node_ids: Collection[str]) -> Work:
             job = jobs[row.version_id]
             health = _health_rule(row, job, active)
             by_node[row.node_id].append(_assignment(row, health, policies(row.version_id, row.group), _grace(row, job)))
-    return Work(by_node, jobs, orders)
+    return Work(by_node, jobs, orders, meta)
 
 
 def record_reports(reports: Iterable[tuple[str, AllocationReport]]) -> None:

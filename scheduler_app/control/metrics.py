@@ -146,7 +146,8 @@ def capacity(actor: Actor) -> dict[str, PoolCapacity]:
     actor.require(Right.READ_AGENT)
     sums = [Sum(resource) for resource in RESOURCES]
     pools: dict[str, PoolCapacity] = {}
-    for pool, status, nodes, *usable in Node.objects.values_list("node_pool", "status").annotate(Count("pk"), *sums):
+    listed = Node.objects.filter(purged=False)
+    for pool, status, nodes, *usable in listed.values_list("node_pool", "status").annotate(Count("pk"), *sums):
         pools.setdefault(pool, PoolCapacity(Counter(), Counter(), Counter())).nodes[status] = nodes
         if status == NodeStatus.READY:
             pools[pool].usable.update(dict(zip(RESOURCES, usable, strict=True)))

@@ -17,7 +17,7 @@ from scheduler_app.control.errors import DeniedError, NotFoundError
 from scheduler_app.control.pools import EVERY_NODE
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.control.writing import Change, write
-from scheduler_app.models import Allocation, Cluster, Job, Node, NodeEvent, NodePool
+from scheduler_app.models import Allocation, Cluster, Evaluation, Job, Node, NodeEvent, NodePool
 from scheduler_app.models.allocation import BOOKED, LIVE
 from scheduler_app.models.evaluation import Trigger
 from scheduler_app.scheduling.feasibility import covers
@@ -42,7 +42,7 @@ class Admission:
 
 def visible(actor: Actor) -> QuerySet[Node]:
     actor.require(Right.READ_NODES)
-    return Node.objects.all()
+    return Node.objects.filter(purged=False)
 
 
 def get(actor: Actor, node_id: str) -> Node:
@@ -74,12 +74,16 @@ def register(admission: Admission, spec: NodeSpec) -> None:
         if node.secret_hash != admission.secret_hash:
             raise DeniedError
         node.heartbeat_deadline = change.now + settings.CORRAL.heartbeat_period
-        if node.status == NodeStatus.READY and node.spec == spec:
+        if (
+            node.status == NodeStatus.READY
+            and node.own_meta == spec.meta
+            and node.spec == spec.with_meta(node.dynamic_meta)
+        ):
             node.save(update_fields=["heartbeat_deadline"])
             return
         event = {NodeStatus.READY.value: "Node updated", NodeStatus.DOWN.value: "Node re-registered"}
         message = event.get(node.status, "Node registered")
-        _describe(node, spec)
+        describe(node, spec)
         _set_status(change, node, NodeStatus.READY, message)
         _shed_surplus(change, node)
         if NodePool.objects.get_or_create(name=spec.node_pool, defaults=change.created)[1]:
@@ -136,8 +140,10 @@ def _new_node(change: Change, admission: Admission, spec: NodeSpec) -> Node:
     )
 
 
-def _describe(node: Node, spec: NodeSpec) -> None:
-    node.spec, node.document = spec, spec.model_dump_json()
+def describe(node: Node, spec: NodeSpec) -> None:
+    """`spec` is as the agent gives it."""
+    node.own_meta, node.spec = spec.meta, spec.with_meta(node.dynamic_meta)
+    node.document = node.spec.model_dump_json()
     node.name, node.datacenter, node.node_pool = spec.name, spec.datacenter, spec.node_pool
     node.cpu, node.memory_mb, node.disk_mb = spec.usable_cpu, spec.usable_memory_mb, spec.usable_disk_mb
 
@@ -162,7 +168,7 @@ def _shed_surplus(change: Change, node: Node) -> None:
 
 
 def _set_status(change: Change, node: Node, status: NodeStatus, event: str) -> None:
-    node.status, node.status_time = status, change.now
+    node.status, node.status_time, node.purged = status, change.now, False
     store(change, node, event)
 
 
@@ -176,7 +182,7 @@ def store(change: Change, node: Node, event: str) -> None:
     change.stir_queues()  # A head that no longer fits even idle nodes holds nobody up.
 
 
-def tell_jobs(change: Change, nodes: list[Node]) -> None:
+def tell_jobs(change: Change, nodes: list[Node]) -> list[Evaluation]:
     """One evaluation for each job that has allocations on these nodes, or as a system job should have."""
     causes: dict[int, str] = {}
     for ids in chunks(node.id for node in nodes):
@@ -184,7 +190,8 @@ def tell_jobs(change: Change, nodes: list[Node]) -> None:
     for job in Job.objects.filter(type=JobType.SYSTEM, stopped=False).select_related("current"):
         if covered := next((node for node in nodes if covers(job.latest.spec, node.spec)), None):
             causes.setdefault(job.pk, covered.id)
-    for job in Job.objects.in_bulk(causes).values():
-        evaluations.enqueue(change, job, Trigger.NODE_UPDATE, node_id=causes[job.pk])
+    jobs = Job.objects.in_bulk(causes).values()
+    made = [evaluations.enqueue(change, job, Trigger.NODE_UPDATE, node_id=causes[job.pk]) for job in jobs]
     if ready := [node.id for node in nodes if node.status == NodeStatus.READY]:
         evaluations.wake(change, ready)
+    return made

@@ -54,7 +54,7 @@ def delete(actor: Actor, name: str) -> int:
     if name in BUILT_IN:
         raise RefusedError(f'deleting node pool "{name}" is not allowed')
     with write() as change:
-        if Node.objects.filter(node_pool=name).exists():
+        if Node.objects.filter(node_pool=name, purged=False).exists():
             raise ConflictError(f'node pool "{name}" has nodes')
         if unfinished(Job.objects.filter(node_pool=name, purged=False)).exists():
             raise ConflictError(f'node pool "{name}" has non-terminal jobs')

@@ -69,7 +69,8 @@ class Session:
         named = {assignment.job_key for assignment in assignments}
         new, self._known_jobs = named - self._known_jobs, named
         orders = (work.orders[self.node_id],) if self.node_id in work.orders else ()
-        return Sync(allocations=assignments, jobs={key: work.jobs[key] for key in new}, orders=orders)
+        jobs, meta = {key: work.jobs[key] for key in new}, work.meta.get(self.node_id, {})
+        return Sync(allocations=assignments, jobs=jobs, orders=orders, node_meta=meta)
 
 
 class Fleet:

@@ -1,7 +1,8 @@
 import django.db.models.deletion
-import scheduler_app.models.base
 from django.conf import settings
 from django.db import migrations, models
+
+import scheduler_app.models.base
 
 
 class Migration(migrations.Migration):
@@ -523,7 +524,21 @@ class Migration(migrations.Migration):
                 ("cpu", models.IntegerField(verbose_name="usable CPU (MHz)")),
                 ("memory_mb", models.IntegerField(verbose_name="usable memory (MB)")),
                 ("disk_mb", models.IntegerField(verbose_name="usable disk (MB)")),
-                ("document", models.TextField(help_text="What the agent last said about the machine, as JSON.")),
+                (
+                    "document",
+                    models.TextField(
+                        help_text="What the agent last said about the machine, with the dynamic meta, as JSON."
+                    ),
+                ),
+                ("own_meta", models.JSONField(default=dict, help_text="From the agent's config.")),
+                (
+                    "dynamic_meta",
+                    models.JSONField(default=dict, help_text="Set through the API. Null unsets a key of its own."),
+                ),
+                (
+                    "purged",
+                    models.BooleanField(default=False, help_text="It is hidden, unless its agent is heard from again."),
+                ),
             ],
             options={
                 "indexes": [models.Index(condition=models.Q(("draining", True)), fields=["id"], name="node_draining")],
@@ -569,7 +584,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("message", models.TextField()),
-                ("create_index", models.BigIntegerField()),
+                ("create_index", models.BigIntegerField(db_index=True)),
                 ("create_time", models.BigIntegerField(db_index=True)),
                 (
                     "node",

@@ -25,7 +25,10 @@ class Node(Indexed):
     cpu = models.IntegerField("usable CPU (MHz)")
     memory_mb = models.IntegerField("usable memory (MB)")
     disk_mb = models.IntegerField("usable disk (MB)")
-    document = models.TextField(help_text="What the agent last said about the machine, as JSON.")
+    document = models.TextField(help_text="What the agent last said about the machine, with the dynamic meta, as JSON.")
+    own_meta = models.JSONField(default=dict, help_text="From the agent's config.")
+    dynamic_meta = models.JSONField(default=dict, help_text="Set through the API. Null unsets a key of its own.")
+    purged = models.BooleanField(default=False, help_text="It is hidden, unless its agent is heard from again.")
 
     class Meta:
         indexes = [models.Index(fields=["id"], condition=models.Q(draining=True), name="node_draining")]
@@ -46,7 +49,7 @@ class Node(Indexed):
 class NodeEvent(models.Model):
     node = models.ForeignKey(Node, on_delete=models.CASCADE, related_name="events")
     message = models.TextField()
-    create_index = models.BigIntegerField()
+    create_index = models.BigIntegerField(db_index=True)
     create_time = models.BigIntegerField(db_index=True)
 
     def __str__(self) -> str:

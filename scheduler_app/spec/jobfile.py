@@ -12,10 +12,12 @@ def parse_job_file(
     filename: str = "job",
     variables: Mapping[str, str] | None = None,
     var_files: Iterable[str | bytes] = (),
+    on_disk: bool = False,
 ) -> Json:
     """The job as written, as `nomad job run -output` gives it: unset fields are null. Raises SpecError.
 
     `variables` are values as on a command line, and `var_files` the contents of variable files.
+    Only a file that is `on_disk` may read others.
     """
     # Imported here so that commands which read no job file do not pay for the parser.
     from scheduler_app.spec.hcl import parse_document
@@ -26,7 +28,8 @@ def parse_job_file(
     text = read_source(source, filename)
     with errors_of(filename):
         if not text.lstrip().startswith(("{", "[")):
-            return decode_job(parse_document(source, filename, variables=variables, var_files=var_files), filename)
+            body = parse_document(source, filename, variables=variables, var_files=var_files, on_disk=on_disk)
+            return decode_job(body, filename)
         document = read_json(text)
     if variables or any(var_files):
         names = ", ".join(map(quoted, variables or ())) or "a variable file"

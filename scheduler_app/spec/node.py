@@ -1,7 +1,8 @@
 """What a node says about itself."""
 
+from collections.abc import Mapping
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
@@ -111,6 +112,11 @@ class NodeSpec(Frozen):
     @property
     def usable_disk_mb(self) -> int:
         return max(0, self.disk_mb - self.reserved.disk_mb)
+
+    def with_meta(self, changes: Mapping[str, str | None]) -> Self:
+        """None unsets a key."""
+        meta = {key: value for key, value in {**self.meta, **changes}.items() if value is not None}
+        return self.model_copy(update={"meta": meta}) if changes else self
 
     def lookup(self, node_id: str, variable: str) -> str | None:
         """The value of `node.datacenter`, `attr.cpu.arch`, `meta.rack` and so on; None if the node has none."""

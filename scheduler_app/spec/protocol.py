@@ -165,6 +165,7 @@ class Sync(Frozen):
     allocations: tuple[Assignment, ...]
     jobs: dict[int, Job] = Field(default_factory=dict)
     orders: tuple[Order, ...] = ()
+    node_meta: dict[str, str | None] = Field(default_factory=dict)  # Goes over the node's own. None unsets a key.
 
 
 class Ack(Frozen):

@@ -49,12 +49,12 @@ def parse_stack_file(
             document: Json = read_json(text)
         inner = document.get("Stack")
         return inner if isinstance(inner, dict) else document
-    body = parse_document(source, filename, variables=variables, var_files=var_files)
+    body = parse_document(source, filename, variables=variables, var_files=var_files, on_disk=True)
     stack = decode_one(body, filename, "stack", _STACK)
     stack["Name"] = stack.pop("Label")
     for job in stack["Jobs"] or ():
         name = job.pop("Source") or ""
-        job["Job"] = parse_job_file(read_file(name), filename=name, variables=job.pop("Vars"))
+        job["Job"] = parse_job_file(read_file(name), filename=name, variables=job.pop("Vars"), on_disk=True)
     for file in stack["Files"] or ():
         if (name := file.pop("Source")) is None:
             continue

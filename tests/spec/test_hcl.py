@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.hcl import parse_document
-from scheduler_app.spec.hcl.functions import FUNCTIONS
 from scheduler_app.spec.hcl.grammar import private_cache_folder
+from scheduler_app.spec.hcl.library import FUNCTIONS
 
 SAMPLE = (Path(__file__).parent / "samples" / "expressions.nomad.hcl").read_text(encoding="utf-8")
 
@@ -99,7 +99,11 @@ def test_a_value_for_an_undeclared_variable_is_refused_by_name():
         ("a = <<E\nfine\n${HOME:-x}\nE", 'f.hcl:3: unexpected ":-x}" (in a heredoc, write $${'),
         ("a = <<E\nfine\n${var.x}\nE", 'f.hcl:3: the variable "x" is not declared'),
         ('a = "%{ if true }"', "f.hcl:1: this %{ if } has no %{ endif }"),
-        ('a = try(file("notes.txt"), "")', 'f.hcl:1: the function "file" is not supported'),
+        ('a = try(file("notes.txt"), "")', 'f.hcl:1: the function "file" reads your disk'),
+        ('a = bcrypt("x")', 'f.hcl:1: the function "bcrypt" is not supported'),
+        ("a = pow(10, 999)", "f.hcl:1: pow: the result is out of range"),
+        ('a = regex_replace("a", "(", "")', 'f.hcl:1: regex_replace: "(" is not a regular expression'),
+        ("a = setproduct(range(999), range(999), range(999))", "f.hcl:1: setproduct: the result would be larger"),
         ("a = 1 / 0", "f.hcl:1: cannot divide by 0"),
         ('a = "${null}!"', "f.hcl:1: expected text, not null"),
         ("locals {\n a = local.b\n b = local.a\n}", 'f.hcl:3: the local "a" depends on itself'),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from scheduler_app.cli.source import read_job
 from scheduler_app.spec.canonical import load_job
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.jobfile import parse_job_file
@@ -179,3 +180,54 @@ def test_variables_are_not_silently_dropped_for_a_job_in_json():
     (problem,) = problems(json.dumps(written()), variables={"image": "a"})
 
     assert problem == 'shop.hcl: a job in JSON has no variables, but was given "image"'
+
+
+def test_a_job_in_json_is_the_same_however_it_is_saved():
+    job = written(task={"Env": {"GREETING": "Grüße, 世界"}})
+    clean = parse_job_file(json.dumps(job))
+    saved = json.dumps(job, indent="\t", ensure_ascii=False).replace("\n", "\r\n").encode("utf-8-sig")
+
+    assert parse_job_file(saved) == clean
+    assert clean["TaskGroups"][0]["Tasks"][0]["Env"] == {"GREETING": "Grüße, 世界"}
+
+
+READS_FILES = """job "x" {
+  meta {
+    text  = file("notes.txt")
+    other = jsonencode([filebase64("notes.txt"), fileexists("none"), fileset(".", "**/*.{txt,md}"), abspath("sub")])
+  }
+}"""
+
+
+@pytest.fixture
+def beside_files(tmp_path):
+    (tmp_path / "sub").mkdir()
+    for name, text in {"notes.txt": "é ${x}\r\n", "sub/more.md": "", "job.hcl": READS_FILES}.items():
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    return tmp_path / "job.hcl"
+
+
+def test_the_cli_reads_files_beside_the_job_file_as_nomad_does_from_there(beside_files, nomad_binary, monkeypatch):
+    from_elsewhere = read_job(beside_files, [], []).job
+    monkeypatch.chdir(beside_files.parent)
+
+    assert from_elsewhere["Meta"]["text"] == "é ${x}\r\n"
+    assert from_elsewhere == parsed_by_nomad(nomad_binary, beside_files, {})
+
+
+def test_a_file_that_is_not_beside_the_job_is_sought_in_the_working_directory(beside_files, monkeypatch):
+    moved = beside_files.rename(beside_files.parent / "sub" / "job.hcl")
+    with pytest.raises(SpecError, match=r"job\.hcl:3: file: there is no file at"):
+        read_job(moved, [], [])
+
+    monkeypatch.chdir(beside_files.parent)
+
+    assert read_job(moved, [], []).job["Meta"]["text"].startswith("é")
+
+
+@pytest.mark.parametrize("name", ["file", "filebase64", "fileexists", "fileset", "abspath", "pathexpand"])
+def test_a_job_that_is_only_text_reads_no_file_nor_do_its_variables(name, beside_files):
+    call = f'{name}("{beside_files}")'
+
+    assert f'"{name}" reads your disk' in problems(f'job "x" {{ name = {call} }}')[0]
+    assert f'"{name}" reads your disk' in problems('variable "v" {}\njob "x" {}', var_files=[f"v = {call}"])[0]

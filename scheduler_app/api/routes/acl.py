@@ -5,6 +5,7 @@ from django.http import HttpRequest, HttpResponse
 from ninja import Query, Router
 from pydantic import AwareDatetime, Field
 
+from scheduler_app.api import shapes
 from scheduler_app.api.http import (
     WRITE,
     Read,
@@ -17,13 +18,11 @@ from scheduler_app.api.http import (
     reply,
 )
 from scheduler_app.api.lists import Listing, listing
-from scheduler_app.api.shapes.common import indexes, rfc3339
 from scheduler_app.bus import Table
 from scheduler_app.control import access
 from scheduler_app.control.errors import DeniedError, NotFoundError, RefusedError
-from scheduler_app.models import Policy, Token
 from scheduler_app.models.access import TokenType
-from scheduler_app.spec.units import SECOND, Nanos, format_duration, parse_duration
+from scheduler_app.spec.units import SECOND, Nanos, parse_duration
 from scheduler_app.spec.wire import Json, Wire
 
 router = Router(tags=["Access"])
@@ -61,14 +60,20 @@ def bootstrap(request: HttpRequest, body: BootstrapBody | None = None) -> HttpRe
 @router.get("/acl/policies", summary="List policies")
 def list_policies(request: Request, query: Query[Listing]) -> HttpResponse:
     rows = access.policies(request.auth)
-    return listing(request, query, [Table.ACCESS], rows, ("name",), lambda page: [_policy(each) for each in page])
+    return listing(
+        request, query, [Table.ACCESS], rows, ("name",), lambda page: [shapes.access.policy(each) for each in page]
+    )
 
 
 @router.get("/acl/policy/{name}", summary="Read a policy")
 def read_policy(request: Request, name: str, query: Query[Read]) -> HttpResponse:
     policy = access.get_policy(request.auth, name)
     return blocking(
-        request, query, policy.modify_index, [Table.ACCESS], lambda: _policy(policy) | {"Rules": policy.rules}
+        request,
+        query,
+        policy.modify_index,
+        [Table.ACCESS],
+        lambda: shapes.access.policy(policy) | {"Rules": policy.rules},
     )
 
 
@@ -87,7 +92,12 @@ def delete_policy(request: Request, name: str) -> HttpResponse:
 def list_tokens(request: Request, query: Query[Listing]) -> HttpResponse:
     rows = access.tokens(request.auth)
     return listing(
-        request, query, [Table.ACCESS], rows, ("create_index", "id"), lambda page: [_token(each) for each in page]
+        request,
+        query,
+        [Table.ACCESS],
+        rows,
+        ("create_index", "id"),
+        lambda page: [shapes.access.token(each) for each in page],
     )
 
 
@@ -106,20 +116,23 @@ def create_token(request: Request, body: TokenBody) -> HttpResponse:
 def read_own_token(request: Request) -> HttpResponse:
     if request.auth.token is None:
         raise NotFoundError("ACL token")
-    return reply(_token(request.auth.token) | {"SecretID": presented_secret(request)}, request.auth.token.modify_index)
+    return reply(
+        shapes.access.token(request.auth.token) | {"SecretID": presented_secret(request)},
+        request.auth.token.modify_index,
+    )
 
 
 @router.get("/acl/token/{accessor_id}", summary="Read a token")
 def read_token(request: Request, accessor_id: str, query: Query[Read]) -> HttpResponse:
     token = access.get_token(request.auth, accessor_id)
-    return blocking(request, query, token.modify_index, [Table.ACCESS], lambda: _token(token))
+    return blocking(request, query, token.modify_index, [Table.ACCESS], lambda: shapes.access.token(token))
 
 
 @router.api_operation(WRITE, "/acl/token/{accessor_id}", summary="Change a token's name, type and policies")
 def update_token(request: Request, accessor_id: str, body: TokenBody) -> HttpResponse:
     refuse_unsupported(body, "roles")
     token = access.update_token(request.auth, accessor_id, body.name, body.type, body.policies)
-    return reply(_token(token), token.modify_index)
+    return reply(shapes.access.token(token), token.modify_index)
 
 
 @router.delete("/acl/token/{accessor_id}", summary="Delete a token")
@@ -137,25 +150,4 @@ def _lifetime(ttl: Nanos | str, until: datetime | None) -> Nanos | None:
 
 
 def _issued(new: access.NewToken) -> HttpResponse:
-    return reply(_token(new.token) | {"SecretID": new.secret}, new.token.create_index)
-
-
-def _policy(policy: Policy) -> Json:
-    return {"Name": policy.name, "Description": policy.description, "JobACL": None, **indexes(policy)}
-
-
-def _token(token: Token) -> Json:
-    return {
-        "AccessorID": token.id,
-        "SecretID": "",
-        "Name": token.name,
-        "Type": token.type,
-        "Policies": token.policies or None,
-        "Roles": None,
-        "NodePool": token.node_pool,
-        "Global": True,
-        "CreateTime": rfc3339(token.create_time),
-        "ExpirationTime": rfc3339(token.expires_at),
-        "ExpirationTTL": format_duration(token.expires_at - token.create_time) if token.expires_at else "",
-        **indexes(token),
-    }
+    return reply(shapes.access.token(new.token) | {"SecretID": new.secret}, new.token.create_index)

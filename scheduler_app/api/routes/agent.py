@@ -2,13 +2,17 @@
 
 import socket
 
+from django.db import connection
 from django.http import HttpRequest, HttpResponse
+from django.http.request import split_domain_port
 from ninja import Router
 
 from scheduler_app import __version__
 from scheduler_app.api.http import Request, reply
 from scheduler_app.control.rights import Right
+from scheduler_app.control.writing import cluster_index
 from scheduler_app.live.health import problems
+from scheduler_app.spec.wire import Json
 
 router = Router(tags=["Server"])
 
@@ -30,17 +34,50 @@ def describe(request: Request) -> HttpResponse:
     return reply(
         {
             "config": {"Region": "global", "UI": {"Enabled": True}, "Version": {"Version": __version__}},
-            "member": {"Name": server_name(), "Status": "alive", "Tags": {"build": __version__}},
-            "stats": {},
+            "member": _member(request),
+            "stats": {
+                "corral": {"version": __version__, "database": connection.vendor, "index": str(cluster_index())},
+                "nomad": {"server": "true", "leader": "true", "leader_addr": _address(request), "known_regions": "1"},
+            },
         }
     )
 
 
+@router.get("/agent/members", summary="List servers: this one")
+def members(request: Request) -> HttpResponse:
+    request.auth.require(Right.READ_NODES)
+    place = {"ServerName": socket.gethostname(), "ServerRegion": "global", "ServerDC": "dc1"}
+    return reply(place | {"Members": [_member(request)]})
+
+
+@router.get("/agent/servers", summary="List the servers' addresses")
+def servers(request: Request) -> HttpResponse:
+    request.auth.require(Right.READ_AGENT)
+    return reply([_address(request)])
+
+
+@router.get("/status/peers", summary="List the servers' addresses")
+def peers(request: Request) -> HttpResponse:
+    return reply([_address(request)])
+
+
 @router.get("/status/leader", summary="The address of this server: they are all equals")
 def leader(request: Request) -> HttpResponse:
-    return reply(request.get_host())
+    return reply(_address(request))
 
 
 @router.get("/regions", summary="List regions: there is one")
 def regions(request: Request) -> HttpResponse:
     return reply(["global"])
+
+
+def _address(request: Request) -> str:
+    """As the caller knows it, always with a port."""
+    host, port = split_domain_port(request.get_host())
+    return f"{host}:{port or (443 if request.is_secure() else 80)}"
+
+
+def _member(request: Request) -> Json:
+    host, _, port = _address(request).rpartition(":")
+    tags = {"build": __version__, "role": "nomad", "region": "global", "dc": "dc1", "port": port}
+    return {"Name": server_name(), "Addr": host.strip("[]"), "Port": int(port), "Status": "alive", "Tags": tags}

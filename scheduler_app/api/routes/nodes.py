@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Literal
 
 from django.http import HttpResponse
@@ -10,8 +11,9 @@ from scheduler_app.api.http import WRITE, Read, Request, blocking, reply
 from scheduler_app.api.lists import Listing, listing
 from scheduler_app.api.routes.clients import stats_from
 from scheduler_app.bus import Table
-from scheduler_app.control import allocations, drains, nodes
+from scheduler_app.control import allocations, drains, node_commands, nodes
 from scheduler_app.control.rights import ALL_NAMESPACES
+from scheduler_app.models import Evaluation, Node
 from scheduler_app.spec.wire import Wire
 
 router = Router(tags=["Nodes"])
@@ -26,6 +28,11 @@ class DrainBody(Wire):
     drain_spec: DrainSpec | None = Field(default=None, description="Left out, it cancels the drain.")
     mark_eligible: bool = False
     meta: dict[str, str] = Field(default_factory=dict)
+
+
+class MetaBody(Wire):
+    node_id: str = ""
+    meta: dict[str, str | None] = Field(default_factory=dict, description="Null unsets a key.")
 
 
 class EligibilityBody(Wire):
@@ -69,9 +76,34 @@ def set_eligibility(request: Request, node_id: str, body: EligibilityBody) -> Ht
 
 
 @router.get("/client/stats", summary="Ask a node what its machine uses")
-def stats(request: Request, node_id: str) -> HttpResponse:
-    return stats_from(request, nodes.get(request.auth, node_id))
+def stats(request: Request, node_id: str = "") -> HttpResponse:
+    return stats_from(request, node_commands.addressed(request.auth, node_id))
 
 
-def _updated(index: int) -> HttpResponse:
-    return reply({"NodeModifyIndex": index, "EvalIDs": None, "EvalCreateIndex": 0, "Index": index}, index)
+@router.get("/client/metadata", summary="Read a node's meta")
+def read_meta(request: Request, node_id: str = "") -> HttpResponse:
+    return _meta(node_commands.addressed(request.auth, node_id))
+
+
+@router.api_operation(WRITE, "/client/metadata", summary="Set or unset some of a node's meta")
+def set_meta(request: Request, body: MetaBody, node_id: str = "") -> HttpResponse:
+    return _meta(node_commands.set_meta(request.auth, node_id or body.node_id, body.meta))
+
+
+@router.api_operation(WRITE, "/node/{node_id}/evaluate", summary="Have a node's jobs evaluated again")
+def evaluate(request: Request, node_id: str) -> HttpResponse:
+    return _updated(*node_commands.evaluate(request.auth, node_id))
+
+
+@router.api_operation(WRITE, "/node/{node_id}/purge", summary="Forget a node, and have its allocations replaced")
+def purge(request: Request, node_id: str) -> HttpResponse:
+    return _updated(*node_commands.purge(request.auth, node_id))
+
+
+def _meta(node: Node) -> HttpResponse:
+    return reply({"Meta": node.spec.meta, "Dynamic": node.dynamic_meta, "Static": node.own_meta}, node.modify_index)
+
+
+def _updated(index: int, evaluations: Sequence[Evaluation] = ()) -> HttpResponse:
+    made = {"EvalIDs": [each.id for each in evaluations] or None, "EvalCreateIndex": index if evaluations else 0}
+    return reply({"NodeModifyIndex": index, **made, "Index": index}, index)

@@ -5,10 +5,8 @@ from pydantic import Field
 from scheduler_app.api import shapes
 from scheduler_app.api.http import WRITE, Read, Request, blocking, done, named, refuse_unsupported
 from scheduler_app.api.lists import Listing, listing
-from scheduler_app.api.shapes.common import indexes
 from scheduler_app.bus import Table
 from scheduler_app.control import jobs, nodes, pools
-from scheduler_app.models import NodePool
 from scheduler_app.spec.wire import Json, Wire
 
 router = Router(tags=["Node pools"])
@@ -24,7 +22,9 @@ class PoolBody(Wire):
 @router.get("/node/pools", summary="List node pools")
 def list_pools(request: Request, query: Query[Listing]) -> HttpResponse:
     rows = pools.visible(request.auth)
-    return listing(request, query, [Table.POOLS], rows, ("name",), lambda page: [_shape(pool) for pool in page])
+    return listing(
+        request, query, [Table.POOLS], rows, ("name",), lambda page: [shapes.nodes.pool(pool) for pool in page]
+    )
 
 
 @router.api_operation(WRITE, "/node/pools", summary="Create or replace a node pool")
@@ -36,7 +36,7 @@ def save(request: Request, body: PoolBody) -> HttpResponse:
 @router.get("/node/pool/{name}", summary="Read a node pool")
 def read(request: Request, name: str, query: Query[Read]) -> HttpResponse:
     pool = pools.get(request.auth, name)
-    return blocking(request, query, pool.modify_index, [Table.POOLS], lambda: _shape(pool))
+    return blocking(request, query, pool.modify_index, [Table.POOLS], lambda: shapes.nodes.pool(pool))
 
 
 @router.api_operation(WRITE, "/node/pool/{name}", summary="Create or replace a node pool under its name")
@@ -62,13 +62,3 @@ def list_jobs(request: Request, name: str, query: Query[Listing]) -> HttpRespons
     pools.get(request.auth, name)
     rows = jobs.visible(request.auth, query.namespace).filter(node_pool=name)
     return listing(request, query, [Table.JOBS], rows, ("namespace", "slug"), shapes.jobs.stubs, shapes.jobs.filterable)
-
-
-def _shape(pool: NodePool) -> Json:
-    return {
-        "Name": pool.name,
-        "Description": pool.description,
-        "Meta": pool.meta or None,
-        "SchedulerConfiguration": None,
-        **indexes(pool),
-    }

@@ -1,5 +1,5 @@
 """Stored rows in the JSON that Nomad's clients expect."""
 
-from scheduler_app.api.shapes import allocations, deployments, evaluations, jobs, nodes, services
+from scheduler_app.api.shapes import access, allocations, deployments, evaluations, jobs, nodes, services
 
-__all__ = ["allocations", "deployments", "evaluations", "jobs", "nodes", "services"]
+__all__ = ["access", "allocations", "deployments", "evaluations", "jobs", "nodes", "services"]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from scheduler_app.api.shapes.common import indexes, rfc3339
 from scheduler_app.control.database import chunks
 from scheduler_app.control.snapshots import usage_of
-from scheduler_app.models import Allocation, Node
+from scheduler_app.models import Allocation, Node, NodePool
 from scheduler_app.models.allocation import LIVE
 from scheduler_app.scheduling.state import Usage
 from scheduler_app.spec.allocation import ClientStatus
@@ -172,3 +172,13 @@ def _networks(spec: NodeSpec) -> list[Json]:
 
 def _ports(ports: Iterable[int]) -> str:
     return ",".join(map(str, sorted(ports)))
+
+
+def pool(pool: NodePool) -> Json:
+    return {
+        "Name": pool.name,
+        "Description": pool.description,
+        "Meta": pool.meta or None,
+        "SchedulerConfiguration": None,
+        **indexes(pool),
+    }

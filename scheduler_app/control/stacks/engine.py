@@ -79,7 +79,7 @@ def record_results(reports: Iterable[tuple[str, OrderResult]]) -> None:
 def selected_nodes() -> defaultdict[str, set[str]]:
     """By selector, whatever their status."""
     selected: defaultdict[str, set[str]] = defaultdict(set)
-    for node_id, name, pool in Node.objects.values_list("id", "name", "node_pool"):
+    for node_id, name, pool in Node.objects.filter(purged=False).values_list("id", "name", "node_pool"):
         for selector in (f"node:{name}", f"pool:{pool}", f"pool:{EVERY_NODE}"):
             selected[selector].add(node_id)
     return selected

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from scheduler_app.spec.hcl.evaluation import Evaluator
 from scheduler_app.spec.hcl.nodes import Attribute, Block, Body, Node, errors_of
@@ -18,8 +19,12 @@ def parse_document(
     *,
     variables: Mapping[str, str] | None = None,
     var_files: Iterable[str | bytes] = (),
+    on_disk: bool = False,
 ) -> Body:
-    """Evaluate a file. Its variables and locals are used up, and its `dynamic` blocks expanded. Raises SpecError."""
+    """Evaluate a file. Its variables and locals are used up, and its `dynamic` blocks expanded. Raises SpecError.
+
+    `on_disk` lets it call `file` and the like, beside `filename`. It is never for text that came in a request.
+    """
     text = read_source(source, filename)
     with errors_of(filename):
         document = parse(text)
@@ -27,6 +32,6 @@ def parse_document(
         content: list[Node] = []
         for member in document.parts:
             (declarations if member.kind == "block" and member.value[0] in DECLARATIONS else content).append(member)
-        evaluator = Evaluator()
+        evaluator = Evaluator(Path(filename).parent if on_disk else None)
         declare(evaluator, declarations, filename, variables or {}, var_files)
         return evaluator.body(replace(document, parts=tuple(content)), {})

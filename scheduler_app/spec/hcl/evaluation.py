@@ -3,10 +3,12 @@
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from scheduler_app.spec.errors import did_you_mean, quoted
-from scheduler_app.spec.hcl.functions import FUNCTIONS
+from scheduler_app.spec.hcl import files
+from scheduler_app.spec.hcl.library import FUNCTIONS
 from scheduler_app.spec.hcl.nodes import MAX_EXPRESSION_DEPTH, Attribute, Block, Body, FatalError, HclError, Node
 from scheduler_app.spec.hcl.syntax import is_reference
 from scheduler_app.spec.hcl.values import (
@@ -27,6 +29,7 @@ Scope: TypeAlias = Mapping[str, Any]
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "%": operator.mod}
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _STEPS_PER_BLOCK = 20  # Each becomes a whole object of the job.
+_NO_DISK = "reads your disk, so it works only on the command line: submit the file with corral run or nomad job run"
 _DYNAMIC_SETTINGS = ("for_each", "iterator", "labels")
 
 
@@ -37,7 +40,9 @@ class Evaluator:
     the node to fill in.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path | None = None) -> None:
+        """With no `folder`, nothing is read from the disk."""
+        self._functions = FUNCTIONS | (files.file_functions(folder) if folder else {})
         self.variables: dict[str, Any] = {}
         self.locals: dict[str, Node] = {}
         self._local_values: dict[str, Any] = {}
@@ -184,16 +189,23 @@ class Evaluator:
         name, spreads_last = node.value
         if name in ("try", "can"):
             return self._attempt(name, node, scope)
-        if name not in FUNCTIONS:
-            hint = did_you_mean(name, FUNCTIONS)
+        if name in files.NAMES and name not in self._functions:
+            raise FatalError(node.line, f"the function {quoted(name)} {_NO_DISK}")
+        if name not in self._functions:
+            hint = did_you_mean(name, self._functions)
             raise FatalError(node.line, f"the function {quoted(name)} is not supported{hint}")
+        self._budget.step(node.line, self._functions[name].steps)
         arguments = self._tuple(node, scope)
         try:
             if spreads_last:
                 arguments += to_list(arguments.pop())
-            return self._paid(FUNCTIONS[name].call(arguments), node)
+            return self._paid(self._functions[name].call(arguments), node)
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
+        except ArithmeticError:
+            raise ValueError(f"{name}: the result is out of range") from None
+        except OSError as error:
+            raise ValueError(f"{name}: {error.strerror}") from None
 
     def _attempt(self, name: str, node: Node, scope: Scope) -> Any:
         if name == "can" and len(node.parts) != 1:

@@ -1,4 +1,4 @@
-"""The functions that a file may call. All are pure: none reads a file, the clock or the environment."""
+"""The functions that files call most. All are pure: none reads a file, the clock or the environment."""
 
 import base64
 import hashlib
@@ -30,6 +30,7 @@ class Function:
     run: Callable[..., Any]
     parameters: tuple[Callable[[Any], Any], ...]  # Each converts one argument.
     rest: Callable[[Any], Any] | None = None  # Converts any further ones.
+    steps: int = 0  # What a call takes from the file's budget, for one that can be slow on short arguments.
 
     def call(self, arguments: list[Any]) -> Any:
         """Raises ValueError if the arguments do not suit."""
@@ -41,7 +42,7 @@ class Function:
         return self.run(*(convert(argument) for convert, argument in zip(converters, arguments, strict=True)))
 
 
-def _any(value: Any) -> Any:
+def as_is(value: Any) -> Any:
     return value
 
 
@@ -49,24 +50,24 @@ def _texts(value: Any) -> list[str]:
     return [to_text(item) for item in to_list(value)]
 
 
-def _check_length(length: int) -> None:
+def check_length(length: int) -> None:
     """For functions whose result can be far larger than their arguments, before they build it."""
     if length > MAX_FILE_BYTES:
         raise ValueError(f"the result would be larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
 
 
 def _join(separator: str, *lists: list[str]) -> str:
-    _check_length(len(separator) * sum(map(len, lists)))
+    check_length(len(separator) * sum(map(len, lists)))
     return separator.join(chain(*lists))
 
 
 def _replace(text: str, old: str, new: str) -> str:
-    _check_length(text.count(old) * len(new))
+    check_length(text.count(old) * len(new))
     return text.replace(old, new)
 
 
 def _indent(width: int, text: str) -> str:
-    _check_length(width * text.count("\n"))
+    check_length(width * text.count("\n"))
     return text.replace("\n", "\n" + " " * width) if "\n" in text else text
 
 
@@ -81,7 +82,7 @@ def _substr(text: str, offset: int, length: int) -> str:
 
 
 def _format(pattern: str, *arguments: Any) -> str:
-    _check_length(_WIDEST_VERB * len(arguments))
+    check_length(_WIDEST_VERB * len(arguments))
     waiting = list(reversed(arguments))
 
     def fill(verb: re.Match[str]) -> str:
@@ -105,15 +106,15 @@ def _formatlist(pattern: str, *arguments: Any) -> list[str]:
     if len(lengths) > 1:
         raise ValueError("the lists must be of the same length")
     (length,) = lengths
-    repeated = sum(len(_encode_json(argument)) for argument in arguments if not isinstance(argument, list))
-    _check_length(length * (len(pattern) + repeated + _WIDEST_VERB * len(arguments)))
+    repeated = sum(len(encode_json(argument)) for argument in arguments if not isinstance(argument, list))
+    check_length(length * (len(pattern) + repeated + _WIDEST_VERB * len(arguments)))
     rows = (
         [argument[row] if isinstance(argument, list) else argument for argument in arguments] for row in range(length)
     )
     return [_format(pattern, *row) for row in rows]
 
 
-def _encode_json(value: Any) -> str:
+def encode_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=True).translate(_HTML_ESCAPES)
 
 
@@ -169,21 +170,21 @@ def _merge(*maps: Any) -> dict[str, Any]:
 _VERBS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "s": ("s", to_text),
     "t": ("s", lambda value: to_text(to_flag(value))),
-    "q": ("s", lambda value: _encode_json(to_text(value))),
-    "v": ("s", lambda value: value if isinstance(value, str) else _encode_json(value)),
+    "q": ("s", lambda value: encode_json(to_text(value))),
+    "v": ("s", lambda value: value if isinstance(value, str) else encode_json(value)),
     **{letter: (letter, to_integer) for letter in "doxX"},
     **{letter: (letter, to_number) for letter in "ef"},
 }
 
-FUNCTIONS = {
+COMMON = {
     "abs": Function(abs, (to_number,)),
     "ceil": Function(math.ceil, (to_number,)),
     "floor": Function(math.floor, (to_number,)),
     "max": Function(lambda *numbers: max(numbers), (to_number,), to_number),
     "min": Function(lambda *numbers: min(numbers), (to_number,), to_number),
     "chomp": Function(lambda text: text.rstrip("\r\n"), (to_text,)),
-    "format": Function(_format, (to_text,), _any),
-    "formatlist": Function(_formatlist, (to_text,), _any),
+    "format": Function(_format, (to_text,), as_is),
+    "formatlist": Function(_formatlist, (to_text,), as_is),
     "indent": Function(_indent, (to_integer, to_text)),
     "join": Function(_join, (to_text, _texts), _texts),
     "lower": Function(str.lower, (to_text,)),
@@ -197,18 +198,18 @@ FUNCTIONS = {
     "trimspace": Function(str.strip, (to_text,)),
     "trimsuffix": Function(str.removesuffix, (to_text, to_text)),
     "upper": Function(str.upper, (to_text,)),
-    "coalesce": Function(lambda *values: _first(value for value in values if value is not None), (_any,), _any),
+    "coalesce": Function(lambda *values: _first(value for value in values if value is not None), (as_is,), as_is),
     "coalescelist": Function(lambda *lists: _first(filter(None, lists)), (to_list,), to_list),
     "compact": Function(lambda items: [to_text(item) for item in items if item not in ("", None)], (to_list,)),
     "concat": Function(lambda *lists: list(chain(*lists)), (to_list,), to_list),
-    "contains": Function(lambda items, value: identity(value) in map(identity, items), (to_list, _any)),
+    "contains": Function(lambda items, value: identity(value) in map(identity, items), (to_list, as_is)),
     "distinct": Function(distinct, (to_list,)),
     "element": Function(_element, (to_list, to_integer)),
     "flatten": Function(_flatten, (to_list,)),
     "keys": Function(sorted, (to_map,)),
-    "length": Function(lambda items: len(items if isinstance(items, dict) else to_list(items)), (_any,)),
-    "lookup": Function(dict.get, (to_map, to_text, _any)),
-    "merge": Function(_merge, (), _any),
+    "length": Function(lambda items: len(items if isinstance(items, dict) else to_list(items)), (as_is,)),
+    "lookup": Function(dict.get, (to_map, to_text, as_is)),
+    "merge": Function(_merge, (), as_is),
     "range": Function(_range, (to_integer,), to_integer),
     "slice": Function(_slice, (to_list, to_integer, to_integer)),
     "sort": Function(sorted, (_texts,)),
@@ -217,7 +218,7 @@ FUNCTIONS = {
     "base64decode": Function(lambda text: base64.b64decode(text, validate=True).decode(), (to_text,)),
     "base64encode": Function(lambda text: base64.b64encode(text.encode()).decode(), (to_text,)),
     "jsondecode": Function(orjson.loads, (to_text,)),
-    "jsonencode": Function(_encode_json, (_any,)),
+    "jsonencode": Function(encode_json, (as_is,)),
     "urlencode": Function(quote_plus, (to_text,)),
     **{name: Function(partial(_digest, name), (to_text,)) for name in ("md5", "sha1", "sha256", "sha512")},
 }

@@ -117,6 +117,12 @@ def distinct(items: list[Any]) -> list[Any]:
     return list({identity(item): item for item in items}.values())
 
 
+def to_set(items: list[Any]) -> Set:
+    unique = distinct(items)
+    kinds = {str if isinstance(item, str) else float if isinstance(item, int | float) else None for item in unique}
+    return Set(sorted(unique) if kinds in ({str}, {float}) else unique)
+
+
 def entries(collection: Any) -> list[tuple[Any, Any]]:
     """The keys and values that a loop goes over, in order."""
     if isinstance(collection, dict):

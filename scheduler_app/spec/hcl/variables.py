@@ -10,7 +10,7 @@ from scheduler_app.spec.hcl.evaluation import Evaluator
 from scheduler_app.spec.hcl.nodes import HclError, Node, errors_of
 from scheduler_app.spec.hcl.source import read_json, read_source
 from scheduler_app.spec.hcl.syntax import parse
-from scheduler_app.spec.hcl.values import Set, distinct, to_flag, to_list, to_map, to_number, to_text
+from scheduler_app.spec.hcl.values import to_flag, to_list, to_map, to_number, to_set, to_text
 
 Converter: TypeAlias = Callable[[Any], Any]
 
@@ -174,8 +174,7 @@ def _list(convert: Converter, value: Any) -> list[Any]:
 
 
 def _set(convert: Converter, value: Any) -> list[Any]:
-    items = distinct(_list(convert, value))
-    return Set(sorted(items) if all(isinstance(item, str | int | float) for item in items) else items)
+    return to_set(_list(convert, value))
 
 
 def _map(convert: Converter, value: Any) -> dict[str, Any]:

@@ -1,0 +1,25 @@
+from scheduler_app.api.shapes.common import indexes, rfc3339
+from scheduler_app.models import Policy, Token
+from scheduler_app.spec.units import format_duration
+from scheduler_app.spec.wire import Json
+
+
+def policy(policy: Policy) -> Json:
+    return {"Name": policy.name, "Description": policy.description, "JobACL": None, **indexes(policy)}
+
+
+def token(token: Token) -> Json:
+    return {
+        "AccessorID": token.id,
+        "SecretID": "",
+        "Name": token.name,
+        "Type": token.type,
+        "Policies": token.policies or None,
+        "Roles": None,
+        "NodePool": token.node_pool,
+        "Global": True,
+        "CreateTime": rfc3339(token.create_time),
+        "ExpirationTime": rfc3339(token.expires_at),
+        "ExpirationTTL": format_duration(token.expires_at - token.create_time) if token.expires_at else "",
+        **indexes(token),
+    }
