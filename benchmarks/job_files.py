@@ -5,7 +5,6 @@ The folder's `variables.json` maps each file's path to the `-var` values that it
 
 import argparse
 import json
-import re
 import subprocess
 import sys
 import tempfile
@@ -17,13 +16,11 @@ from typing import Any
 import httpx
 
 from benchmarks.nomad import nomad_server
-from scheduler_app.spec.canonical import load_job
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.jobfile import parse_job_file
-from tests.harness import clean_environment
+from tests.harness import Server, clean_environment
 
 DRIVERS = ("docker", "exec", "raw_exec")
-_PLACE = re.compile(r'^group "[^"]*"(, task "[^"]*")?: ')
 
 
 def parsed_by_nomad(path: Path, variables: Mapping[str, str]) -> Any:
@@ -47,7 +44,12 @@ def missing_features(job: Any) -> set[str]:
     return drivers | {feature for feature, is_used in used.items() if is_used}
 
 
-def judge(path: Path, variables: Mapping[str, str], server: httpx.Client) -> tuple[str, bool, str]:
+def objection_of(server: httpx.Client, job: Any) -> str:
+    reply = server.put("/v1/validate/job", json={"Job": job})
+    return " ".join((reply.json()["Error"] if reply.is_success else reply.text).split())
+
+
+def judge(path: Path, variables: Mapping[str, str], corral: httpx.Client, nomad: httpx.Client) -> tuple[str, bool, str]:
     """What is expected of the file, whether that happened, and what Corral said."""
     theirs = parsed_by_nomad(path, variables)
     try:
@@ -56,17 +58,11 @@ def judge(path: Path, variables: Mapping[str, str], server: httpx.Client) -> tup
         return "parsed differently", False, str(error)
     if ours != theirs:
         return "parsed differently", False, ""
-    try:
-        load_job(ours)
-        said = ""
-    except SpecError as error:
-        said = "; ".join(dict.fromkeys(_PLACE.sub("", problem) for problem in error.problems))
-    reply = server.put("/v1/validate/job", json={"Job": theirs})
-    objection = reply.json()["Error"] if reply.is_success else reply.text
+    said, objection = objection_of(corral, ours), objection_of(nomad, theirs)
     if missing := missing_features(theirs):
         return "refused by the name of a missing feature", all(name in said for name in missing), said
     if objection:
-        return "refused, as by Nomad", bool(said), f"{said or 'accepted'} (Nomad: {' '.join(objection.split())})"
+        return "refused, as by Nomad", bool(said), f"{said or 'accepted'} (Nomad: {objection})"
     return "accepted", not said, said
 
 
@@ -77,9 +73,13 @@ def main() -> int:
     arguments = parser.parse_args()
     files = json.loads((arguments.folder / "variables.json").read_text())
     expected, met = Counter[str](), Counter[str]()
-    with tempfile.TemporaryDirectory() as directory, nomad_server(Path(directory)) as (system, _):
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        nomad_server(Path(directory)) as (system, _),
+        Server(Path(directory, "corral"), "--no-agent") as corral,
+    ):
         for name, variables in files.items():
-            outcome, happened, said = judge((arguments.folder / name).resolve(), variables, system.http)
+            outcome, happened, said = judge((arguments.folder / name).resolve(), variables, corral.http, system.http)
             expected[outcome] += 1
             met[outcome] += happened
             if not happened or (said and arguments.verbose):

@@ -51,6 +51,16 @@ class Archive:
         for allocation_id in list(self._unsaved):
             self.save(self.records[allocation_id])
 
+    async def clear(self, allocation_id: str = "") -> str:
+        """Delete the files of one allocation, or of all that may go. Says why not, if the one may not."""
+        done = {key: record for key, record in self.records.items() if record.acknowledged}
+        if allocation_id and allocation_id not in done:
+            return "the allocation has not ended, or the server has yet to hear of it"
+        for record in [done[allocation_id]] if allocation_id else done.values():
+            if (root := self._paths(record).root).exists():
+                await _remove(root)
+        return ""
+
     def _crowded(self) -> bool:
         disk = disk_stats(self._config.data_dir / "alloc")
         return bool(

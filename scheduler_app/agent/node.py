@@ -134,6 +134,8 @@ class LocalNode:
         try:
             if request.allocation_id and not await self._arrived(request.allocation_id):
                 yield NotAvailable(reason="the node does not have this allocation")
+            elif isinstance(request, protocol.CollectRequest):
+                yield protocol.Done(problem=await self._archive.clear(request.allocation_id))
             elif isinstance(request, protocol.StatsRequest):
                 yield protocol.Stats(body=await self._stats(request.allocation_id))
             elif not isinstance(request, LogsRequest):

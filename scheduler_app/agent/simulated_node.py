@@ -81,6 +81,8 @@ class SimulatedNode:
             idle, memory = [stats.Usage()] * len(self.spec.cores), self.spec.memory_mb * 2**20
             uptime = int(time.monotonic() - self._began)
             yield protocol.Stats(body=stats.host_stats(idle, core_mhz, memory, memory, uptime))
+        elif isinstance(request, protocol.CollectRequest):
+            yield protocol.Done()  # It has no files.
         elif report is None:
             yield protocol.NotAvailable(reason="the node does not have this allocation")
         elif isinstance(request, protocol.StatsRequest):

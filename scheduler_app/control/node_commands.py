@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from scheduler_app.bus import Table
-from scheduler_app.control import nodes
+from scheduler_app.control import allocations, nodes
 from scheduler_app.control.errors import RefusedError
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.control.writing import Change, write
@@ -63,6 +63,19 @@ def purge(actor: Actor, node_id: str) -> tuple[int, list[Evaluation]]:
         node.purged, node.status, node.status_time = True, NodeStatus.DOWN, change.now
         nodes.store(change, node, "Node purged")
         return _tell_jobs(change, actor, "purge node", node)
+
+
+def authorize_collection(actor: Actor, node_id: str = "", allocation_id: str = "") -> Node:
+    """The node that is to delete the files of that allocation, or of all that have ended."""
+    if allocation_id:
+        node = allocations.get(actor, allocation_id, Right.COLLECT_ALLOCATION).node
+    else:
+        actor.require(Right.WRITE_NODES)
+        node = addressed(actor, node_id)
+    with write() as change:
+        change.audit(actor, "delete ended files", node, allocation_id)
+        change.touch(Table.NODES)
+    return node
 
 
 def _tell_jobs(change: Change, actor: Actor, action: str, node: Node) -> tuple[int, list[Evaluation]]:

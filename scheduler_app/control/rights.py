@@ -39,6 +39,7 @@ class Right(StrEnum):
     PAUSE_DEPLOYMENT = "pause-deployment"
     FAIL_DEPLOYMENT = "fail-deployment"
     JUDGE_HEALTH = "set-alloc-health-deployment"
+    COLLECT_ALLOCATION = "gc-allocation"
     # In a node pool.
     READ_POOL = "pool:read"
     WRITE_POOL = "pool:write"

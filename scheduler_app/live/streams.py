@@ -14,6 +14,7 @@ from scheduler_app.live.threads import in_thread
 from scheduler_app.models import Allocation, Node
 from scheduler_app.spec.node import NodeStatus
 from scheduler_app.spec.protocol import (
+    CollectRequest,
     Done,
     LogFrame,
     LogsRequest,
@@ -30,6 +31,7 @@ from scheduler_app.spec.wire import Json
 
 OPEN_STREAM = "open_stream"
 ANSWER_TIMEOUT_S = 10.0
+COLLECT_TIMEOUT_S = 120.0
 # With a stored tail at hand, a node that may have just died is not worth a long wait.
 ANSWER_TIMEOUT_WITH_TAIL_S = 2.0
 
@@ -87,6 +89,12 @@ async def stats(node: Node, allocation_id: str = "") -> Json:
     if not isinstance(answer, Stats):
         raise UnavailableError(f"node {node.name} sent no stats")
     return answer.body
+
+
+async def collect(node: Node, allocation_id: str = "") -> None:
+    async with aclosing(_ask(node, CollectRequest(allocation_id=allocation_id), COLLECT_TIMEOUT_S)) as messages:
+        if isinstance(answer := await anext(messages), Done) and answer.problem:
+            raise ConflictError(answer.problem)
 
 
 async def send_command(allocation: Allocation, request: RestartRequest | SignalRequest, *, wait: bool) -> None:

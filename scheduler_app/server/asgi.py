@@ -11,6 +11,7 @@ from scheduler_app.api.deferred import App, DeferringApp, Receive, Scope, Send
 from scheduler_app.spec import protocol
 
 VIEW_THREADS = 8
+_NO_ACTIONS = b"actions are not supported: run the command with alloc exec"
 
 # Django's own ASGI handler would take a new thread, and so a new database connection, for each request.
 _views = DeferringApp(cast(App, WSGIMiddleware(cast(Any, WSGIHandler()), workers=VIEW_THREADS)))
@@ -28,5 +29,6 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
     elif socket := sockets.get(scope["path"]):
         await socket(scope, receive, send)
     else:
+        reason = _NO_ACTIONS if scope["path"].endswith("/action") else b"not a socket that Corral supports"
         await send({"type": "websocket.http.response.start", "status": 404, "headers": []})
-        await send({"type": "websocket.http.response.body", "body": b"not a socket that Corral supports"})
+        await send({"type": "websocket.http.response.body", "body": reason})

@@ -194,6 +194,13 @@ class StatsRequest(Frozen):
     allocation_id: str = ""
 
 
+class CollectRequest(Frozen):
+    """Delete the files of an allocation that has ended, or of all such if none is named. Answered with `Done`."""
+
+    kind: Literal["collect"] = "collect"
+    allocation_id: str = ""
+
+
 class RestartRequest(Frozen):
     """Answered with `Done` once the tasks have been told to stop. It uses no restart attempt."""
 
@@ -210,7 +217,9 @@ class SignalRequest(Frozen):
     signal: str
 
 
-StreamRequest = Annotated[LogsRequest | StatsRequest | RestartRequest | SignalRequest, Field(discriminator="kind")]
+StreamRequest = Annotated[
+    LogsRequest | StatsRequest | CollectRequest | RestartRequest | SignalRequest, Field(discriminator="kind")
+]
 
 
 class OpenStream(Frozen):

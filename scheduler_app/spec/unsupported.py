@@ -8,6 +8,8 @@ from scheduler_app.spec.report import Report
 from scheduler_app.spec.service import Check, Service
 from scheduler_app.spec.wire import Wire
 
+_DRIVERS = ("docker", "exec", "raw_exec")
+
 # Set by the server, and so present in a job that was read back from it.
 _SERVER_KEYS = {
     *("status", "statusdescription", "stable", "version", "versiontag", "submittime", "nomadtokenid"),
@@ -137,7 +139,12 @@ def _report_task(task: Task, report: Report) -> None:
     _report_networks(task.resources.networks, report.at("resources.network"))
     for network in task.resources.networks:
         report.require("resources.network.mbits", network.m_bits, 0)
-    if task.driver not in ("", "raw_exec"):
+    if task.driver not in ("", *_DRIVERS):
+        hint = did_you_mean(task.driver, _DRIVERS)
+        report.at("driver").refuse(
+            f"{quoted(task.driver)} is not supported; the drivers are {', '.join(_DRIVERS)}{hint}"
+        )
+    elif task.driver not in ("", "raw_exec"):
         report.at("driver").warn(f"{quoted(task.driver)} is not supported yet; the task waits for a node that has it")
 
 

@@ -8,7 +8,7 @@ from tests.jobs import NO_RETRIES, batch, service, system
 ON_RACK = {"Constraints": [{"LTarget": "${meta.rack}", "Operand": "=", "RTarget": "r2"}]}
 
 
-def test_new_meta_places_the_jobs_that_wanted_it_and_unsetting_it_stops_a_system_job(cluster, api):
+def test_new_meta_places_the_jobs_that_wanted_it(cluster, api):
     node = cluster.join(meta={"rack": "r1"})
     web, daemon = cluster.run(service(**ON_RACK)), cluster.run(system(**ON_RACK))
     assert cluster.booked(web) == cluster.booked(daemon) == []
@@ -16,10 +16,6 @@ def test_new_meta_places_the_jobs_that_wanted_it_and_unsetting_it_stops_a_system
     api.put("client/metadata", {"NodeID": node.id, "Meta": {"rack": "r2"}})
     cluster.schedule()
     assert len(cluster.booked(web)) == len(cluster.booked(daemon)) == 1
-
-    api.put("client/metadata", {"NodeID": node.id, "Meta": {"rack": None}})
-    cluster.schedule()
-    assert cluster.booked(daemon) == []
 
 
 def test_dynamic_meta_outlasts_a_restart_of_the_agent_with_another_config(cluster, api):

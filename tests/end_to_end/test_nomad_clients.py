@@ -82,7 +82,7 @@ def test_python_nomad_steers_a_deployment_and_stops_the_job(server, client, noma
 
     client.deployment.pause_deployment(key, True)
     assert client.deployments.get_deployments(prefix=key)[0]["Status"] == "paused"
-    assert "multi-region" in nomad(f"deployment unblock {key}", expect=1)
+    assert "single region" in nomad(f"deployment unblock {key}", expect=1)
     client.deployment.pause_deployment(key, False)
     client.deployment.promote_deployment_all(key)
     eventually(lambda: client.deployment.get_deployment(key)["Status"] == "successful")
@@ -174,7 +174,7 @@ def test_the_event_stream_ends_when_its_token_is_deleted(server, nomad_binary):
 def test_status_finds_out_what_an_id_is_of(nomad, site):
     assert "Latest Deployment" in nomad("status sit")
     assert "Client Status" in nomad(f"status {site['ID'][:8]}")
-    assert "Unable to find" in nomad("status nothing", expect=1)
+    assert "Unable to resolve" in nomad("status nothing", expect=1)
 
 
 def test_a_job_is_listed_evaluated_and_restarted(nomad, server, site):

@@ -155,6 +155,7 @@ def test_one_static_port_may_be_used_on_two_host_networks():
         ({"task": constraint("distinct_hosts")}, TASK + "constraint[0].operator: distinct_hosts belongs in a job"),
         ({"task": {"Config": {}}}, TASK + "config.command: is required"),
         ({"task": {"Config": {"command": "a", "arg": []}}}, TASK + 'config: raw_exec has no setting "arg"; did you'),
+        ({"task": {"Driver": "java"}}, TASK + 'driver: "java" is not supported; the drivers are docker, exec'),
         ({"task": {"Driver": "docker", "Config": {"a": float("nan")}}}, TASK + "config.a: must be"),
         ({"task": {"Env": {"A=B": "c"}}}, TASK + 'env: "A=B" cannot be'),
         ({"task": {"KillSignal": "TERM"}}, TASK + 'kill_signal: "TERM" is not a signal; did you mean "SIGTERM"?'),

@@ -1,11 +1,15 @@
+from collections.abc import AsyncGenerator
+
 from django.http import HttpResponse
 from ninja import Router
 
+from scheduler_app.api.deferred import Stream, defer
 from scheduler_app.api.http import WRITE, Request, done
-from scheduler_app.control import retention
-from scheduler_app.control.errors import RefusedError
+from scheduler_app.control import node_commands, retention
+from scheduler_app.control.errors import DeniedError, RefusedError
 from scheduler_app.control.rights import Right
 from scheduler_app.control.writing import cluster_index
+from scheduler_app.live import streams
 
 router = Router(tags=["Server"])
 
@@ -14,6 +18,16 @@ router = Router(tags=["Server"])
 def collect(request: Request) -> HttpResponse:
     retention.collect_now(request.auth)
     return done(cluster_index())
+
+
+@router.api_operation(["GET", *WRITE], "/client/gc", summary="Delete the files of a node's ended allocations")
+def collect_on_node(request: Request, node_id: str = "") -> HttpResponse:
+    return _collect_files(request, node_id, "")
+
+
+@router.api_operation(["GET", *WRITE], "/client/allocation/{allocation_id}/gc", summary="Delete an ended one's files")
+def collect_allocation(request: Request, allocation_id: str) -> HttpResponse:
+    return _collect_files(request, "", allocation_id)
 
 
 @router.api_operation(WRITE, "/system/reconcile/summaries", summary="Nothing to do: summaries are counted on each read")
@@ -25,3 +39,15 @@ def reconcile_summaries(request: Request) -> HttpResponse:
 @router.api_operation(["GET", *WRITE, "DELETE"], "/operator/raft/{path:rest}", summary="Refused: there is no Raft")
 def raft(request: Request, rest: str) -> HttpResponse:
     raise RefusedError("Raft is not supported: Corral keeps its state in a database, so it has no peers")
+
+
+def _collect_files(request: Request, node_id: str, allocation_id: str) -> HttpResponse:
+    if request.auth.token is None:  # Nomad's clients use GET, which a link could send with a dashboard session.
+        raise DeniedError
+    node = node_commands.authorize_collection(request.auth, node_id, allocation_id)
+
+    async def body() -> AsyncGenerator[bytes]:
+        await streams.collect(node, allocation_id)
+        yield b"{}"
+
+    return defer(request, Stream(body))
