@@ -72,7 +72,11 @@ class LocalNode:
         asyncio.get_running_loop().call_later(FIRST_SYNC_WAIT, self._host.may_start.set)
 
     def set_devices(self, devices: tuple[DeviceGroup, ...]) -> None:
-        self.spec = self._host.spec = self.spec.model_copy(update={"devices": devices})
+        self.spec = self.spec.model_copy(update={"devices": devices})
+        self._host.spec = self._host.spec.model_copy(update={"devices": devices})
+
+    def set_meta(self, changes: Mapping[str, str | None]) -> None:
+        self._host.spec = self.spec.with_meta(changes)
 
     async def keep_house(self) -> NoReturn:
         while True:
@@ -132,6 +136,8 @@ class LocalNode:
         try:
             if request.allocation_id and not await self._arrived(request.allocation_id):
                 yield NotAvailable(reason="the node does not have this allocation")
+            elif isinstance(request, protocol.CollectRequest):
+                yield protocol.Done(problem=await self._archive.clear(request.allocation_id))
             elif isinstance(request, protocol.StatsRequest):
                 yield protocol.Stats(body=await self._stats(request.allocation_id))
             elif not isinstance(request, LogsRequest):

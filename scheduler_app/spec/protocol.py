@@ -166,6 +166,7 @@ class Sync(Frozen):
     allocations: tuple[Assignment, ...]
     jobs: dict[int, Job] = Field(default_factory=dict)
     orders: tuple[Order, ...] = ()
+    node_meta: dict[str, str | None] = Field(default_factory=dict)  # Goes over the node's own. None unsets a key.
 
 
 class Ack(Frozen):
@@ -194,6 +195,13 @@ class StatsRequest(Frozen):
     allocation_id: str = ""
 
 
+class CollectRequest(Frozen):
+    """Delete the files of an allocation that has ended, or of all such if none is named. Answered with `Done`."""
+
+    kind: Literal["collect"] = "collect"
+    allocation_id: str = ""
+
+
 class RestartRequest(Frozen):
     """Answered with `Done` once the tasks have been told to stop. It uses no restart attempt."""
 
@@ -210,7 +218,9 @@ class SignalRequest(Frozen):
     signal: str
 
 
-StreamRequest = Annotated[LogsRequest | StatsRequest | RestartRequest | SignalRequest, Field(discriminator="kind")]
+StreamRequest = Annotated[
+    LogsRequest | StatsRequest | CollectRequest | RestartRequest | SignalRequest, Field(discriminator="kind")
+]
 
 
 class OpenStream(Frozen):

@@ -142,8 +142,9 @@ async def test_limits_and_unsupported_sources_fail_the_task(server, idle_agent, 
         assert reason in await failure(server, artifact)
 
     await idle_agent.restart(artifact=ArtifactLimits(timeout=200 * MILLISECOND))
+    hang = threading.Event()
     try:
-        assert "longer than the limit of 200ms" in await failure(server, site.offer("slow", hang := threading.Event()))
+        assert "longer than the limit of 200ms" in await failure(server, site.offer("slow", hang))
     finally:
         hang.set()
 
