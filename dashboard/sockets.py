@@ -18,12 +18,12 @@ from channels.consumer import get_handler_name
 from channels.generic.websocket import AsyncJsonWebsocketConsumer
 from pydantic import BaseModel, Field, ValidationError
 
-from dashboard.handshake import Handshake
 from dashboard.topics import MAX_TOPICS, sources, visible_state
 from scheduler_app.bus import Table
 from scheduler_app.control import allocations
 from scheduler_app.control.errors import DeniedError, RefusedError
 from scheduler_app.control.rights import Right
+from scheduler_app.live.handshake import Handshake
 from scheduler_app.live import streams
 from scheduler_app.live.hub import hub
 from scheduler_app.live.threads import in_thread

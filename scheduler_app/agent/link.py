@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
 from http import HTTPStatus
 from typing import NoReturn, Protocol
@@ -23,7 +23,7 @@ from scheduler_app.racing import first_of
 from scheduler_app.spec import protocol
 from scheduler_app.spec.job import Job
 from scheduler_app.spec.node import NodeSpec
-from scheduler_app.spec.protocol import AllocationReport, Assignment, StreamMessage, StreamRequest
+from scheduler_app.spec.protocol import AllocationReport, Assignment, ExecInput, StreamMessage, StreamRequest
 from scheduler_app.spec.units import SECOND, Nanos
 
 logger = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class Node(Protocol):
 
     def end_acknowledged(self, allocation_id: str) -> None: ...
 
-    def answer(self, request: StreamRequest) -> AsyncGenerator[StreamMessage, None]: ...
+    def answer(self, request: StreamRequest, inputs: AsyncIterable[ExecInput]) -> AsyncGenerator[StreamMessage, None]: ...
 
 
 class Link:
@@ -182,7 +182,8 @@ class Link:
             logger.debug("A stream ended early: %s", error)
 
     async def _answer(self, socket: ClientConnection, request: StreamRequest) -> None:
-        async with aclosing(self._node.answer(request)) as messages:
+        inputs = (ExecInput.model_validate_json(text) async for text in socket)
+        async with aclosing(self._node.answer(request, inputs)) as messages:
             async for message in messages:
                 await socket.send(message.model_dump_json())
                 await asyncio.sleep(0)  # Sending does not yield while the reader keeps up.

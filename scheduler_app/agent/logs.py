@@ -9,8 +9,8 @@ from pathlib import Path
 from scheduler_app.agent.shim import log_indexes
 from scheduler_app.spec.protocol import LogFrame, LogsRequest
 
-_FRAME_BYTES = 2**16
-_FOLLOW_INTERVAL = 0.1
+FRAME_BYTES = 2**16
+FOLLOW_INTERVAL = 0.1
 
 Position = tuple[int, int]  # A file's index, and an offset in it.
 
@@ -49,7 +49,7 @@ class _Cursor:
                 self._fd = os.open(f"{self._base}.{self.index}", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
             except FileNotFoundError:
                 return b""
-        data = os.pread(self._fd, _FRAME_BYTES, self.offset)
+        data = os.pread(self._fd, FRAME_BYTES, self.offset)
         self.offset += len(data)
         return data
 
@@ -67,7 +67,7 @@ async def read_log(base: Path, request: LogsRequest, ended: Callable[[], bool]) 
             elif over:
                 return
             else:
-                await asyncio.sleep(_FOLLOW_INTERVAL)
+                await asyncio.sleep(FOLLOW_INTERVAL)
 
 
 def read_tail(base: Path, limit: int) -> bytes:

@@ -3,11 +3,11 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from typing import NoReturn
 
-from scheduler_app.agent import commands, stats
+from scheduler_app.agent import commands, files, sessions, stats
 from scheduler_app.agent.admission import Occupant, obstacle
 from scheduler_app.agent.allocation_runner import AllocationRunner, Host
 from scheduler_app.agent.archive import Archive
@@ -126,14 +126,14 @@ class LocalNode:
             if (data := read_tail(paths.log(task, stream), limit))
         )
 
-    async def answer(self, request: StreamRequest) -> AsyncGenerator[StreamMessage, None]:
+    async def answer(self, request: StreamRequest, inputs: AsyncIterable[protocol.ExecInput]) -> AsyncGenerator[StreamMessage, None]:
         try:
             if request.allocation_id and not await self._arrived(request.allocation_id):
                 yield NotAvailable(reason="the node does not have this allocation")
             elif isinstance(request, protocol.StatsRequest):
                 yield protocol.Stats(body=await self._stats(request.allocation_id))
             elif not isinstance(request, LogsRequest):
-                async with aclosing(commands.obey(self._live.get(request.allocation_id), request)) as answers:
+                async with aclosing(self._carry_out(request, inputs)) as answers:
                     async for answer in answers:
                         yield answer
             elif reason := self._why_no_logs(request):
@@ -145,6 +145,19 @@ class LocalNode:
                         yield frame
         except OSError as error:
             yield NotAvailable(reason=f"the node cannot read it: {error.strerror}")
+
+    def _carry_out(
+        self,
+        request: protocol.FilesRequest | protocol.ExecRequest | protocol.RestartRequest | protocol.SignalRequest,
+        inputs: AsyncIterable[protocol.ExecInput],
+    ) -> AsyncGenerator[StreamMessage, None]:
+        runner = self._live.get(request.allocation_id)
+        if isinstance(request, protocol.FilesRequest):
+            root = AllocationPaths(self._config.data_dir, request.allocation_id).root
+            return files.answer(root, request, lambda: request.allocation_id not in self._live)
+        if isinstance(request, protocol.ExecRequest):
+            return sessions.answer(runner, request, inputs)
+        return commands.obey(runner, request)
 
     def _receive(self, assignment: Assignment, job: Job | None) -> None:
         if assignment.desired != DesiredStatus.RUN:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +71,7 @@ class SimulatedNode:
             protocol.LogTail(task=task, stream="stdout", data=_OUTPUT) for task in (report.tasks if report else ())
         )
 
-    async def answer(self, request: StreamRequest) -> AsyncGenerator[StreamMessage, None]:
+    async def answer(self, request: StreamRequest, inputs: AsyncIterable[protocol.ExecInput]) -> AsyncGenerator[StreamMessage, None]:
         report, core_mhz = self._reports.get(request.allocation_id), self.spec.mhz_per_core
         if isinstance(request, protocol.StatsRequest) and not request.allocation_id:
             idle, memory = [stats.Usage()] * len(self.spec.cores), self.spec.memory_mb * 2**20
@@ -81,6 +81,8 @@ class SimulatedNode:
             yield protocol.NotAvailable(reason="the node does not have this allocation")
         elif isinstance(request, protocol.StatsRequest):
             yield protocol.Stats(body=stats.allocation_stats(dict.fromkeys(report.tasks, stats.Usage()), core_mhz))
+        elif isinstance(request, protocol.FilesRequest | protocol.ExecRequest):
+            yield protocol.NotAvailable(reason="a simulated node has no files and runs no commands")
         elif not isinstance(request, protocol.LogsRequest):
             yield protocol.Done(problem=self._obey(report, request))
         elif request.task not in report.tasks:

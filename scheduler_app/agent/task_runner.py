@@ -128,6 +128,9 @@ class TaskRunner:
     def finish(self, *, failed: bool = False, at: Nanos | None = None) -> None:
         self._set(state="dead", failed=failed, pid=None, finished_at=at or time.time_ns())
 
+    def launch(self) -> Launch:
+        return self._launch(self._scope(self._driver()))
+
     async def execute(self, argv: Sequence[str], timeout: Nanos) -> tuple[Exit, bytes]:
         driver = self._driver()
         scope = self._scope(driver)

@@ -87,7 +87,7 @@ async def stream(scope: Scope, receive: Receive, send: Send) -> None:
     socket = Socket(scope, receive, send)
     if tunnel := streams.redeem(socket.headers.get(protocol.TICKET_HEADER, "")):
         await socket.accept()
-        await first_of(_relay(socket, tunnel), tunnel.abandoned.wait())
+        await first_of(_relay(socket, tunnel), _pass_inputs(socket, tunnel))
     await socket.close()
 
 
@@ -123,6 +123,18 @@ async def _speak(socket: Socket, session: Session) -> None:
     while True:
         for text in await session.outgoing():
             await socket.send(text)
+
+
+async def _pass_inputs(socket: Socket, tunnel: streams.Tunnel) -> None:
+    """Until the reader leaves. Once the agent has, what it sent last must still be relayed."""
+
+    async def pass_on() -> None:
+        while True:
+            text = (await tunnel.inputs.get()).model_dump_json()
+            with suppress(OSError, RuntimeError):
+                await socket.send(text)
+
+    await first_of(pass_on(), tunnel.abandoned.wait())
 
 
 async def _relay(socket: Socket, tunnel: streams.Tunnel) -> None:

@@ -25,6 +25,7 @@ from scheduler_app.api.routes import (
     clients,
     deployments,
     evaluations,
+    files,
     history,
     jobs,
     launches,
@@ -88,7 +89,7 @@ api = Api(
 )
 # The first match wins: pools come before nodes, or `node/pools` would be taken for a node's ID.
 for routes in (
-    *(jobs, training, stacks, history, launches, deployments, allocations, clients, services, evaluations),
+    *(jobs, training, stacks, history, launches, deployments, allocations, clients, files, services, evaluations),
     *(pools, nodes, namespaces, variables, acl, scheduler, rebalancing, metrics, agent),
 ):
     api.add_router("", routes.router)

@@ -22,6 +22,9 @@ class Right(StrEnum):
     PARSE_JOB = "parse-job"
     READ_SCALING = "read-job-scaling"
     READ_LOGS = "read-logs"
+    READ_FILES = "read-fs"
+    EXEC = "alloc-exec"
+    EXEC_ON_NODE = "alloc-node-exec"
     DISPATCH_JOB = "dispatch-job"
     CONTROL_ALLOCATION = "alloc-lifecycle"
     # A policy's "submit-job" includes the rest of those.

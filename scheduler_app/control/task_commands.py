@@ -1,6 +1,8 @@
-"""Restarting and signalling an allocation's tasks. Neither is stored: `live.streams` takes them to the agent."""
+"""Restarting, signalling and running commands in tasks. None is stored: `live.streams` takes them to the agent."""
 
+import shlex
 import signal
+from collections.abc import Sequence
 
 from scheduler_app.control import allocations
 from scheduler_app.control.errors import ConflictError, RefusedError
@@ -9,7 +11,9 @@ from scheduler_app.control.writing import write
 from scheduler_app.models import Allocation
 from scheduler_app.spec.errors import quoted
 from scheduler_app.spec.node import NodeStatus
-from scheduler_app.spec.protocol import RestartRequest, SignalRequest
+from scheduler_app.spec.protocol import ExecRequest, RestartRequest, SignalRequest
+
+_AUDITED_COMMAND = 2_000
 
 
 def authorize(actor: Actor, request: RestartRequest | SignalRequest) -> Allocation:
@@ -26,11 +30,36 @@ def authorize(actor: Actor, request: RestartRequest | SignalRequest) -> Allocati
         if request.task:
             raise RefusedError("AllTasks: cannot be set together with TaskName")
         whom = "all tasks"
+    _audit(actor, allocation, f"{request.kind} allocation", whom)
+    return allocation
+
+
+def exec_target(actor: Actor, allocation_id: str, task: str) -> tuple[Allocation, str]:
+    """The allocation and the task's driver, if the actor may run commands there."""
+    allocation = allocations.get(actor, allocation_id, Right.EXEC)
+    driver = next((each.driver for each in allocations.group_of(allocation).tasks if each.name == task), None)
+    if driver is None:
+        raise RefusedError(f"unknown task name {quoted(task)}")
+    if driver == "raw_exec":  # Nothing stands between such a command and the node.
+        actor.require(Right.EXEC_ON_NODE, allocation.job.namespace)
+    return allocation, driver
+
+
+def authorize_exec(
+    actor: Actor, allocation_id: str, task: str, command: Sequence[str], *, tty: bool
+) -> tuple[Allocation, ExecRequest]:
+    allocation, driver = exec_target(actor, allocation_id, task)
+    line = shlex.join(command)
+    line = line if len(line) <= _AUDITED_COMMAND else f"{line[:_AUDITED_COMMAND]}... ({len(line):,} characters)"
+    _audit(actor, allocation, "exec in allocation", f"task {task}{' with a terminal' * tty}: {line}")
+    return allocation, ExecRequest(allocation_id=allocation_id, task=task, driver=driver, command=tuple(command), tty=tty)
+
+
+def _audit(actor: Actor, allocation: Allocation, action: str, detail: str) -> None:
     if allocation.ended_at is not None:
         raise ConflictError("the allocation has ended")
     if allocation.node.status != NodeStatus.READY:
         raise ConflictError(f"node {allocation.node.name} is {allocation.node.status}")
     with write() as change:
         change.touch_job(allocation.job)
-        change.audit(actor, f"{request.kind} allocation", allocation.id, whom)
-    return allocation
+        change.audit(actor, action, allocation.id, detail)

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from scheduler_app.control import allocations, task_commands
 from scheduler_app.control.errors import ConflictError, RefusedError
@@ -15,6 +16,10 @@ from scheduler_app.models import Allocation, Node
 from scheduler_app.spec.node import NodeStatus
 from scheduler_app.spec.protocol import (
     Done,
+    ExecInput,
+    ExecRequest,
+    FilesRequest,
+    Listing,
     LogFrame,
     LogsRequest,
     NotAvailable,
@@ -27,6 +32,8 @@ from scheduler_app.spec.protocol import (
     StreamRequest,
 )
 from scheduler_app.spec.wire import Json
+
+Answer = TypeVar("Answer", Listing, LogFrame)
 
 OPEN_STREAM = "open_stream"
 ANSWER_TIMEOUT_S = 10.0
@@ -48,6 +55,7 @@ class Tunnel:
 
     node_id: str
     request: str  # The `OpenStream` message.
+    inputs: asyncio.Queue[ExecInput]  # For the agent.
     finished: bool = False  # The agent sent all there was, rather than dying on the way.
     messages: asyncio.Queue[StreamMessage | None] = field(default_factory=lambda: asyncio.Queue(1))
     abandoned: asyncio.Event = field(default_factory=asyncio.Event)
@@ -89,6 +97,22 @@ async def stats(node: Node, allocation_id: str = "") -> Json:
     return answer.body
 
 
+async def files(allocation: Allocation, request: FilesRequest, kind: type[Answer]) -> AsyncGenerator[Answer]:
+    async with aclosing(_ask(allocation.node, request, ANSWER_TIMEOUT_S)) as messages:
+        async for message in messages:
+            if isinstance(message, kind):
+                yield message
+            elif isinstance(message, NotAvailable):
+                raise CutOffError(message.reason)
+
+
+def execute(
+    allocation: Allocation, request: ExecRequest, inputs: asyncio.Queue[ExecInput]
+) -> AsyncGenerator[StreamMessage]:
+    """For what `task_commands.authorize_exec` has allowed. Closing it kills the command."""
+    return _ask(allocation.node, request, ANSWER_TIMEOUT_S, inputs)
+
+
 async def send_command(allocation: Allocation, request: RestartRequest | SignalRequest, *, wait: bool) -> None:
     """For what `task_commands.authorize` has allowed. With `wait`, a restart lasts until the old processes exit."""
     async with aclosing(_ask(allocation.node, request, ANSWER_TIMEOUT_S)) as messages:
@@ -107,11 +131,11 @@ def command(actor: Actor, request: RestartRequest | SignalRequest) -> None:
     asyncio.run_coroutine_threadsafe(send_command(allocation, request, wait=False), hub.loop).result()
 
 
-async def _ask(node: Node, request: StreamRequest, timeout: float) -> AsyncGenerator[StreamMessage]:
+async def _ask(node: Node, request: StreamRequest, timeout: float, inputs: asyncio.Queue[ExecInput] | None = None) -> AsyncGenerator[StreamMessage]:
     """At least one message, or `UnavailableError`."""
     if node.status != NodeStatus.READY:
         raise UnavailableError(f"node {node.name} is {node.status}")
-    async with _tunnel(node, request) as tunnel:
+    async with _tunnel(node, request, inputs or asyncio.Queue()) as tunnel:
         try:
             message = await asyncio.wait_for(tunnel.messages.get(), timeout)
         except TimeoutError:
@@ -119,7 +143,9 @@ async def _ask(node: Node, request: StreamRequest, timeout: float) -> AsyncGener
         if message is None:
             raise UnavailableError(f"node {node.name} did not answer")
         if isinstance(message, NotAvailable):
-            raise UnavailableError(message.reason)
+            refusal = UnavailableError(message.reason)
+            refusal.status = message.status
+            raise refusal
         while message is not None:
             yield message
             message = await tunnel.messages.get()
@@ -128,9 +154,9 @@ async def _ask(node: Node, request: StreamRequest, timeout: float) -> AsyncGener
 
 
 @asynccontextmanager
-async def _tunnel(node: Node, request: StreamRequest) -> AsyncIterator[Tunnel]:
+async def _tunnel(node: Node, request: StreamRequest, inputs: asyncio.Queue[ExecInput]) -> AsyncIterator[Tunnel]:
     ticket = secrets.token_urlsafe(32)
-    tunnel = _expected[ticket] = Tunnel(node.id, OpenStream(ticket=ticket, request=request).model_dump_json())
+    tunnel = _expected[ticket] = Tunnel(node.id, OpenStream(ticket=ticket, request=request).model_dump_json(), inputs)
     try:
         await broadcast({"type": OPEN_STREAM, "node": node.id, "text": tunnel.request})
         yield tunnel

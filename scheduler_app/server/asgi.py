@@ -6,7 +6,7 @@ from a2wsgi import WSGIMiddleware
 from django.core.handlers.wsgi import WSGIHandler
 
 from dashboard.sockets import SOCKETS
-from scheduler_app.api import agent_sockets
+from scheduler_app.api import agent_sockets, exec_socket
 from scheduler_app.api.deferred import App, DeferringApp, Receive, Scope, Send
 from scheduler_app.spec import protocol
 
@@ -27,6 +27,8 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
         await _views(scope, receive, send)
     elif socket := sockets.get(scope["path"]):
         await socket(scope, receive, send)
+    elif exec_socket.PATH.fullmatch(scope["path"]):
+        await exec_socket.serve(scope, receive, send)
     else:
         await send({"type": "websocket.http.response.start", "status": 404, "headers": []})
         await send({"type": "websocket.http.response.body", "body": b"not a socket that Corral supports"})

@@ -209,7 +209,43 @@ class SignalRequest(Frozen):
     signal: str
 
 
-StreamRequest = Annotated[LogsRequest | StatsRequest | RestartRequest | SignalRequest, Field(discriminator="kind")]
+class FilesRequest(Frozen):
+    """Reading is answered with `LogFrame`s, and the others with `Listing`s."""
+
+    kind: Literal["files"] = "files"
+    allocation_id: str
+    action: Literal["list", "stat", "read"]
+    path: str  # From the allocation's directory.
+    origin: Literal["start", "end"] = "start"
+    offset: int = 0
+    limit: int = 0  # 0 means none.
+    follow: bool = False
+
+
+class ExecRequest(Frozen):
+    """Answered with `ExecOutput`s and an `ExecExit`, while the server sends `ExecInput`s on the same socket."""
+
+    kind: Literal["exec"] = "exec"
+    allocation_id: str
+    task: str
+    driver: str  # The one for which the user's rights were checked.
+    command: tuple[str, ...] = Field(min_length=1)
+    tty: bool = False
+
+
+TerminalLength = Annotated[int, Field(ge=0, lt=2**16)]
+
+
+class ExecInput(Binary):
+    data: bytes = b""
+    close: bool = False  # No data follows this.
+    size: tuple[TerminalLength, TerminalLength] | None = None  # Rows and columns.
+
+
+StreamRequest = Annotated[
+    LogsRequest | StatsRequest | RestartRequest | SignalRequest | FilesRequest | ExecRequest,
+    Field(discriminator="kind"),
+]
 
 
 class OpenStream(Frozen):
@@ -242,16 +278,42 @@ class Done(Frozen):
     problem: str = ""  # Why it was not done after all.
 
 
+class FileEntry(Frozen):
+    name: str
+    mode: str  # As `ls -l` spells it.
+    size: int = Field(ge=0, lt=2**63)
+    modified: Nanos = Field(ge=0, lt=2**63)
+
+
+class Listing(Frozen):
+    type: Literal["listing"] = "listing"
+    entries: tuple[FileEntry, ...]
+
+
+class ExecOutput(Binary):
+    """The first comes at once, empty, to show that the command has started."""
+
+    type: Literal["exec_output"] = "exec_output"
+    stream: LogStream
+    data: bytes
+
+
+class ExecExit(Frozen):
+    type: Literal["exec_exit"] = "exec_exit"
+    code: int = Field(ge=-(2**31), lt=2**31)
+
+
 class NotAvailable(Frozen):
-    """The node does not have what was asked for (any more)."""
+    """The node does not have what was asked for (any more), or will not give it."""
 
     type: Literal["not_available"] = "not_available"
     reason: str
+    status: Literal[400, 403, 404] = 404
 
 
 AgentMessage = Hello | Heartbeat | Report | OrderResult
 ServerMessage = Welcome | Refusal | Sync | Ack | OpenStream
-StreamMessage = LogFrame | Stats | Done | NotAvailable
+StreamMessage = LogFrame | Stats | Done | Listing | ExecOutput | ExecExit | NotAvailable
 
 FROM_AGENT: TypeAdapter[AgentMessage] = TypeAdapter(Annotated[AgentMessage, Field(discriminator="type")])
 FROM_SERVER: TypeAdapter[ServerMessage] = TypeAdapter(Annotated[ServerMessage, Field(discriminator="type")])

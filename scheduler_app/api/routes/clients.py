@@ -2,7 +2,7 @@
 
 import asyncio
 import base64
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Literal
 
@@ -69,9 +69,13 @@ def stats(request: Request, allocation_id: str) -> HttpResponse:
 def logs(request: Request, allocation_id: str, query: Query[LogsQuery]) -> HttpResponse:
     wanted = LogsRequest(allocation_id=allocation_id, stream=query.type, **query.model_dump(exclude={"type", "plain"}))
     allocation = allocations.for_logs(request.auth, wanted)
-    if query.plain:
-        return defer(request, Stream(lambda: _plain(streams.logs(allocation, wanted)), "text/plain; charset=utf-8"))
-    return defer(request, Stream(lambda: _framed(streams.logs(allocation, wanted))))
+    return stream_frames(request, lambda: streams.logs(allocation, wanted), plain=query.plain)
+
+
+def stream_frames(request: Request, frames: Callable[[], AsyncGenerator[LogFrame]], *, plain: bool) -> HttpResponse:
+    if plain:
+        return defer(request, Stream(lambda: _plain(frames()), "text/plain; charset=utf-8"))
+    return defer(request, Stream(lambda: _framed(frames())))
 
 
 def stats_from(request: Request, node: Node, allocation_id: str = "") -> HttpResponse:

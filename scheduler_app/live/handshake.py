@@ -1,4 +1,4 @@
-"""Who is at the other end of a browser's socket."""
+"""Who is at the other end of a socket that a browser may have opened."""
 
 from collections.abc import Mapping
 from importlib import import_module

@@ -1,0 +1,78 @@
+"""Where this node can make cgroups for its tasks, and what to write in them."""
+
+import hashlib
+import os
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from scheduler_app.agent.isolation import make_cgroup
+
+_DELEGATED_LEAF = "agent"  # As in systemd's `DelegateSubgroup=agent`.
+_MIB = 2**20
+_LEAST_SHARES, _MOST_SHARES, _MOST_WEIGHT = 2, 2**18, 10_000
+
+
+@dataclass(frozen=True)
+class Limits:
+    cpu_mhz: int
+    memory_mb: int
+    memory_max_mb: int | None  # Where it is killed. None means nowhere.
+
+
+@dataclass(frozen=True)
+class Cgroups:
+    version: int
+    memory: Path  # The parents of the tasks' cgroups. In version 2 they are the same.
+    cpu: Path
+    prefix: str  # Sets ours apart from those of other agents.
+
+    def plan(self, limits: Limits) -> dict[str, dict[str, int]]:
+        """New cgroups for one run, and their files' contents in the order of writing."""
+        name = f"{self.prefix}{uuid.uuid4().hex[:12]}"
+        shares = min(max(limits.cpu_mhz, _LEAST_SHARES), _MOST_SHARES)
+        reserved, most = limits.memory_mb * _MIB, (limits.memory_max_mb or 0) * _MIB
+        if self.version == 2:
+            cpu = {"cpu.weight": max(1, shares * _MOST_WEIGHT // _MOST_SHARES)}
+            soft, hard, swap = "memory.low", "memory.max", {"memory.swap.max": 0}
+        else:
+            cpu = {"cpu.shares": shares}
+            soft, hard = "memory.soft_limit_in_bytes", "memory.limit_in_bytes"
+            swap = {"memory.memsw.limit_in_bytes": most}
+        memory = {soft: reserved} if most != reserved else {}
+        if most:  # A kernel that does not count swap has no file for it.
+            memory |= {hard: most} | {file: value for file, value in swap.items() if (self.memory / file).exists()}
+        plan = {str(self.memory / name): memory}
+        plan.setdefault(str(self.cpu / name), {}).update(cpu)
+        return plan
+
+    def check(self) -> None:
+        """Makes one on trial. It then goes with any that a killed shim left: one that is in use cannot be removed."""
+        try:
+            for path, settings in self.plan(Limits(100, 100, 200)).items():
+                make_cgroup(path, settings)
+        finally:
+            for path in (path for parent in {self.memory, self.cpu} for path in parent.glob(f"{self.prefix}*")):
+                with suppress(OSError):
+                    path.rmdir()
+
+
+def find_cgroups(data_dir: Path, root: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> Cgroups:
+    """Below the agent's own wherever the kernel allows, so that limits on the agent hold for its tasks too."""
+    rows = (line.split(":", 2) for line in own.read_text().splitlines())
+    places = {controller: path.lstrip("/") for _, controllers, path in rows for controller in controllers.split(",")}
+    prefix = f"corral-{hashlib.sha256(os.fsencode(data_dir)).hexdigest()[:8]}-"
+    if "memory" in places:
+        return Cgroups(1, root / "memory" / places["memory"], root / "cpu" / places.get("cpu", ""), prefix)
+    # In version 2, a cgroup that holds processes can have no children with limits.
+    ours = root / places.get("", "")
+    parent = ours.parent if ours.name == _DELEGATED_LEAF else root / "corral.slice"
+    available = parent if parent.exists() else root
+    if not {"cpu", "memory"}.issubset((available / "cgroup.controllers").read_text().split()):
+        raise OSError(f"{available} lacks the cpu or the memory controller")
+    if not parent.exists():
+        (root / "cgroup.subtree_control").write_text("+cpu +memory")
+        parent.mkdir(exist_ok=True)
+    (parent / "cgroup.subtree_control").write_text("+cpu +memory")
+    return Cgroups(2, parent, parent, prefix)
