@@ -23,8 +23,8 @@ from scheduler_app.bus import Table
 from scheduler_app.control import allocations
 from scheduler_app.control.errors import DeniedError, RefusedError
 from scheduler_app.control.rights import Right
-from scheduler_app.live.handshake import Handshake
 from scheduler_app.live import streams
+from scheduler_app.live.handshake import Handshake
 from scheduler_app.live.hub import hub
 from scheduler_app.live.threads import in_thread
 from scheduler_app.models import Allocation

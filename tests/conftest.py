@@ -27,6 +27,11 @@ def nomad_binary():
 
 
 @pytest.fixture(scope="session")
+def bwrap_binary():
+    return _tool(shutil.which("bwrap"), "bubblewrap")
+
+
+@pytest.fixture(scope="session")
 def chromium_binary():
     return _tool(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
 

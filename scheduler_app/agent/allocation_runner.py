@@ -12,6 +12,7 @@ from pathlib import Path
 from scheduler_app.agent import health, lifecycle, mounts
 from scheduler_app.agent.admission import WAITING_FOR_GANG
 from scheduler_app.agent.drivers.base import Driver
+from scheduler_app.agent.drivers.processes import task_user
 from scheduler_app.agent.environment import Scope, task_scope
 from scheduler_app.agent.layout import AllocationPaths, write_atomically
 from scheduler_app.agent.outbox import Outbox
@@ -194,7 +195,7 @@ class AllocationRunner:
 
     def _build_directories(self, previous_gone: bool) -> None:
         names, disk = list(self.tasks), self.group.ephemeral_disk
-        self.paths.build(names, other_users=any(task.user for task in self.group.tasks))
+        self.paths.build(names, other_users=any(map(task_user, self.group.tasks)))
         if self.assignment.previous_id and previous_gone and (disk.sticky or disk.migrate):
             previous = AllocationPaths(self.host.data_dir, self.assignment.previous_id)
             mounts.unlink_volumes(previous, names)

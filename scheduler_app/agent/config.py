@@ -45,6 +45,7 @@ class AgentConfig:
     node_class: str = ""
     meta: dict[str, str] = field(default_factory=dict)
     raw_exec: bool = False
+    hidden: tuple[Path, ...] = ()  # Like the data directory, never shown to a task of the exec driver.
     volumes: dict[str, HostVolume] = field(default_factory=dict)
 
     # None means detected.

@@ -13,7 +13,7 @@ from scheduler_app.spec.protocol import Assignment
 from scheduler_app.spec.settings import PREFIX
 
 _INHERITED = re.compile(r"PATH|LANG|LANGUAGE|LC_[A-Z]+|TZ")
-_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^${}]+)\}")
 _INDEXED = re.compile(r'(env|attr|meta)\["(.+)"\]')
 
@@ -55,7 +55,7 @@ class Scope:
 
 def inherited(environment: Mapping[str, str]) -> dict[str, str]:
     """The agent's environment may hold its token and the server's secrets, so only these few pass."""
-    return {"PATH": _DEFAULT_PATH} | {name: value for name, value in environment.items() if _INHERITED.fullmatch(name)}
+    return {"PATH": DEFAULT_PATH} | {name: value for name, value in environment.items() if _INHERITED.fullmatch(name)}
 
 
 def task_scope(
@@ -125,6 +125,8 @@ def _share(node: NodeSpec, task: Task, assignment: Assignment, paths: Allocation
         "NOMAD_CPU_CORES": ",".join(map(str, cores)),
         "NOMAD_MEMORY_LIMIT": task.resources.memory_mb,
     }
+    if task.driver != "raw_exec":  # It has a view of files of its own.
+        variables |= {"NOMAD_ALLOC_DIR": "/alloc", "NOMAD_TASK_DIR": "/local", "NOMAD_SECRETS_DIR": "/secrets"}
     if assignment.grant.oversubscribed and task.resources.memory_max_mb > 0:
         variables["NOMAD_MEMORY_MAX_LIMIT"] = task.resources.memory_max_mb
     return {name: str(value) for name, value in variables.items()}

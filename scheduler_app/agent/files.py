@@ -85,7 +85,7 @@ def _entry(name: str, status: os.stat_result) -> FileEntry:
 async def _read(fd: int, request: FilesRequest, ended: Callable[[], bool]) -> AsyncGenerator[LogFrame, None]:
     size = os.fstat(fd).st_size
     offset = min(size, request.offset) if request.origin == "start" else max(0, size - request.offset)
-    end = min(size, offset + (request.limit or size))
+    end = min(size, offset + request.limit) if request.limit > 0 else size
     yield LogFrame(file=request.path, offset=offset, data=b"")
     while request.follow or offset < end:
         status = os.fstat(fd)

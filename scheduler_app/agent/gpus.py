@@ -7,6 +7,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import pynvml
@@ -66,6 +67,19 @@ async def watch(declared: Iterable[DeclaredGpus] | None) -> AsyncIterator[tuple[
         if (groups := await detector.detect()) != told:
             yield (told := groups)
         await asyncio.sleep(CHECK_INTERVAL)
+
+
+def device_files(ids: list[str]) -> list[str]:
+    """Those that a task with these GPUs needs. A declared GPU's ID is its place among all, so it needs them all."""
+    shared = [f"/dev/nvidia{name}" for name in ("ctl", "-uvm", "-uvm-tools", "-modeset")]
+    if any(map(str.isdecimal, ids)):
+        return shared + sorted(map(str, Path("/dev").glob("nvidia[0-9]*")))
+    pynvml.nvmlInit()
+    try:
+        minors = [pynvml.nvmlDeviceGetMinorNumber(pynvml.nvmlDeviceGetHandleByUUID(key)) for key in ids]
+    finally:
+        pynvml.nvmlShutdown()
+    return shared + [f"/dev/nvidia{minor}" for minor in minors]
 
 
 class _Detector:

@@ -51,7 +51,9 @@ class Node(Protocol):
 
     def end_acknowledged(self, allocation_id: str) -> None: ...
 
-    def answer(self, request: StreamRequest, inputs: AsyncIterable[ExecInput]) -> AsyncGenerator[StreamMessage, None]: ...
+    def answer(
+        self, request: StreamRequest, inputs: AsyncIterable[ExecInput]
+    ) -> AsyncGenerator[StreamMessage, None]: ...
 
 
 class Link:

@@ -12,6 +12,7 @@ from scheduler_app.agent import gpus
 from scheduler_app.agent.config import AgentConfig, AgentError
 from scheduler_app.agent.dialer import Dialer, raise_open_file_limit
 from scheduler_app.agent.drivers.base import Driver
+from scheduler_app.agent.drivers.isolated import Exec
 from scheduler_app.agent.drivers.raw_exec import RawExec
 from scheduler_app.agent.fingerprint import fingerprint
 from scheduler_app.agent.identity import claim, load_identity
@@ -40,9 +41,12 @@ async def serve(config: AgentConfig) -> None:
     config = replace(config, data_dir=config.data_dir.resolve())
     dialer = Dialer(config.address, config.token, config.ca_file)
     with claim(config.data_dir):
-        spec = fingerprint(config, ["raw_exec"] if config.raw_exec else [])
+        isolated = Exec()
+        isolation = isolated.detect(config)
+        spec = fingerprint(config, ["exec"] * bool(isolation) + ["raw_exec"] * config.raw_exec)
+        spec = spec.model_copy(update={"attributes": spec.attributes | isolation})
         _warn_if_useless(spec)
-        node = LocalNode(config, load_identity(config.data_dir), spec, _DRIVERS)
+        node = LocalNode(config, load_identity(config.data_dir), spec, _DRIVERS | {"exec": isolated})
         link, devices = Link(dialer, node), gpus.watch(config.gpus)
         try:
             node.set_devices(await anext(devices))

@@ -19,7 +19,7 @@ def link_volumes(paths: AllocationPaths, group: Group, index: int, offered: Mapp
         name: volume_path(offered, volume.source_for(index), writable=not volume.read_only)
         for name, volume in group.volumes.items()
     }
-    for task in (task for task in group.tasks if task.volume_mounts):
+    for task in (task for task in group.tasks if task.volume_mounts and task.driver == "raw_exec"):
         (paths.task_state(task.name) / _PLACES_FILE).write_text("\n".join(each.place for each in task.volume_mounts))
         for mount in task.volume_mounts:
             if problem := check_path(mount.place):

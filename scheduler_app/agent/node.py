@@ -126,7 +126,9 @@ class LocalNode:
             if (data := read_tail(paths.log(task, stream), limit))
         )
 
-    async def answer(self, request: StreamRequest, inputs: AsyncIterable[protocol.ExecInput]) -> AsyncGenerator[StreamMessage, None]:
+    async def answer(
+        self, request: StreamRequest, inputs: AsyncIterable[protocol.ExecInput]
+    ) -> AsyncGenerator[StreamMessage, None]:
         try:
             if request.allocation_id and not await self._arrived(request.allocation_id):
                 yield NotAvailable(reason="the node does not have this allocation")

@@ -52,8 +52,8 @@ async def live_runs(drivers: Mapping[str, Driver], states: Iterable[Path]) -> li
             if run := await driver.attach(directory):
                 if run.alive:
                     runs.append(run)
-                else:
-                    run.close()
+                    break  # Drivers that use shims find each other's.
+                run.close()
     return runs
 
 

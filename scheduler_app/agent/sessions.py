@@ -17,9 +17,6 @@ async def answer(
     if task is None or task.current is None or not task.alive:
         yield NotAvailable(reason=none_running(request.task))
         return
-    if task.task.driver != request.driver:
-        yield NotAvailable(reason=f'the task "{request.task}" no longer has the driver "{request.driver}"')
-        return
     try:
         async with task.current.session(task.launch(), request.command, tty=request.tty) as session:
             feeding = asyncio.create_task(_feed(session, inputs))

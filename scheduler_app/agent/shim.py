@@ -1,12 +1,14 @@
 """Supervises one run of one task, and outlives the agent.
 
 This file is run as a script, with `python -I -S`. It imports little, to start fast and stay small. Of Corral, which
-may be upgraded under it, it imports only `line_search`, and that at its start. It reads its orders as JSON from stdin
-and inherits two descriptors:
+may be upgraded under it, it imports only `line_search` and `isolation`, and those at its start. It reads its orders as
+JSON from stdin and inherits two descriptors:
 
 - A listening socket. It accepts connections for exactly as long as the run lasts, so it proves that a run exists
   even when the agent died while starting it. Each client is sent the status, and may send commands.
 - The status file, already at its full size, so that an exit code can be written on a full disk.
+
+The orders of an interactive command name three more, as its `stdio`.
 """
 
 # ruff: noqa: PTH108, PTH123, PTH208
@@ -14,12 +16,14 @@ from __future__ import annotations
 
 import binascii
 import ctypes
+import fcntl
 import json
 import os
 import select
 import signal
 import socket
 import sys
+import termios
 import time
 from contextlib import suppress
 
@@ -28,6 +32,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any, NoReturn
 
+    from scheduler_app.agent.isolation import Sandbox
     from scheduler_app.agent.line_search import Lines
 
 MESSAGE_BYTES = 2**18  # The longest status or command.
@@ -96,7 +101,7 @@ class RotatingLog:
         return self._fd
 
 
-def become_task(orders: dict[str, Any], outputs: list[int], errors: int) -> NoReturn:
+def become_task(orders: dict[str, Any], stdio: list[int], errors: int, sandbox: Sandbox | None) -> NoReturn:
     """Runs in the forked child. Why it could not start goes to `errors`, which a successful exec closes."""
     step = "set up the process"
     try:
@@ -104,8 +109,12 @@ def become_task(orders: dict[str, Any], outputs: list[int], errors: int) -> NoRe
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
             signal.signal(number, signal.SIG_DFL)
         os.setsid()
-        for target, fd in enumerate([os.open(os.devnull, os.O_RDONLY), *outputs]):
+        for target, fd in enumerate(stdio):
             os.dup2(fd, target)
+        if orders.get("tty"):
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        step = "confine the process"
+        _confine(orders, sandbox)
         step = f"enter {orders['cwd']}"
         os.chdir(orders["cwd"])
         if orders["cores"]:
@@ -117,12 +126,23 @@ def become_task(orders: dict[str, Any], outputs: list[int], errors: int) -> NoRe
             os.setgid(user["gid"])
             os.setuid(user["uid"])
         step = f"run {orders['argv'][0]}"
+        if sandbox:
+            orders["argv"][0] = sandbox.locate(orders["argv"][0], orders["env"].get("PATH", ""))
         os.execve(orders["argv"][0], orders["argv"], orders["env"])
     except (OSError, ValueError) as error:
         message = f"Cannot {step[:250]}: {getattr(error, 'strerror', None) or error}"
         os.write(errors, json.dumps({"error": message, "errno": getattr(error, "errno", None)}).encode())
     finally:
         os._exit(127)
+
+
+def _confine(orders: dict[str, Any], sandbox: Sandbox | None) -> None:
+    if sandbox:
+        sandbox.enter()
+    elif "passage" in orders:
+        from scheduler_app.agent.isolation import open_passage
+
+        open_passage(**orders["passage"])
 
 
 def kill_descendants() -> None:
@@ -153,6 +173,11 @@ class Shim:
         from scheduler_app.agent import line_search
 
         self._orders = orders
+        self._sandbox: Sandbox | None = None
+        if "sandbox" in orders:
+            from scheduler_app.agent import isolation
+
+            self._sandbox = isolation.Sandbox(orders["sandbox"])
         self._search = line_search.Search(orders["searched_bytes"], orders["kept_bytes"])
         self._lines = {stream: line_search.Lines(orders["searched_bytes"]) for stream in ("stdout", "stderr")}
         self._kill = orders["kill"]
@@ -168,7 +193,7 @@ class Shim:
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        for fd in (orders["listener_fd"], orders["status_fd"]):
+        for fd in (orders["listener_fd"], orders["status_fd"], *orders.get("stdio", ())):
             os.set_inheritable(fd, False)
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
@@ -182,6 +207,8 @@ class Shim:
             outcome = failure or {"wait_status": self._supervise()}
         finally:
             kill_descendants()
+            if self._sandbox:
+                self._status["out_of_memory"] = self._sandbox.close(self._pid)
         for fd, (_, lines) in list(self._pipes.items()):
             with suppress(BlockingIOError):
                 self._read(fd, _LARGEST_PIPE)
@@ -189,12 +216,20 @@ class Shim:
         self._publish(**outcome, finished_at=time.time_ns())
 
     def _start(self) -> dict[str, Any] | None:
-        outputs = [self._output(stream) for stream in self._lines]
+        try:
+            if self._sandbox:
+                self._status["sandbox"] = self._sandbox.open()
+        except OSError as error:
+            return {"error": f"Cannot isolate the task: {error.strerror}", "errno": error.errno}
+        stdio = self._orders.get("stdio") or [os.open(os.devnull, os.O_RDONLY), *map(self._output, self._lines)]
+        if user := self._orders["user"]:  # Or the task could not open /dev/stdout.
+            for fd in stdio if "stdio" in self._orders else stdio[1:]:
+                os.fchown(fd, user["uid"], user["gid"])
         reader, writer = os.pipe()
         self._pid = os.fork()
         if self._pid == 0:
-            become_task(self._orders, outputs, writer)
-        for fd in (*outputs, writer):
+            become_task(self._orders, stdio, writer, self._sandbox)
+        for fd in {*stdio, writer}:
             os.close(fd)
         with open(reader, "rb") as errors:
             if failure := errors.read():
@@ -208,8 +243,6 @@ class Shim:
         logs = self._orders["logs"]
         reader, writer = os.pipe()
         os.set_blocking(reader, False)
-        if user := self._orders["user"]:
-            os.fchown(writer, user["uid"], user["gid"])  # Or the task could not open /dev/stdout.
         log = RotatingLog(logs[stream], logs["max_files"], logs["max_bytes"]) if logs else None
         self._pipes[reader] = log, self._lines[stream]
         return writer

@@ -71,7 +71,9 @@ class SimulatedNode:
             protocol.LogTail(task=task, stream="stdout", data=_OUTPUT) for task in (report.tasks if report else ())
         )
 
-    async def answer(self, request: StreamRequest, inputs: AsyncIterable[protocol.ExecInput]) -> AsyncGenerator[StreamMessage, None]:
+    async def answer(
+        self, request: StreamRequest, inputs: AsyncIterable[protocol.ExecInput]
+    ) -> AsyncGenerator[StreamMessage, None]:
         report, core_mhz = self._reports.get(request.allocation_id), self.spec.mhz_per_core
         if isinstance(request, protocol.StatsRequest) and not request.allocation_id:
             idle, memory = [stats.Usage()] * len(self.spec.cores), self.spec.memory_mb * 2**20

@@ -200,7 +200,10 @@ class TaskRunner:
         allocation, task = self._allocation, self.task
         cores = allocation.assignment.grant.cores.get(self.name, ())
         config = scope.expand_all(task.config)
-        return Launch(task, config, scope.variables, allocation.paths, cores, self._kill_policy(), self._patterns())
+        place = allocation.group, allocation.assignment, self._host.spec
+        return Launch(
+            task, config, scope.variables, allocation.paths, cores, self._kill_policy(), self._patterns(), *place
+        )
 
     def _patterns(self) -> list[str]:
         return [policy.pattern for policy in self._allocation.assignment.log_policies]
@@ -258,7 +261,8 @@ class TaskRunner:
         if ending.start_error:
             self.note("Driver Failure", str(ending.start_error), time=ending.time)
         else:
-            self.note("Terminated", _describe(ending), time=ending.time, exit_code=ending.code, signal=ending.signal)
+            details = {"exit_code": ending.code, "signal": ending.signal, "oom_killed": ending.out_of_memory}
+            self.note("Terminated", _describe(ending), time=ending.time, **details)
         interruption, self._record.interruption = self._record.interruption, None
         cause = interruption and interruption.cause
         if match := self._blame(ending, printed, stuck=cause in ("overdue", "unhealthy")):
@@ -342,7 +346,8 @@ def _quote(match: Match) -> str:
 def _describe(ending: Exit) -> str:
     if ending.code is None:
         return f"{ending.problem}, so the exit code is unknown"
-    return f"Exit Code: {ending.code}" + (f", Signal: {ending.signal}" if ending.signal else "")
+    ended = f"Exit Code: {ending.code}" + (f", Signal: {ending.signal}" if ending.signal else "")
+    return ended + (', Exit Message: "OOM Killed"' if ending.out_of_memory else "")
 
 
 def _duration(span: Nanos) -> str:

@@ -4,7 +4,7 @@ import ssl
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import httpx
 
@@ -12,6 +12,9 @@ from scheduler_app.cli import denials
 from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.target import Target, find_target
 from scheduler_app.cli.terminal import warn
+
+if TYPE_CHECKING:
+    from websockets.sync.client import ClientConnection
 
 T = TypeVar("T")
 
@@ -75,6 +78,25 @@ class Client:
         with self._translated(), self._http.stream("GET", path, timeout=_ENDLESS, **self._scope(params)) as response:
             self._check(response, path)
             yield from response.iter_bytes()
+
+    def socket(self, path: str, **params: Any) -> "ClientConnection":
+        from websockets.exceptions import InvalidStatus, WebSocketException
+        from websockets.sync.client import connect
+
+        request = self._http.build_request("GET", path, **(scope := self._scope(params)))
+        try:
+            return connect(
+                str(request.url).replace("http", "ws", 1),
+                additional_headers=scope["headers"],
+                ssl=_trust(self.target) if request.url.scheme == "https" else None,
+                proxy=None if self.target.is_loopback else True,
+                ping_timeout=None,  # The server reads nothing while a command leaves its input unread.
+            )
+        except (OSError, WebSocketException) as error:
+            if isinstance(error, InvalidStatus):
+                refusal = error.response
+                self._check(httpx.Response(refusal.status_code, content=bytes(refusal.body), request=request), path)
+            raise UnavailableError(f"The connection to {self._place} failed: {_reason(error)}.") from None
 
     def _send(self, method: str, path: str, params: dict[str, Any], body: object = None) -> httpx.Response:
         with self._translated():

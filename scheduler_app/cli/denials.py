@@ -12,6 +12,8 @@ _NEEDS = {
     "PUT job/.*/dispatch$": 'the capability "dispatch-job" in the namespace "{namespace}"',
     "(PUT|DELETE) (job|deployment)": 'the capability "submit-job" in the namespace "{namespace}"',
     "GET client/fs/logs": 'the capability "read-logs" in the namespace "{namespace}"',
+    "GET client/allocation/.*/exec$": 'the capability "alloc-exec" in the namespace "{namespace}", '
+    'and "alloc-node-exec" for a raw_exec task',
     "GET queues": 'the capability "read-job" in some namespace, or `node {{ policy = "read" }}`',
     "GET node": '`node {{ policy = "read" }}`',
     "PUT node": '`node {{ policy = "write" }}`',

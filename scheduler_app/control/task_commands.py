@@ -34,25 +34,25 @@ def authorize(actor: Actor, request: RestartRequest | SignalRequest) -> Allocati
     return allocation
 
 
-def exec_target(actor: Actor, allocation_id: str, task: str) -> tuple[Allocation, str]:
-    """The allocation and the task's driver, if the actor may run commands there."""
+def exec_target(actor: Actor, allocation_id: str, task: str) -> Allocation:
+    """The allocation, if the actor may run commands in that task."""
     allocation = allocations.get(actor, allocation_id, Right.EXEC)
     driver = next((each.driver for each in allocations.group_of(allocation).tasks if each.name == task), None)
     if driver is None:
         raise RefusedError(f"unknown task name {quoted(task)}")
     if driver == "raw_exec":  # Nothing stands between such a command and the node.
         actor.require(Right.EXEC_ON_NODE, allocation.job.namespace)
-    return allocation, driver
+    return allocation
 
 
 def authorize_exec(
     actor: Actor, allocation_id: str, task: str, command: Sequence[str], *, tty: bool
 ) -> tuple[Allocation, ExecRequest]:
-    allocation, driver = exec_target(actor, allocation_id, task)
+    allocation = exec_target(actor, allocation_id, task)
     line = shlex.join(command)
     line = line if len(line) <= _AUDITED_COMMAND else f"{line[:_AUDITED_COMMAND]}... ({len(line):,} characters)"
     _audit(actor, allocation, "exec in allocation", f"task {task}{' with a terminal' * tty}: {line}")
-    return allocation, ExecRequest(allocation_id=allocation_id, task=task, driver=driver, command=tuple(command), tty=tty)
+    return allocation, ExecRequest(allocation_id=allocation_id, task=task, command=tuple(command), tty=tty)
 
 
 def _audit(actor: Actor, allocation: Allocation, action: str, detail: str) -> None:

@@ -131,7 +131,9 @@ def command(actor: Actor, request: RestartRequest | SignalRequest) -> None:
     asyncio.run_coroutine_threadsafe(send_command(allocation, request, wait=False), hub.loop).result()
 
 
-async def _ask(node: Node, request: StreamRequest, timeout: float, inputs: asyncio.Queue[ExecInput] | None = None) -> AsyncGenerator[StreamMessage]:
+async def _ask(
+    node: Node, request: StreamRequest, timeout: float, inputs: asyncio.Queue[ExecInput] | None = None
+) -> AsyncGenerator[StreamMessage]:
     """At least one message, or `UnavailableError`."""
     if node.status != NodeStatus.READY:
         raise UnavailableError(f"node {node.name} is {node.status}")

@@ -109,6 +109,7 @@ class TaskEvent(Frozen):
     message: str = ""
     exit_code: _Small | None = None
     signal: _Small | None = None
+    oom_killed: bool = False
     fails_task: bool = False
 
 

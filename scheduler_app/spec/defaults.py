@@ -87,7 +87,7 @@ def _fill_task(task: Task, group: Group, job: WrittenJob, restart: RestartPolicy
         "restart_policy": _overlay(restart, task.restart_policy),
         "resources": _fill_resources(task.resources),
         "kill_signal": task.kill_signal.upper(),
-        "config": _spell_arguments(task.config) if task.driver == "raw_exec" else task.config,
+        "config": _spell_arguments(task.config) if task.driver in ("raw_exec", "exec") else task.config,
         "services": fill_services(task.services, job.name or job.id, group.name, task.name, report),
     }
     if task.lifecycle and task.lifecycle.hook == "poststop" and task.lifecycle.sidecar:

@@ -218,7 +218,7 @@ class FilesRequest(Frozen):
     path: str  # From the allocation's directory.
     origin: Literal["start", "end"] = "start"
     offset: int = 0
-    limit: int = 0  # 0 means none.
+    limit: int = 0  # Only if it is above 0.
     follow: bool = False
 
 
@@ -228,7 +228,6 @@ class ExecRequest(Frozen):
     kind: Literal["exec"] = "exec"
     allocation_id: str
     task: str
-    driver: str  # The one for which the user's rights were checked.
     command: tuple[str, ...] = Field(min_length=1)
     tty: bool = False
 

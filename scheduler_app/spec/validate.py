@@ -10,18 +10,16 @@ from scheduler_app.spec.job import Group, Job, JobType, Port, ReschedulePolicy, 
 from scheduler_app.spec.limits import MAX_CHILD_ID_BYTES, MAX_COUNT, MAX_INTEGER, MAX_NAME_BYTES
 from scheduler_app.spec.report import Report
 from scheduler_app.spec.units import SECOND, Nanos, format_duration
+from scheduler_app.spec.validate_commands import check_command
 from scheduler_app.spec.validate_devices import check_devices
 from scheduler_app.spec.validate_launches import check_launches
 from scheduler_app.spec.validate_placement import check_placement
 from scheduler_app.spec.validate_rollout import check_rollout
 from scheduler_app.spec.validate_services import check_services
 from scheduler_app.spec.validate_volumes import check_volumes
-from scheduler_app.spec.wire import Json
 
 _CONTROL_CHARACTER = re.compile("[\x00-\x1f\x7f-\x9f]")
 _HIGHEST_PORT = 65_535
-_RAW_EXEC_KEYS = ("command", "args", "work_dir")
-_RAW_EXEC_IGNORED_KEYS = ("cgroup_v1_override", "cgroup_v2_override", "denied_envvars", "oom_score_adj")
 
 # What may follow a job's ID in an address of Nomad's API or ours.
 _JOB_ROUTES = """action actions allocations deployment deployments dispatch evaluate evaluations exclusions
@@ -79,8 +77,7 @@ def _check_task(task: Task, group: Group, job_type: JobType, report: Report) -> 
     if task.name in (".", "..", "alloc") or "/" in task.name or "\\" in task.name:
         report.at("name").refuse('names a directory, so it must not hold a slash, nor be ".", ".." or "alloc"')
     _check_name(task.driver, report.at("driver"))
-    if task.driver == "raw_exec":
-        _check_raw_exec(task.config, report.at("config"))
+    check_command(task, report)
     for key in task.env:
         if not key or "=" in key:
             report.at("env").refuse(f"{quoted(key)} cannot be the name of an environment variable")
@@ -115,21 +112,6 @@ def _check_unique(names: Iterable[str], report: Report) -> None:
     for name, uses in Counter(names).items():
         if uses > 1 and name:
             report.refuse(f"{quoted(name)} is defined more than once")
-
-
-def _check_raw_exec(config: Json, report: Report) -> None:
-    if not config.get("command") or not isinstance(config["command"], str):
-        report.at("command").refuse("is required, and must be text")
-    args = config.get("args", [])
-    if not isinstance(args, list) or not all(isinstance(arg, str) for arg in args):
-        report.at("args").refuse("must be a list of text")
-    if not isinstance(config.get("work_dir", ""), str):
-        report.at("work_dir").refuse("must be text")
-    for key in config:
-        if key in _RAW_EXEC_IGNORED_KEYS:
-            report.at(key).warn("is not supported, and is ignored")
-        elif key not in _RAW_EXEC_KEYS:
-            report.refuse(f"raw_exec has no setting {quoted(key)}{did_you_mean(key, _RAW_EXEC_KEYS)}")
 
 
 def _check_resources(resources: Resources, report: Report) -> None:

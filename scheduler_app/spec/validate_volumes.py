@@ -5,9 +5,11 @@ from pathlib import PurePosixPath
 from scheduler_app.spec.errors import did_you_mean, quoted
 from scheduler_app.spec.job import Group, JobType, Task, Volume
 from scheduler_app.spec.report import Report
-from scheduler_app.spec.volumes import check_path
+from scheduler_app.spec.volumes import SYSTEM_DIRECTORIES, check_path
 
 _AGENTS_OWN = ("local", "secrets", "tmp")  # What it makes in each task's directory.
+_ROOTED = ("raw_exec", "exec")  # For these, the task's directory is the root.
+_MOUNTED_BY_EXEC = tuple(map(PurePosixPath, ("alloc", "dev", "proc", *SYSTEM_DIRECTORIES)))
 
 
 def check_volumes(group: Group, job_type: JobType, report: Report) -> None:
@@ -36,22 +38,25 @@ def _check_mounts(task: Task, group: Group, report: Report) -> None:
             report.item(index).at("volume").refuse(f"the group has no volume {quoted(mount.volume)}{hint}")
         if not mount.destination:
             report.item(index).at("destination").refuse("is required")
-        elif task.driver == "raw_exec" and (problem := _link_problem(mount.place)):
+        elif task.driver in _ROOTED and (problem := _place_problem(mount.place, task.driver)):
             report.item(index).at("destination").refuse(problem)
     places = {PurePosixPath(mount.place) for mount in task.volume_mounts}
     if len(places) < len(task.volume_mounts):
         report.at("destination").refuse("no two may be the same")
-    elif task.driver == "raw_exec" and any(places.intersection(place.parents[:-1]) for place in places):
-        report.at("destination").refuse("with raw_exec, one must not be inside another")
+    elif task.driver in _ROOTED and any(places.intersection(place.parents[:-1]) for place in places):
+        report.at("destination").refuse(f"with {task.driver}, one must not be inside another")
 
 
-def _link_problem(place: str) -> str:
+def _place_problem(place: str, driver: str) -> str:
     if not place or ".." in place.split("/"):
-        return 'with raw_exec, must name a place inside the task\'s directory, without ".."'
+        return f'with {driver}, must name a place inside the task\'s directory, without ".."'
     if "${" in place:
-        return "with raw_exec, may use no variable but ${NOMAD_TASK_DIR} and ${NOMAD_SECRETS_DIR}"
+        return f"with {driver}, may use no variable but ${{NOMAD_TASK_DIR}} and ${{NOMAD_SECRETS_DIR}}"
     if place in _AGENTS_OWN:
         return (
-            f"with raw_exec, {quoted(place)} is the task's own directory of that name; choose a place beside or in it"
+            f"with {driver}, {quoted(place)} is the task's own directory of that name; choose a place beside or in it"
         )
+    for taken in _MOUNTED_BY_EXEC if driver == "exec" else ():
+        if PurePosixPath(place).is_relative_to(taken) or taken.is_relative_to(place):
+            return f"with exec, must not hold or lie in /{taken}, which the driver mounts itself"
     return check_path(place)

@@ -5,6 +5,12 @@ from scheduler_app.spec.errors import quoted
 VOLUME_NAME = r"[a-zA-Z0-9_.-]{1,128}(\[[0-9]{1,6}\])?"
 VOLUME_NAME_RULE = '1 to 128 letters, digits, "-", "_" and ".", and may end in an index such as "[0]"'
 
+# What a task of the exec driver sees of its node, read-only. Those in /run are where /etc/resolv.conf may lead.
+SYSTEM_DIRECTORIES = (
+    *("bin", "etc", "lib", "lib32", "lib64", "sbin", "sys", "usr"),
+    *("run/resolvconf", "run/systemd/resolve"),
+)
+
 _MAX_PATH_BYTES = 1_024
 _MAX_COMPONENT_BYTES = 255
 

@@ -43,6 +43,21 @@ def test_a_job_goes_from_pending_to_complete_with_no_reload(page, server, tmp_pa
     assert page.evaluate("window.neverReloaded")
 
 
+def test_an_allocations_files_are_browsed_as_plain_text(page, server):
+    server.submit(batch("writer", script=f"echo '{MARKUP}' > 'local/{MARKUP}'"))
+    visit(page, f"/ui/allocations/{eventually(lambda: server.allocations('writer', 'complete'))[0]['ID']}")
+
+    page.get_by_role("heading", name="Files").click()
+    for name in ("main/", "local/", MARKUP):
+        press(page, name)
+    expect(page.locator("file-browser pre")).to_have_text(MARKUP)
+    page.screenshot(path="/tmp/execd/a.png")
+
+    press(page, "main")
+    expect(page.locator("file-browser tbody button")).to_have_text(["local/", "secrets/", "tmp/"])
+    page.screenshot(path="/tmp/execd/b.png", full_page=True)
+
+
 def test_an_error_leads_to_its_line_and_the_mended_file_plans_and_runs(page):
     page.goto("/ui/submit")
     editor = page.get_by_label("Job file")

@@ -156,6 +156,16 @@ def test_one_static_port_may_be_used_on_two_host_networks():
         ({"task": {"Config": {}}}, TASK + "config.command: is required"),
         ({"task": {"Config": {"command": "a", "arg": []}}}, TASK + 'config: raw_exec has no setting "arg"; did you'),
         ({"task": {"Driver": "docker", "Config": {"a": float("nan")}}}, TASK + "config.a: must be"),
+        ({"task": {"Driver": "exec", "Config": {"args": []}}}, TASK + "config.command: is required"),
+        ({"task": {"Driver": "exec", "Config": {"command": "a", "pid_mode": "host"}}}, TASK + "config.pid_mode: only"),
+        ({"task": {"Driver": "exec", "User": "root"}}, TASK + "user: exec runs no task as root"),
+        (
+            {
+                "group": {"Volumes": {"v": {"Type": "host", "Source": "v"}}},
+                "task": {"Driver": "exec", "VolumeMounts": [{"Volume": "v", "Destination": "/usr/lib"}]},
+            },
+            TASK + "volume_mount[0].destination: with exec, must not hold or lie in /usr",
+        ),
         ({"task": {"Env": {"A=B": "c"}}}, TASK + 'env: "A=B" cannot be'),
         ({"task": {"KillSignal": "TERM"}}, TASK + 'kill_signal: "TERM" is not a signal; did you mean "SIGTERM"?'),
         ({"task": {"KillTimeout": "5s"}}, TASK + "kill_timeout: must be a whole number of nanoseconds"),

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Protocol
 
 from scheduler_app.agent.layout import AllocationPaths
-from scheduler_app.spec.job import Task
-from scheduler_app.spec.protocol import LogStream
+from scheduler_app.spec.job import Group, Task
+from scheduler_app.spec.node import NodeSpec
+from scheduler_app.spec.protocol import Assignment, LogStream
 from scheduler_app.spec.units import Nanos
 from scheduler_app.spec.wire import Json
 
@@ -36,6 +37,9 @@ class Launch:
     cores: tuple[int, ...]
     kill: KillPolicy
     patterns: Collection[str]  # To search its output for.
+    group: Group
+    assignment: Assignment
+    node: NodeSpec
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,7 @@ class Exit:
     problem: str = ""  # Why there is no code.
     interrupted: bool = False  # It was told to stop, or the machine went down: not the task's own doing.
     forced: bool = False  # It outlasted its kill timeout.
+    out_of_memory: bool = False  # It failed after the kernel killed one of its processes for lack of memory.
     start_error: StartError | None = None
 
 

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
+import pynvml
+
 from scheduler_app.agent import gpus
 from scheduler_app.agent.config import AgentConfig
 from scheduler_app.agent.drivers.base import Exit, Launch, Run, StartError
@@ -51,15 +53,15 @@ class Exec:
         self._hidden: list[Path] = []
         self._volumes: dict[str, HostVolume] = {}
 
-    def detect(self, config: AgentConfig) -> dict[str, str] | None:
-        """The node's attributes, or None if it cannot isolate."""
+    def detect(self, config: AgentConfig) -> dict[str, str]:
+        """The node's attributes: none if it cannot isolate."""
         self._hidden = [path.resolve() for path in (config.data_dir, *config.hidden)]
         self._volumes = config.volumes
         self._bwrap = [shutil.which("bwrap") or "", "--die-with-parent", "--unshare-pid", "--unshare-ipc"]
         self._bwrap += ["--cap-drop", "ALL"] if os.geteuid() == 0 else ["--unshare-user"]
         if problem := self._why_not():
             logger.warning("This node does not offer the exec driver: %s.", problem.rstrip("."))
-            return None
+            return {}
         try:
             cgroups = find_cgroups(config.data_dir)
             cgroups.check()
@@ -77,8 +79,7 @@ class Exec:
             view = self._view(launch)
         except VolumeError as error:
             raise StartError(f"Cannot build the task's view of files: {error}") from None
-        granted = [key for each in launch.assignment.grant.devices if each.task == launch.task.name for key in each.ids]
-        for device in await asyncio.to_thread(gpus.device_files, granted) if granted else ():
+        for device in await _devices(launch):
             view += ["--dev-bind-try", device, device]
         sandbox = {"bwrap": self._bwrap + view, "cgroups": self._cgroups.plan(_limits(launch)) if self._cgroups else {}}
         return await IsolatedRun.start_task(launch, _orders(launch, command_line(launch)) | {"sandbox": sandbox})
@@ -124,7 +125,9 @@ class Exec:
     def _mounts(self, launch: Launch) -> Iterator[tuple[Path, str, bool]]:
         for mount in launch.task.volume_mounts:
             volume = launch.group.volumes[mount.volume]
-            source = volume_path(self._volumes, volume.source_for(launch.assignment.index), writable=not volume.read_only)
+            source = volume_path(
+                self._volumes, volume.source_for(launch.assignment.index), writable=not volume.read_only
+            )
             yield source, mount.place, not (volume.read_only or mount.read_only)
 
     def _bind(self, source: Path, place: str, *, writable: bool) -> list[str]:
@@ -142,6 +145,14 @@ def _system() -> list[str]:
     return [place for place in SYSTEM_DIRECTORIES if Path("/", place).is_dir()]
 
 
+async def _devices(launch: Launch) -> list[str]:
+    granted = [key for each in launch.assignment.grant.devices if each.task == launch.task.name for key in each.ids]
+    try:
+        return await asyncio.to_thread(gpus.device_files, granted) if granted else []
+    except pynvml.NVMLError as error:
+        raise StartError(f"Cannot find the device files of the task's GPUs: {error}") from None
+
+
 def _orders(launch: Launch, argv: Sequence[str]) -> Json:
     account = task_account(launch.task)
     if account and account.pw_uid == 0:
@@ -152,4 +163,6 @@ def _orders(launch: Launch, argv: Sequence[str]) -> Json:
 def _limits(launch: Launch) -> Limits:
     asked, grant = launch.task.resources, launch.assignment.grant
     most = asked.memory_max_mb if grant.oversubscribed and asked.memory_max_mb else asked.memory_mb
-    return Limits(asked.cpu or len(launch.cores) * launch.node.mhz_per_core, asked.memory_mb, most if most > 0 else None)
+    return Limits(
+        asked.cpu or len(launch.cores) * launch.node.mhz_per_core, asked.memory_mb, most if most > 0 else None
+    )

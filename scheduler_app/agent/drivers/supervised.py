@@ -15,6 +15,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Self
 
 import psutil
 import re2
@@ -56,6 +57,8 @@ class _Status(BaseModel):
     patterns: frozenset[str] | None = None  # Their keys. None from a shim that cannot search.
     found: dict[str, tuple[str, Nanos]] = {}
     unusable: dict[str, str] = {}
+    sandbox: Json | None = None  # Its entrance.
+    out_of_memory: bool = False
 
 
 class SupervisedRun:
@@ -67,9 +70,10 @@ class SupervisedRun:
         child: subprocess.Popen[bytes] | None = None,
     ) -> None:
         self._directory, self._status, self._channel, self._child = directory, status, channel, child
+        self.released = asyncio.Event()  # It has ended, or the agent has let go of it.
 
     @classmethod
-    async def start(cls, directory: Path, orders: Json, patterns: Collection[str] = ()) -> "SupervisedRun":
+    async def start(cls, directory: Path, orders: Json, patterns: Collection[str] = ()) -> Self:
         run_id = uuid.uuid4().hex
         orders = orders | _SEARCH_ORDERS | {"patterns": _by_key(patterns)}
         try:
@@ -81,7 +85,7 @@ class SupervisedRun:
         return run
 
     @classmethod
-    async def attach(cls, directory: Path) -> "SupervisedRun | None":
+    async def attach(cls, directory: Path) -> Self | None:
         try:
             channel = _connect(directory)
         except (FileNotFoundError, ConnectionRefusedError):
@@ -148,6 +152,7 @@ class SupervisedRun:
         return []
 
     def close(self) -> None:
+        self.released.set()
         if self._channel is not None:
             self._channel.close()
             self._channel = None
@@ -194,7 +199,9 @@ def _exit(status: _Status, finished_at: Nanos) -> Exit:
         return Exit(finished_at, start_error=StartError(status.error, transient=status.errno in _TRANSIENT))
     code = os.waitstatus_to_exitcode(status.wait_status)
     signal = max(0, -code)
-    return Exit(finished_at, 128 + signal if signal else code, signal, interrupted=status.stopped, forced=status.forced)
+    starved = status.out_of_memory and code != 0 and not status.stopped
+    code = 128 + signal if signal else code
+    return Exit(finished_at, code, signal, interrupted=status.stopped, forced=status.forced, out_of_memory=starved)
 
 
 def _spawn(directory: Path, orders: Json) -> tuple[socket.socket, subprocess.Popen[bytes]]:
@@ -217,7 +224,7 @@ def _spawn(directory: Path, orders: Json) -> tuple[socket.socket, subprocess.Pop
             stdin=stdin,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            pass_fds=(listener.fileno(), status),
+            pass_fds=(listener.fileno(), status, *orders.get("stdio", ())),
             cwd="/",
             env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
             start_new_session=True,

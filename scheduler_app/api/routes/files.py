@@ -28,7 +28,7 @@ class PathQuery(BaseModel):
 
 class RangeQuery(PathQuery):
     offset: int = Field(default=0, ge=0, le=MAX_INT)
-    limit: int = Field(default=0, ge=0, le=MAX_INT, description="In bytes. 0 reads to the end.")
+    limit: int = Field(default=0, ge=-1, le=MAX_INT, description="In bytes. 0 or -1 reads to the end.")
 
 
 class StreamQuery(PathQuery):
@@ -95,4 +95,4 @@ def _read(request: Request, allocation_id: str, query: PathQuery, *, plain: bool
 def _shape(entry: FileEntry) -> bytes:
     mode = entry.mode.replace("l", "L")  # As Go spells a link.
     shape = {"Name": entry.name, "IsDir": mode.startswith("d"), "Size": entry.size, "FileMode": mode}
-    return orjson.dumps(shape | {"ModTime": rfc3339(entry.modified or 1), "ContentType": ""})
+    return orjson.dumps(shape | {"ModTime": rfc3339(entry.modified), "ContentType": ""})

@@ -143,7 +143,7 @@ def _task_state(state: TaskState) -> Json:
 
 
 def _task_event(event: TaskEvent) -> Json:
-    details = {"exit_code": event.exit_code, "signal": event.signal}
+    details = {"exit_code": event.exit_code, "signal": event.signal, "oom_killed": "true" if event.oom_killed else None}
     return {
         "Type": event.type,
         "Time": event.time,

@@ -98,6 +98,21 @@ def logs(
     raise Finished((logs.follow if follow else logs.show)(client.connect(namespace), job, selection))
 
 
+@app.command("exec", rich_help_panel=_JOBS)
+def execute(
+    job: JobPrefix,
+    command: Annotated[list[str], Argument(help="The command and its arguments, after --.")],
+    task: Annotated[str, Option(help="Needed if several tasks are running.")] = "",
+    alloc: Annotated[str, Option(help="The allocation whose ID starts so. Default: the first that runs.")] = "",
+    tty: Annotated[bool | None, Option("--tty/--no-tty", help="Default: if stdin and stdout are terminals.")] = None,
+    namespace: Namespace = "",
+) -> None:
+    """Run a command in a running task, and exit with its code."""
+    from scheduler_app.cli import client, execute
+
+    raise Finished(execute.execute(client.connect(namespace), job, command, allocation=alloc, task=task, terminal=tty))
+
+
 @app.command(rich_help_panel=_JOBS)
 def stop(
     job: WholeJobId,

@@ -1,0 +1,52 @@
+"""The rules for the `config` and `user` of tasks that `raw_exec` or `exec` runs."""
+
+from scheduler_app.spec.errors import did_you_mean, quoted
+from scheduler_app.spec.job import Task
+from scheduler_app.spec.report import Report
+from scheduler_app.spec.wire import Json
+
+_KEYS = ("command", "args", "work_dir")
+_MODES = ("pid_mode", "ipc_mode")
+_RAW_EXEC_IGNORED = ("cgroup_v1_override", "cgroup_v2_override", "denied_envvars", "oom_score_adj")
+
+
+def check_command(task: Task, report: Report) -> None:
+    if task.driver == "raw_exec":
+        _check_config(task, _RAW_EXEC_IGNORED, report.at("config"))
+        for key in (key for key in task.config if key in _RAW_EXEC_IGNORED):
+            report.at("config").at(key).warn("is not supported, and is ignored")
+    elif task.driver == "exec":
+        _check_config(task, (*_MODES, "cap_add", "cap_drop", "image"), report.at("config"))
+        _check_isolation(task.config, report.at("config"))
+        if task.user in ("root", "0"):
+            report.at("user").refuse("exec runs no task as root; raw_exec does")
+
+
+def _check_config(task: Task, further_keys: tuple[str, ...], report: Report) -> None:
+    config, known = task.config, _KEYS + further_keys
+    if not config.get("command") or not isinstance(config["command"], str):
+        report.at("command").refuse("is required, and must be text")
+    _check_list(config, "args", report)
+    if not isinstance(config.get("work_dir", ""), str):
+        report.at("work_dir").refuse("must be text")
+    for key in config:
+        if key not in known:
+            report.refuse(f"{task.driver} has no setting {quoted(key)}{did_you_mean(key, known)}")
+
+
+def _check_isolation(config: Json, report: Report) -> None:
+    for key in _MODES:
+        if config.get(key, "") not in ("", "private"):
+            report.at(key).refuse('only "private" is supported; raw_exec shares the namespaces of the host')
+    _check_list(config, "cap_add", report)
+    _check_list(config, "cap_drop", report)
+    if config.get("cap_add"):
+        report.at("cap_add").warn("is not supported; the task has no capabilities")
+    if "image" in config:  # Nomad's server lets it pass, so job files have it.
+        report.at("image").warn("is ignored; exec runs the node's own programs, and docker runs images")
+
+
+def _check_list(config: Json, key: str, report: Report) -> None:
+    items = config.get(key, [])
+    if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+        report.at(key).refuse("must be a list of text")

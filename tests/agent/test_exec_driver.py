@@ -1,0 +1,172 @@
+"""The exec driver, with real namespaces and cgroups."""
+
+import os
+import pwd
+import shutil
+from pathlib import Path
+
+import pytest
+
+from scheduler_app.agent.drivers.cgroups import Limits, find_cgroups
+from scheduler_app.spec.devices import GrantedDevices
+from scheduler_app.spec.job import Resources, Volume, VolumeMount
+from scheduler_app.spec.node import HostVolume
+from scheduler_app.spec.protocol import SignalRequest, StatsRequest
+from scheduler_app.spec.service import Service
+from scheduler_app.spec.units import HOUR, MILLISECOND
+from tests.agent.harness import FOREVER, alive, event, job, output, script_check, shell, until
+
+pytestmark = pytest.mark.usefixtures("bwrap_binary")
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can change users")
+
+
+def isolated(script, **settings):
+    return shell(script, driver="exec", **settings)
+
+
+async def test_a_task_sees_its_own_files_and_processes_and_little_else(server, agent, tmp_path):
+    script = f"""
+        echo $NOMAD_ALLOC_DIR $NOMAD_TASK_DIR $NOMAD_SECRETS_DIR $PWD $(id -u)
+        touch /alloc/data/a /local/b /secrets/c /tmp/d /dev/shm/e f && echo writes > /dev/stdout
+        for path in /usr/x /etc/x /alloc/logs/x; do touch $path 2>/dev/null && echo wrote $path; done
+        for path in {tmp_path} /root /home /var /proc/{os.getpid()}/exe; do [ -e $path ] && echo sees $path; done
+        grep -E 'CapEff|NoNewPrivs' /proc/self/status | cut -f2
+        readlink /proc/self/ns/pid /proc/self/ns/ipc >&2
+    """
+    report = await server.run(job(isolated(script)))
+
+    uid = os.geteuid() or pwd.getpwnam("nobody").pw_uid
+    assert output(report).splitlines() == [f"/alloc /local /secrets / {uid}", "writes", "0" * 16, "1"]
+    namespaces = output(report, stream="stderr").split()
+    assert len(namespaces) == 2
+    assert {str(Path("/proc/self/ns", name).readlink()) for name in ("pid", "ipc")}.isdisjoint(namespaces)
+    assert agent.path(report.id, "local/b").stat().st_uid == uid
+
+
+async def test_volumes_are_really_read_only_and_show_no_data_directory(server, idle_agent, tmp_path):
+    (tmp_path / "server").mkdir()
+    (tmp_path / "server/admin.token").write_text("secret")
+    tmp_path.chmod(0o777)
+    idle_agent.start(volumes={"all": HostVolume(path=str(tmp_path))}, hidden=(tmp_path / "server",))
+    mounts = VolumeMount(volume="v", destination="/var/rw"), VolumeMount(volume="v", destination="ro", read_only=True)
+    task = isolated("touch /var/rw/made; touch /ro/refused; find /ro /var/rw | sort", volume_mounts=mounts)
+
+    report = await server.run(job(task, group={"volumes": {"v": Volume(type="host", source="all")}}))
+
+    seen = [place + name for place in ("/ro", "/var/rw") for name in ("", "/made", "/node", "/server")]
+    assert output(report).split() == seen
+    assert "Read-only file system" in output(report, stream="stderr")
+
+
+async def test_signals_checks_and_stats_reach_a_task_that_a_new_agent_has_adopted(server, agent):
+    script = "trap 'echo $$ >> seen' USR1; trap 'echo int >> seen' INT; echo $$ > seen; while :; do sleep 0.02; done"
+    service = Service(name="web", checks=(script_check("kill -0 $(head -1 /seen)", interval=500 * MILLISECOND),))
+    task = isolated(script, services=(service,), kill_timeout=HOUR)
+    id = await server.assign(job(task, kind="service"))
+    (inner_pid,) = await agent.lines(id, "seen")
+    pid = (await server.running(id)).tasks["main"].pid
+    await agent.stop()
+    assert await agent.running_tasks() == 1
+    agent.start()
+    await until(lambda: len(server.hellos) == 2)
+
+    await server.checks(id, "success")
+    await server.ask(SignalRequest(allocation_id=id, signal="SIGUSR1"))
+    assert await agent.lines(id, "seen", 2) == [inner_pid] * 2
+    (stats,) = await server.ask(StatsRequest(allocation_id=id))
+    assert stats.body["ResourceUsage"]["MemoryStats"]["RSS"] > 0
+    await server.change(id, desired="stop")
+    assert (await agent.lines(id, "seen", 3))[-1] == "int"
+    assert alive(pid)
+
+    await server.ask(SignalRequest(allocation_id=id, signal="SIGKILL"))
+    assert event(await server.ended(id), "Terminated").signal == 9
+
+
+async def test_a_task_that_ignores_its_signal_is_killed_with_all_that_it_started(server, agent):
+    task = isolated(f"trap '' INT; setsid sleep 300 & echo > up; {FOREVER}", kill_timeout=50 * MILLISECOND)
+    id = await server.assign(job(task, kind="service"))
+    await agent.lines(id, "up")
+    namespace = Path(f"/proc/{(await server.running(id)).tasks['main'].pid}/ns/pid").readlink()
+
+    def members():
+        return [link for link in Path("/proc").glob("[0-9]*/ns/pid") if os.path.realpath(link).endswith(str(namespace))]
+
+    assert len(members()) >= 3
+    await server.change(id, desired="stop")
+    assert "force killed" in event(await server.ended(id), "Killed").message
+    assert members() == []
+
+
+async def test_an_out_of_memory_kill_is_reported_as_one(server, agent):
+    attributes = (await until(lambda: server.hellos))[0].node.attributes
+    if attributes["driver.exec.limits"] != "true":
+        pytest.skip("this machine gives the agent no cgroups")
+    hungry = isolated("exec dd if=/dev/zero of=/dev/null bs=100M count=1", resources=Resources(memory_mb=20))
+
+    starved, killed = await server.run(job(hungry)), await server.run(job(isolated("kill -9 $$")))
+
+    assert event(starved, "Terminated").message == 'Exit Code: 137, Signal: 9, Exit Message: "OOM Killed"'
+    assert event(starved, "Terminated").oom_killed
+    assert event(killed, "Terminated").message == "Exit Code: 137, Signal: 9"
+    cgroups = find_cgroups(agent.data_dir)
+    assert not [*cgroups.memory.glob(f"{cgroups.prefix}*"), *cgroups.cpu.glob(f"{cgroups.prefix}*")]
+
+
+def test_version_2_cgroups_go_beside_a_delegated_agent(tmp_path):
+    (unit := tmp_path / "corral.service").mkdir()
+    (tmp_path / "own").write_text("0::/corral.service/agent\n")
+    (unit / "cgroup.controllers").write_text("pids")
+    with pytest.raises(OSError, match="lacks the cpu or the memory controller"):
+        find_cgroups(tmp_path, tmp_path, tmp_path / "own")
+    (unit / "cgroup.controllers").write_text("cpu memory pids")
+    (unit / "memory.swap.max").touch()
+
+    ((path, settings),) = find_cgroups(tmp_path, tmp_path, tmp_path / "own").plan(Limits(2_000, 1, 2)).items()
+
+    assert Path(path).parent == unit
+    assert settings == {"memory.low": 2**20, "memory.max": 2**21, "memory.swap.max": 0, "cpu.weight": 76}
+    assert (unit / "cgroup.subtree_control").read_text() == "+cpu +memory"
+
+
+async def test_only_the_device_files_of_granted_gpus_are_there(server, agent, monkeypatch):
+    monkeypatch.setattr("scheduler_app.agent.gpus.device_files", lambda ids: [f"/dev/{key}" for key in ids])
+    device = next(path.name for path in map(Path, ("/dev/fuse", "/dev/kmsg", "/dev/null")) if path.exists())
+    task = isolated(f"[ -c /dev/{device} ]")
+
+    granted = await server.run(job(task), devices=(GrantedDevices("main", "nvidia/gpu/x", (device,)),))
+
+    assert granted.status == "complete"
+    assert device == "null" or (await server.run(job(task))).status == "failed"
+
+
+async def test_why_a_task_cannot_start_is_told(server, agent):
+    missing = isolated("", config={"command": "nothing"})
+    assert "Cannot run nothing: it is neither in" in event(await server.run(job(missing)), "Driver Failure").message
+
+
+async def test_a_node_that_cannot_isolate_says_why_and_offers_no_exec(
+    server, idle_agent, tmp_path, monkeypatch, caplog
+):
+    (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'No permissions to create a new namespace' >&2; exit 1")
+    (tmp_path / "bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    idle_agent.start()
+
+    assert "exec" not in (await until(lambda: server.hellos))[0].node.drivers
+    assert "does not offer the exec driver: bubblewrap cannot isolate here: No permissions" in caplog.text
+
+
+@as_root
+async def test_a_raw_task_of_another_user_reaches_its_files_in_a_closed_directory(server, agent, tmp_path):
+    if os.spawnl(os.P_WAIT, shutil.which("unshare"), "unshare", "--mount", "true"):
+        pytest.skip("this machine refuses mount namespaces")
+    tmp_path.chmod(0o700)
+    (tmp_path / "admin.token").touch(0o644)
+    script = f"touch $NOMAD_TASK_DIR/a $NOMAD_ALLOC_DIR/data/b && ls {tmp_path}"
+
+    report = await server.run(job(shell(script, user="nobody")))
+
+    assert (report.status, output(report)) == ("complete", "node\n")
+    assert agent.path(report.id, "local/a").exists()
+    assert (tmp_path / "admin.token").exists()
