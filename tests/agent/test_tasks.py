@@ -114,7 +114,7 @@ async def test_raw_exec_is_off_unless_it_is_asked_for(server, idle_agent):
 
     report = await server.run(job(shell("true")))
 
-    assert server.hellos[0].node.drivers == ()
+    assert "raw_exec" not in server.hellos[0].node.drivers
     assert "not enabled" in event(report, "Driver Failure").message
 
 

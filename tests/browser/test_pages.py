@@ -51,11 +51,9 @@ def test_an_allocations_files_are_browsed_as_plain_text(page, server):
     for name in ("main/", "local/", MARKUP):
         press(page, name)
     expect(page.locator("file-browser pre")).to_have_text(MARKUP)
-    page.screenshot(path="/tmp/execd/a.png")
 
     press(page, "main")
     expect(page.locator("file-browser tbody button")).to_have_text(["local/", "secrets/", "tmp/"])
-    page.screenshot(path="/tmp/execd/b.png", full_page=True)
 
 
 def test_an_error_leads_to_its_line_and_the_mended_file_plans_and_runs(page):

@@ -53,9 +53,9 @@ class Cgroups:
             for path, settings in self.plan(Limits(100, 100, 200)).items():
                 make_cgroup(path, settings)
         finally:
-            for path in (path for parent in {self.memory, self.cpu} for path in parent.glob(f"{self.prefix}*")):
+            for left in (each for parent in {self.memory, self.cpu} for each in parent.glob(f"{self.prefix}*")):
                 with suppress(OSError):
-                    path.rmdir()
+                    left.rmdir()
 
 
 def find_cgroups(data_dir: Path, root: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> Cgroups:

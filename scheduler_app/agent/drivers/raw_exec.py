@@ -42,7 +42,7 @@ class RawExec:
 def _orders(launch: Launch, argv: Sequence[str]) -> Json:
     home, root = launch.paths.task(launch.task.name), launch.paths.root
     command = _locate(argv[0], home, launch.env.get("PATH", ""))
-    orders = common_orders(launch) | {"argv": [command, *argv[1:]], "cwd": str(home / work_dir(launch))}
+    orders: Json = common_orders(launch) | {"argv": [command, *argv[1:]], "cwd": str(home / work_dir(launch))}
     if orders["user"] and (closed := next((up for up in reversed(root.parents) if _bars(up, orders["user"])), None)):
         orders["passage"] = {"closed": str(closed), "target": str(root)}
     return orders
