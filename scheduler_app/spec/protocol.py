@@ -165,6 +165,7 @@ class Sync(Frozen):
     allocations: tuple[Assignment, ...]
     jobs: dict[int, Job] = Field(default_factory=dict)
     orders: tuple[Order, ...] = ()
+    node_meta: dict[str, str | None] = Field(default_factory=dict)  # Goes over the node's own. None unsets a key.
 
 
 class Ack(Frozen):
@@ -190,6 +191,13 @@ class StatsRequest(Frozen):
     """Answered with one `Stats`: an allocation's, or the host's if none is named."""
 
     kind: Literal["stats"] = "stats"
+    allocation_id: str = ""
+
+
+class CollectRequest(Frozen):
+    """Delete the files of an allocation that has ended, or of all such if none is named. Answered with `Done`."""
+
+    kind: Literal["collect"] = "collect"
     allocation_id: str = ""
 
 
@@ -242,7 +250,7 @@ class ExecInput(Binary):
 
 
 StreamRequest = Annotated[
-    LogsRequest | StatsRequest | RestartRequest | SignalRequest | FilesRequest | ExecRequest,
+    LogsRequest | StatsRequest | CollectRequest | RestartRequest | SignalRequest | FilesRequest | ExecRequest,
     Field(discriminator="kind"),
 ]
 
