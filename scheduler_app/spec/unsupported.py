@@ -137,7 +137,7 @@ def _report_task(task: Task, report: Report) -> None:
         report.at("driver").refuse(
             f"{quoted(task.driver)} is not supported; the drivers are {', '.join(_DRIVERS)}{hint}"
         )
-    elif task.driver not in ("", "raw_exec"):
+    elif task.driver not in ("", "raw_exec", "exec"):
         report.at("driver").warn(f"{quoted(task.driver)} is not supported yet; the task waits for a node that has it")
 
 
