@@ -171,7 +171,8 @@ def verdicts(allocations: list[Json]) -> list[str]:
 def is_bad_news(event: Json) -> bool:
     if event["Type"] == "Terminated":
         return bool(event["ExitCode"] or event["Signal"])
-    return event["Type"] in ("Driver Failure", "Setup Failure", "Failed Validation", _UNHEALTHY)
+    failures = ("Driver Failure", "Setup Failure", "Failed Validation", "Template Failed", "Failed Artifact Download")
+    return event["Type"] in (*failures, _UNHEALTHY)
 
 
 def print_reasons(why: Json, writer: Writer) -> None:

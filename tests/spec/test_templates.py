@@ -61,6 +61,7 @@ def rendered(text, given=None):
         ('{{ (key "app/db/conf.json" | parseJSON).a | toJSON }}', '[1,"\\u003c"]'),
         ('{{ "a-b" | regexReplaceAll "(a)-(b)" "${2}$1" | base64Encode | base64Decode }}', "ba"),
         ('{{ scratch.MapSet "m" "b" 2 }}{{ scratch.MapSetX "m" "b" 3 }}{{ scratch.MapValues "m" }}', "[2]"),
+        ('{{ "xaxy" | trimSuffix "y" | trimPrefix "x" | trim "x" }}', "a"),
         ('{{ range loop 2 }}{{ "" | sprig_default "x" }}{{ end }}', "xx"),
     ],
 )
