@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import logging
 import ssl
 import threading
 from collections.abc import Mapping
@@ -23,6 +24,8 @@ from scheduler_app.spec.errors import quoted
 from scheduler_app.spec.job import Task
 from scheduler_app.spec.task_files import DIRECTORIES, Artifact
 from scheduler_app.spec.units import SECOND, format_duration
+
+logging.getLogger("httpx").setLevel(logging.WARNING)  # It would log whole addresses, tokens and all.
 
 _SILENCE_S = 60
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")

@@ -129,6 +129,7 @@ def _entries(file: IO[bytes], download: Download) -> Iterator[_Entry]:
 def _tar_entries(stream: IO[bytes]) -> Iterator[_Entry]:
     reader: Any = _ShortReads(stream)
     with tarfile.open(fileobj=reader, mode="r:") as archive:
+        earlier: dict[str, tarfile.TarInfo] = {}
         for member in archive:
             if member.issym():
                 target = member.linkname.encode(errors="surrogateescape")
@@ -137,7 +138,7 @@ def _tar_entries(stream: IO[bytes]) -> Iterator[_Entry]:
                 yield _Entry(member.name, "directory", 0, io.BytesIO)
             else:
                 # A hard link becomes a copy of the entry that it names.
-                source = archive.getmember(member.linkname) if member.islnk() else member
+                source = earlier[member.name] = earlier[member.linkname] if member.islnk() else member
                 content = partial(archive.extractfile, source)
                 yield _Entry(member.name, "file" if source.isfile() else "other", member.mode & 0o777, content)
 

@@ -1,10 +1,10 @@
 import pytest
 
-from scheduler_app.agent.templates import renderer
+from scheduler_app.agent.templates import manager, renderer
 from scheduler_app.spec import protocol
 from scheduler_app.spec.task_files import ChangeScript, Template, Wait
 from scheduler_app.spec.units import HOUR, MILLISECOND
-from tests.agent.harness import FOREVER, event, event_types, job, output, restarts, shell, until
+from tests.agent.harness import FOREVER, event, event_types, hooked, job, output, restarts, shell, until
 
 WORD = '{{ key "app/word" }}'
 LOGGING = f"echo $WORD >> starts; {FOREVER}"
@@ -142,6 +142,14 @@ async def test_a_waiting_task_can_be_stopped_and_does_not_show_a_computed_name(s
     await server.change(id, desired="stop")
 
     assert (await server.ended(id)).status == "complete"
+
+
+async def test_a_poststop_task_does_not_wait_for_ever(server, agent, monkeypatch):
+    monkeypatch.setattr(manager, "POSTSTOP_PATIENCE", 0.1)
+
+    report = await server.run(job(shell("true"), hooked("poststop", "true", templates=(template(),))))
+
+    assert "did not come" in event(report, "Template Failed", "poststop").message
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from scheduler_app.agent.config import AgentConfig, DeclaredGpus, HostNetworkConfig
+from scheduler_app.agent.config import AgentConfig, ArtifactLimits, DeclaredGpus, HostNetworkConfig
 from scheduler_app.cli.config import KEYS, load_config
 from scheduler_app.spec.config import ServerConfig
 from scheduler_app.spec.errors import SpecError
@@ -82,6 +82,12 @@ def load(tmp_path):
         return load_config(tmp_path / "corral.hcl")
 
     return load
+
+
+def test_artifacts_have_limits(load):
+    config = load('client { artifact { http_max_size = "2MB"\n decompression_size_limit = "1GiB" } }')
+
+    assert config.node["artifact"] == ArtifactLimits(size=2 * 10**6, unpacked_size=2**30)
 
 
 def test_nomads_keys_reach_the_server_and_the_node(load):

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+POSTSTOP_PATIENCE = 60.0  # Nothing stops a poststop task, and its allocation must end.
 _PAUSE_AFTER_ERROR = 5
 _NAMED_IN_EVENT = 5
 _NOUNS = {"variable": "variable", "variables": "variables under"}
@@ -76,7 +77,12 @@ class Templates:
             if len(self._written) == len(self._runner.task.templates):
                 break
             again = False
-            await news.wait()
+            try:
+                async with asyncio.timeout(POSTSTOP_PATIENCE if self._allocation.record.stopping else None):
+                    await news.wait()
+            except TimeoutError:
+                message = "What its templates need did not come, and its allocation is stopping"
+                raise StartError(message, event="Template Failed") from None
         self._settle_debts(self._written.values())
 
     async def follow(self) -> NoReturn:
