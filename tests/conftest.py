@@ -5,7 +5,10 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.harness import Server
+from tests.harness import NO_ENGINE, Server
+from tests.podman import run_podman
+
+os.environ.update(NO_ENGINE)
 
 _untimed = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow], "print_blob": True}
 settings.register_profile("quick", max_examples=60, derandomize=True, database=None, **_untimed)
@@ -29,6 +32,12 @@ def nomad_binary():
 @pytest.fixture(scope="session")
 def chromium_binary():
     return _tool(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
+
+
+@pytest.fixture(scope="module")
+def podman():
+    with run_podman(_tool(shutil.which("podman"), "Podman"), _tool(shutil.which("busybox"), "busybox")) as running:
+        yield running
 
 
 @pytest.fixture(scope="module")

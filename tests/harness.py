@@ -16,6 +16,8 @@ from scheduler_app.spec.units import MILLISECOND
 ROOT = Path(__file__).parent.parent
 CORRAL = (sys.executable, "-m", "scheduler_app.cli")
 
+NO_ENGINE = {"DOCKER_HOST": "unix:///dev/null"}  # Or an agent would find the machine's own container engine.
+
 QUICK_SWEEPS = 'server {\n  sweep_interval = "200ms"\n}\n'
 QUICK_HEARTBEATS = 'server {\n  sweep_interval = "200ms"\n  min_heartbeat_ttl = "1s"\n  heartbeat_grace = "3s"\n}\n'
 QUICKLY_HEALTHY = {"MinHealthyTime": 100 * MILLISECOND}  # For `update` and `migrate`, in place of ten seconds.
@@ -34,6 +36,7 @@ def clean_environment(**extra):
     inherited = {
         key: value for key, value in os.environ.items() if not key.startswith(("CORRAL_", "NOMAD_", "DJANGO_"))
     }
+    inherited |= NO_ENGINE
     return inherited | {"CHECKPOINT_DISABLE": "1", "NO_COLOR": "1", **{key: str(value) for key, value in extra.items()}}
 
 

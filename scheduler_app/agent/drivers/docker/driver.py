@@ -1,0 +1,168 @@
+"""The `docker` driver. A run is a shim whose child, the relay, stands in for the container."""
+
+import asyncio
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, aclosing, suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from pydantic import ValidationError
+
+from scheduler_app.agent.config import DockerConfig
+from scheduler_app.agent.drivers.base import Exit, Launch, Run, Session, StartError
+from scheduler_app.agent.drivers.docker import bodies, relay
+from scheduler_app.agent.drivers.docker.engine import Engine, EngineError, find_engine, sockets
+from scheduler_app.agent.drivers.docker.images import provide_image
+from scheduler_app.agent.drivers.docker.ledger import Container
+from scheduler_app.agent.drivers.docker.mounts import open_directories
+from scheduler_app.agent.drivers.docker.permits import check_permits
+from scheduler_app.agent.drivers.docker.sessions import open_session
+from scheduler_app.agent.drivers.processes import log_orders
+from scheduler_app.agent.drivers.supervised import SupervisedRun
+from scheduler_app.spec.docker import ContainerConfig, problems
+from scheduler_app.spec.job import Task
+from scheduler_app.spec.units import SECOND, Nanos
+from scheduler_app.spec.wire import Json
+
+LOOK_AGAIN_SECONDS = 10.0
+_SHIM = "container"  # Within the task's state, so that no other driver takes the run for its own.
+_OUTPUT_BYTES = 3_000
+
+
+class ContainerRun(SupervisedRun):
+    @property
+    def _container(self) -> Container | None:
+        return Container.noted(self._directory.parent)
+
+    async def wait(self, on_news: Callable[[], None] | None = None) -> Exit:
+        ending = await super().wait(on_news)
+        if container := self._container:
+            with suppress(EngineError):
+                if ending.code and (await container.state() or {}).get("OOMKilled"):
+                    ending = replace(ending, out_of_memory=True)
+            await container.discard()
+        return ending
+
+    def pids(self) -> list[int]:
+        container = self._container
+        return container.pids() if container else []
+
+    def session(self, launch: Launch, argv: Sequence[str], *, tty: bool) -> AbstractAsyncContextManager[Session]:
+        return open_session(_running(launch), argv, tty=tty)
+
+
+class Docker:
+    def __init__(self) -> None:
+        """It can attach to runs at once, and start them once `detect` has succeeded."""
+        self._settings = DockerConfig(enabled=False)
+        self._sockets: list[str] = []
+        self._engine: Engine | None = None
+        self._network_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def detect(self, settings: DockerConfig) -> dict[str, str] | None:
+        """The node's attributes, or None if no engine answers."""
+        self._settings, self._sockets = settings, sockets(settings)
+        return await self._look()
+
+    async def arrival(self) -> dict[str, str]:
+        """For an engine that starts after the agent."""
+        while True:
+            await asyncio.sleep(LOOK_AGAIN_SECONDS)
+            if attributes := await self._look():
+                return attributes
+
+    async def _look(self) -> dict[str, str] | None:
+        self._engine = await find_engine(self._sockets)
+        if self._engine is None:
+            return None
+        return {
+            "driver.docker": "1",
+            "driver.docker.engine": "podman" if self._engine.podman else "docker",
+            "driver.docker.version": self._engine.version,
+            "driver.docker.privileged.enabled": str(self._settings.allow_privileged).lower(),
+            "driver.docker.volumes.enabled": str(self._settings.allow_volumes).lower(),
+        }
+
+    def base_environment(self, task: Task) -> dict[str, str]:
+        return {}  # The image has its own.
+
+    async def start(self, launch: Launch) -> Run:
+        if (engine := self._engine) is None:
+            raise StartError("No container engine answers on this node", transient=True)
+        config = _read(launch.config)
+        check_permits(config, self._settings, launch.assignment.id)
+        container = Container.of(engine, launch.paths, launch.task.name)
+        try:
+            await provide_image(engine, config, self._settings, launch)
+            holder = await self._hold_network(engine, launch) if bodies.shares_network(launch, config) else ""
+            await container.remove()  # An agent may have died before starting it.
+            open_directories(launch)
+            await container.create(bodies.task_body(launch, config, self._settings, engine, holder))
+        except EngineError as error:
+            refused = error.status is not None and error.status < 500
+            raise StartError(f"Cannot create the container: {error}", transient=not refused) from None
+        directory = launch.paths.task_state(launch.task.name) / _SHIM
+        directory.mkdir(exist_ok=True)
+        arguments = [engine.socket, container.name, "tty" if config.tty else "frames"]
+        orders = {
+            "argv": [sys.executable, "-I", "-S", relay.__file__, *arguments],
+            "env": {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
+            "cwd": "/",
+            "user": None,
+            "cores": (),
+            "relay": True,
+            "kill": asdict(launch.kill),
+            "logs": log_orders(launch),
+        }
+        return await ContainerRun.start(directory, orders, launch.patterns)
+
+    async def attach(self, task_state: Path) -> Run | None:
+        return await ContainerRun.attach(task_state / _SHIM) if (task_state / _SHIM).is_dir() else None
+
+    async def execute(self, launch: Launch, argv: Sequence[str], timeout: Nanos) -> tuple[Exit, bytes]:
+        tail = b""
+        async with open_session(_running(launch), argv, tty=False, stdin=False) as session:
+            try:
+                async with asyncio.timeout(timeout / SECOND), aclosing(session.output()) as output:
+                    async for _, data in output:
+                        tail = (tail + data)[-_OUTPUT_BYTES:]
+                    code = await session.exit_code()
+            except TimeoutError:
+                return Exit(time.time_ns(), problem="It timed out", interrupted=True), tail
+        return Exit(time.time_ns(), code), tail
+
+    async def _hold_network(self, engine: Engine, launch: Launch) -> str:
+        """Makes sure of the container whose network the group's others join, so that each can restart alone."""
+        holder = Container.of(engine, launch.paths, None)
+        async with self._network_locks.setdefault(launch.assignment.id, asyncio.Lock()):
+            if (state := await holder.state()) is None:
+                configs = [_read(launch.scope.expand_all(each.config)) for each in launch.group.tasks if _is_ours(each)]
+                members = [each for each in configs if bodies.shares_network(launch, each)]
+                image = ContainerConfig.model_validate({"image": self._settings.infra_image})
+                await provide_image(engine, image, self._settings, launch)
+                await holder.create(bodies.holder_body(launch, members, self._settings))
+            if not (state and state["Running"]):
+                await engine.call(lambda client: client.start(holder.name))
+        return holder.name
+
+
+def _is_ours(task: Task) -> bool:
+    return task.driver == "docker"
+
+
+def _read(config: Json) -> ContainerConfig:
+    try:
+        return ContainerConfig.model_validate(config)
+    except ValidationError as error:
+        field, fault = problems(error, interpolated=True)[0]
+        raise StartError(f"config{field}: {fault}") from None
+
+
+def _running(launch: Launch) -> Container:
+    if (container := Container.noted(launch.paths.task_state(launch.task.name))) is None:
+        raise StartError("The task is not running")
+    return container

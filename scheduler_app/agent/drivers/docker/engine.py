@@ -1,0 +1,88 @@
+"""Finds a container engine, and talks to it through the SDK."""
+
+import asyncio
+import logging
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+from scheduler_app.agent.config import DockerConfig
+
+logger = logging.getLogger(__name__)
+
+Client: TypeAlias = Any  # The SDK's `APIClient`.
+_T = TypeVar("_T")
+_PROBE_SECONDS = 10
+
+
+class EngineError(Exception):
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status  # None if it did not answer.
+
+
+@dataclass(frozen=True)
+class Engine:
+    socket: str
+    api_version: str = "auto"
+    version: str = ""
+    podman: bool = False
+
+    def call_now(self, work: Callable[[Client], _T], timeout: float = 120) -> _T:
+        import docker  # Slow to load, and many nodes have no engine.
+
+        try:
+            with closing(docker.APIClient(f"unix://{self.socket}", self.api_version, timeout)) as client:
+                client.trust_env = False
+                return work(client)
+        except docker.errors.APIError as error:
+            raise EngineError(str(error.explanation), error.status_code) from None
+        except (docker.errors.DockerException, OSError) as error:
+            raise EngineError(f"the engine at {self.socket} failed: {error}") from None
+
+    async def call(self, work: Callable[[Client], _T], timeout: float = 120) -> _T:
+        """On a thread of its own: a slow engine must hold up neither the agent's pool nor its exit."""
+        result: Future[_T] = Future()
+        result.set_running_or_notify_cancel()
+
+        def run() -> None:
+            try:
+                result.set_result(self.call_now(work, timeout))
+            except Exception as error:
+                result.set_exception(error)
+
+        threading.Thread(target=run, daemon=True).start()
+        return await asyncio.wrap_future(result)
+
+
+def sockets(config: DockerConfig) -> list[str]:
+    """Where to look. Tasks' directories are mounted by path, so an engine on another machine is of no use."""
+    if not config.enabled:
+        return []
+    if endpoint := config.endpoint or os.environ.get("DOCKER_HOST"):
+        if not endpoint.startswith("unix://"):
+            logger.warning("DOCKER_HOST is no unix:// address, so this node runs no containers.")
+            return []
+        return [endpoint.removeprefix("unix://")]
+    own = os.environ.get("XDG_RUNTIME_DIR")
+    rootless = [f"{own}/docker.sock", f"{own}/podman/podman.sock"] if own else []
+    return ["/var/run/docker.sock", "/run/podman/podman.sock", *rootless]
+
+
+async def find_engine(candidates: list[str]) -> Engine | None:
+    for path in candidates:
+        try:
+            if not Path(path).is_socket():
+                continue
+            about = await Engine(path).call(lambda client: client.version(), _PROBE_SECONDS)
+        except (EngineError, OSError) as error:
+            logger.debug("No containers from %s: %s", path, error)
+            continue
+        podman = any("podman" in each["Name"].lower() for each in about.get("Components") or ())
+        return Engine(path, about["ApiVersion"], about["Version"], podman)
+    return None

@@ -1,0 +1,107 @@
+"""Each container is noted before it is made and until it is removed, so that no crash leaves one behind for good."""
+
+import hashlib
+import logging
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from http import HTTPStatus
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from scheduler_app.agent.drivers.docker.engine import Engine, EngineError
+from scheduler_app.agent.layout import AllocationPaths, path_name, write_atomically
+from scheduler_app.spec.wire import Json
+
+logger = logging.getLogger(__name__)
+
+_NETWORK = "alloc"  # No task has this name.
+_FOLDER = "containers"
+
+
+class Container(BaseModel):
+    engine: Engine
+    name: str
+    note: Path
+
+    @classmethod
+    def of(cls, engine: Engine, paths: AllocationPaths, task: str | None) -> "Container":
+        """No task means the one that holds the group's network. Job files rely on a task's being named as in Nomad."""
+        name = f"{task or _NETWORK}-{paths.id}"
+        if not re.fullmatch("[a-zA-Z0-9][a-zA-Z0-9_.-]*", name):
+            name = f"{hashlib.sha256(name.encode()).hexdigest()[:12]}-{re.sub('[^a-zA-Z0-9_.-]', '_', name)}"
+        note = paths.data_dir / _FOLDER / paths.state.name / f"{path_name(task) if task else _NETWORK}.json"
+        return cls(engine=engine, name=name, note=note)
+
+    @classmethod
+    def noted(cls, task_state: Path) -> "Container | None":
+        return _read(task_state.parents[3] / _FOLDER / task_state.parents[1].name / f"{task_state.name}.json")
+
+    async def create(self, body: Json) -> None:
+        self.note.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(self.note, self.model_dump_json())
+        await self.engine.call(lambda client: client.create_container_from_config(body, self.name))
+
+    async def state(self) -> Json | None:
+        """None if there is no such container."""
+        try:
+            return dict((await self.engine.call(lambda client: client.inspect_container(self.name)))["State"])
+        except EngineError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                return None
+            raise
+
+    async def remove(self) -> None:
+        if state := await self.state():
+            if state["Running"]:
+                with suppress(EngineError):  # Podman's forced removal would first wait for it to stop.
+                    await self.engine.call(lambda client: client.kill(self.name))
+            await self.engine.call(lambda client: client.remove_container(self.name, v=True, force=True))
+        self.note.unlink(missing_ok=True)
+
+    async def discard(self) -> None:
+        """If that fails, its note is there for a later sweep."""
+        try:
+            await self.remove()
+        except (EngineError, OSError) as error:
+            logger.warning("Cannot remove the container %s yet: %s", self.name, error)
+
+    def pids(self) -> list[int]:
+        """By cgroup, which holds even where the engine numbers processes differently."""
+        try:
+            marker = self.engine.call_now(lambda client: client.inspect_container(self.name))["Id"]
+        except EngineError:
+            return []
+        found = []
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if marker in (groups := (process / "cgroup").read_text()) and f"conmon-{marker}" not in groups:
+                    found.append(int(process.name))
+        return found
+
+
+async def release(paths: AllocationPaths) -> None:
+    """Removes what is left of an allocation."""
+    await _clear(paths.data_dir / _FOLDER / paths.state.name)
+
+
+async def sweep(data_dir: Path, live_ids: Collection[str] = ()) -> None:
+    live = set(map(path_name, live_ids))
+    for folder in [each for each in (data_dir / _FOLDER).glob("*") if each.name not in live]:
+        await _clear(folder)
+
+
+async def _clear(folder: Path) -> None:
+    for note in sorted(folder.glob("*.json"), key=lambda each: each.stem == _NETWORK):  # The others depend on it.
+        if container := _read(note):
+            await container.discard()
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _read(note: Path) -> Container | None:
+    try:
+        return Container.model_validate_json(note.read_bytes()).model_copy(update={"note": note})
+    except (OSError, ValidationError):
+        return None

@@ -1,0 +1,214 @@
+"""The `config` block of a `docker` task: checked at submit, and read again on the node once `${...}` is filled in."""
+
+import re
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from scheduler_app.spec.errors import did_you_mean, quoted
+from scheduler_app.spec.job import Group, Task
+from scheduler_app.spec.report import Report
+from scheduler_app.spec.units import MINUTE, Nanos, parse_duration
+from scheduler_app.spec.wire import Json
+
+_T = TypeVar("_T")
+_IGNORED = """advertise_ipv6_address container_exists_attempts cpuset_cpus healthchecks ipv4_address ipv6_address
+    isolation load logging network_aliases oom_score_adj storage_opt"""
+
+
+def _joined(value: Any) -> Any:
+    """HCL gives a block as a list of maps, and an attribute as a map."""
+    if isinstance(value, list) and all(isinstance(each, dict) for each in value):
+        return {key: item for each in value for key, item in each.items()}
+    return value
+
+
+def _ulimit(text: str) -> str:
+    if not re.fullmatch("-?[0-9]{1,19}(:-?[0-9]{1,19})?", text):
+        raise ValueError(f'{quoted(text)} is neither a number nor "soft:hard"')
+    return text
+
+
+def capability(name: str) -> str:
+    return name.upper().removeprefix("CAP_")
+
+
+_Block = Annotated[_T, BeforeValidator(_joined)]
+_Map = Annotated[dict[str, _T], BeforeValidator(_joined), Field(default_factory=dict)]
+_Count = Annotated[int, Field(ge=0, lt=2**40)]
+_Capabilities = tuple[Annotated[str, AfterValidator(capability)], ...]
+_Namespace = Literal["", "host", "private"]
+
+
+class _Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        known = [*cls.model_fields, *(_IGNORED.split() if cls is ContainerConfig else ())]
+        for key in data:
+            if key not in known:
+                raise ValueError(f"docker has no setting {quoted(key)}{did_you_mean(key, known)}")
+        return {key: value for key, value in data.items() if value is not None}
+
+
+class Auth(_Settings):
+    username: str = ""
+    password: str = Field(default="", repr=False)
+    email: str = ""
+    server_address: str = ""
+
+
+class BindOptions(_Settings):
+    propagation: Literal["", "private", "rprivate", "shared", "rshared", "slave", "rslave"] = ""
+
+
+class VolumeDriver(_Settings):
+    name: str = ""
+    options: _Map[str]
+
+
+class VolumeOptions(_Settings):
+    no_copy: bool = False
+    labels: _Map[str]
+    driver_config: _Block[VolumeDriver] = VolumeDriver(options={})
+
+
+class TmpfsOptions(_Settings):
+    size: _Count = 0  # Bytes.
+    mode: _Count = 0
+
+
+class Mount(_Settings):
+    type: Literal["bind", "volume", "tmpfs"] = "volume"
+    target: str = Field(min_length=1)
+    source: str = ""
+    readonly: bool = False
+    bind_options: _Block[BindOptions] = BindOptions()
+    volume_options: _Block[VolumeOptions] = VolumeOptions(labels={})
+    tmpfs_options: _Block[TmpfsOptions] = TmpfsOptions()
+
+
+class Device(_Settings):
+    host_path: str = Field(min_length=1)
+    container_path: str = ""
+    cgroup_permissions: str = "rwm"
+
+
+class ContainerConfig(_Settings):
+    image: str = Field(min_length=1)
+    force_pull: bool = False
+    image_pull_timeout: Annotated[Nanos, BeforeValidator(lambda value: parse_duration(str(value)))] = 5 * MINUTE
+    auth: _Block[Auth] = Auth()
+    auth_soft_fail: bool = False
+
+    command: str = ""
+    args: tuple[str, ...] = ()
+    entrypoint: tuple[str, ...] = ()
+    work_dir: str = ""
+    group_add: tuple[str, ...] = ()
+    init: bool = False
+    tty: bool = False
+    interactive: bool = False
+    labels: _Map[str]
+
+    network_mode: str = ""
+    ports: tuple[str, ...] = ()
+    port_map: _Map[Annotated[int, Field(ge=1, le=65_535)]]
+    hostname: str = ""
+    mac_address: str = ""
+    dns_servers: tuple[str, ...] = ()
+    dns_search_domains: tuple[str, ...] = ()
+    dns_options: tuple[str, ...] = ()
+    extra_hosts: tuple[str, ...] = ()
+
+    volumes: tuple[str, ...] = ()
+    volume_driver: str = ""
+    mount: tuple[Mount, ...] = ()
+    mounts: tuple[Mount, ...] = ()
+    readonly_rootfs: bool = False
+
+    cpu_hard_limit: bool = False
+    cpu_cfs_period: Annotated[int, Field(ge=1_000, le=1_000_000)] = 100_000  # Microseconds.
+    memory_hard_limit: _Count = 0  # MB.
+    pids_limit: _Count = 0
+    shm_size: _Count = 0  # Bytes.
+    ulimit: _Map[Annotated[str, AfterValidator(_ulimit)]]
+    sysctl: _Map[str]
+
+    privileged: bool = False
+    cap_add: _Capabilities = ()
+    cap_drop: _Capabilities = ()
+    security_opt: tuple[str, ...] = ()
+    devices: tuple[Device, ...] = ()
+    runtime: str = ""
+    pid_mode: _Namespace = ""
+    ipc_mode: _Namespace | Literal["none", "shareable"] = ""
+    uts_mode: _Namespace = ""
+    userns_mode: _Namespace = ""
+    cgroupns: _Namespace = ""
+
+
+class Dns(BaseModel):
+    """A group's `dns` block."""
+
+    servers: tuple[str, ...] = ()
+    searches: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+
+
+def read_dns(block: Json | None) -> Dns:
+    return Dns.model_validate({key.lower(): value for key, value in (block or {}).items() if value})
+
+
+def problems(error: ValidationError, *, interpolated: bool) -> list[tuple[str, str]]:
+    """The field and the fault of each. Until it is `interpolated`, text with a `${` may turn into anything."""
+    found = {}
+    for each in error.errors():
+        if interpolated or not (isinstance(each["input"], str) and "${" in each["input"]):
+            parts = (part for part in each["loc"] if not str(part).startswith("literal["))
+            field = "".join(f"[{part}]" if isinstance(part, int) else f".{quoted(part)[1:-1]}" for part in parts)
+            fault = each["msg"].removeprefix("Value error, ").replace("Input should", "must").replace("tuple", "list")
+            found.setdefault(field, "is required" if each["type"] in ("missing", "string_too_short") else fault)
+    return list(found.items())
+
+
+def check_container(task: Task, group: Group, report: Report) -> None:
+    for key in _IGNORED.split():
+        if key in task.config:
+            report.at(f"config.{key}").warn("is not supported, and is ignored")
+    try:
+        config = ContainerConfig.model_validate(task.config)
+    except ValidationError as error:
+        for field, fault in problems(error, interpolated=False):
+            report.at(f"config{field}").refuse(fault)
+        return
+    labels = [port.label for port in group.ports]
+    for key, named in (("ports", config.ports), ("port_map", config.port_map)):
+        for label in named:
+            if label not in labels and "${" not in label:
+                report.at(f"config.{key}").warn(
+                    f"the task will fail, as its group has no port {quoted(label)}{did_you_mean(label, labels)}"
+                )
+
+
+def check_networks(group: Group, report: Report) -> None:
+    """Only containers can have a network, a resolver or a host name of their own."""
+    others = any(task.driver != "docker" for task in group.tasks)
+    for network in group.networks:
+        try:
+            read_dns(network.dns)
+        except ValidationError as error:
+            for field, fault in problems(error, interpolated=True):
+                report.at(f"network.dns{field}").refuse(fault)
+        asked = {"mode": network.mode in ("bridge", "none"), "dns": network.dns, "hostname": network.hostname}
+        for key in (key for key, value in asked.items() if value and others):
+            report.at(f"network.{key}").warn("applies only to docker tasks; the others use the network of the node")
+    for task in group.tasks:
+        for network in task.resources.networks:
+            if network.mode in ("bridge", "none") or network.dns or network.hostname:
+                place = report.inside("task", task.name).at("resources.network")
+                place.warn("mode, dns and hostname have no effect here; set them in the group's network")

@@ -1,0 +1,272 @@
+"""The docker driver, on a Podman that these tests start. A container is slow to make, so each shows several things."""
+
+import asyncio
+import base64
+import json
+import os
+import signal
+import socket
+
+import httpx
+import pytest
+
+from scheduler_app.agent.config import DockerConfig
+from scheduler_app.agent.drivers.docker import driver
+from scheduler_app.spec import protocol
+from scheduler_app.spec.allocation import GrantedPort
+from scheduler_app.spec.job import LogConfig, Network, Resources, Task, Volume, VolumeMount
+from scheduler_app.spec.log_policies import LogPolicy
+from scheduler_app.spec.node import HostVolume
+from scheduler_app.spec.service import Service
+from scheduler_app.spec.units import SECOND
+from tests.agent.harness import event, job, output, restarts, script_check, until, wait_for_file
+from tests.podman import LOGIN
+
+
+@pytest.fixture
+def start(idle_agent, podman):
+    async def start(volumes=None, **settings):
+        docker = DockerConfig(**{"endpoint": podman.endpoint, "infra_image": podman.image()} | settings)
+        await idle_agent.restart(docker=docker, volumes=volumes or {})
+        return idle_agent
+
+    return start
+
+
+@pytest.fixture
+def boxed(podman):
+    def boxed(script, name="main", config=None, **settings):
+        config = {"image": podman.image(), "command": "sh", "args": ["-c", script]} | (config or {})
+        return Task(name=name, driver="docker", config=config, **{"restart_policy": restarts(0)} | settings)
+
+    return boxed
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+async def page(port):
+    async def fetch():
+        async with httpx.AsyncClient(trust_env=False, verify=False) as client:
+            try:
+                return (await client.get(f"http://127.0.0.1:{port}/")).raise_for_status().text
+            except httpx.HTTPError:
+                return None
+
+    return await until(fetch)
+
+
+async def test_a_container_gets_its_settings_files_and_limits(server, start, boxed, podman, tmp_path):
+    (tmp_path / "shelf").mkdir()
+    (tmp_path / "shelf/book").write_text("read me\n")
+    agent = await start(volumes={"shelf": HostVolume(path=str(tmp_path / "shelf"))})
+    script = f"""
+        id -u; pwd; hostname; ulimit -n; echo $NOMAD_TASK_DIR $NOMAD_SECRETS_DIR $NOMAD_ALLOC_DIR $GREETING
+        cat /books/book; grep -c 10.9.8.7 /etc/resolv.conf /etc/hosts; grep -c ' /scratch tmpfs' /proc/mounts
+        touch /books/x /alloc/logs/x /secrets/x /alloc/data/x /kept/x
+        echo > /local/ready; {wait_for_file("/local/go")}; exit 3
+    """
+    config = {
+        "entrypoint": ["env", "GREETING=hi"],
+        "work_dir": "/bin",
+        "ulimit": [{"nofile": "77:99"}],
+        "labels": [{"team": "${NOMAD_GROUP_NAME}"}],
+        "extra_hosts": ["db:10.9.8.7"],
+        "volumes": ["../alloc/data:/kept"],
+        "mount": [{"type": "tmpfs", "target": "/scratch"}],
+        "cpu_hard_limit": "true",
+    }
+    mounts = (VolumeMount(volume="v", destination="/books", read_only=True),)
+    task = boxed(script, config=config, user="1234", volume_mounts=mounts, resources=Resources(cpu=9000, memory_mb=40))
+    network = Network(hostname="box-${NOMAD_ALLOC_INDEX}", dns={"Servers": ["10.9.8.7"]})
+    group = {"volumes": {"v": Volume(type="host", source="shelf")}, "networks": (network,)}
+
+    id = await server.assign(job(task, group=group))
+    await agent.lines(id, "local/ready")
+    made = podman.inspect(f"main-{id}")
+    agent.path(id, "local/go").touch()
+    report = await server.ended(id)
+
+    assert output(report).splitlines() == [
+        *("1234", "/bin", "box-3", "77", "/local /secrets /alloc hi", "read me"),
+        *("/etc/resolv.conf:1", "/etc/hosts:1", "1"),
+    ]
+    assert output(report, stream="stderr").splitlines() == [
+        "touch: /books/x: Read-only file system",
+        "touch: /alloc/logs/x: Read-only file system",
+    ]
+    assert event(report, "Terminated").exit_code == 3
+    limits = made["HostConfig"]
+    assert (limits["Memory"], limits["CpuShares"], made["Config"]["Labels"]["team"]) == (40 * 2**20, 9000, "g")
+    assert limits["CpuQuota"] == 100_000 * 9000 // server.hellos[0].node.mhz_per_core
+    assert podman.containers(id) == []
+
+
+async def test_logs_policies_and_signals_carry_on_across_an_agents_restart(server, start, boxed, podman):
+    agent = await start()
+    script = f"""
+        trap 'echo usr1 >> /local/heard' USR1; trap 'echo term >> /local/heard' TERM; echo > /local/ready
+        {wait_for_file("/local/go")}; yes | head -c 2500000; echo disk melted; echo > /local/printed
+        while :; do sleep 0.05; done
+    """
+    logs = LogConfig(max_files=2, max_file_size_mb=1)
+    task = boxed(script, config={"network_mode": "none"}, log_config=logs, kill_timeout=2 * SECOND)
+    policy = LogPolicy(name="melt", pattern="melted", action="label")
+    id = await server.assign(job(task, kind="service"), log_policies=(policy,))
+    await agent.lines(id, "local/ready")
+    await server.running(id)
+
+    await agent.stop()
+    agent.path(id, "local/go").touch()
+    await agent.lines(id, "local/printed")
+    assert await agent.running_tasks() == 1
+    await start()
+    await server.report(id, lambda report: report.matches)
+    (stats,) = await server.ask(protocol.StatsRequest(allocation_id=id))
+    await server.ask(protocol.SignalRequest(allocation_id=id, signal="SIGUSR1"))
+    await agent.lines(id, "local/heard")
+    await server.change(id, desired="stop")
+    report = await server.ended(id)
+
+    assert stats.body["ResourceUsage"]["MemoryStats"]["RSS"] > 0
+    assert await agent.lines(id, "local/heard", 2) == ["usr1", "term"]
+    assert event(report, "Killed").message == "Task force killed after its timeout"
+    assert (report.tasks["main"].restarts, report.matches[0].line) == (0, "disk melted")
+    kept = {path.name: path.stat().st_size for path in agent.path(id, "logs", "alloc").glob("*stdout*")}
+    assert kept == {"main.stdout.1": 2**20, "main.stdout.2": 2_500_012 - 2 * 2**20}
+    assert podman.containers(id) == []
+
+
+async def test_a_bridge_group_shares_one_network_until_it_ends(server, start, boxed, podman):
+    agent = await start()
+    port = GrantedPort("http", free_port(), "127.0.0.1", to=80)
+    checks = (script_check("cat /local/index.html; exit 1", interval=1000 * SECOND),)
+    web = boxed("hostname > /local/index.html; httpd -f -h /local", "web", kill_signal="SIGKILL")
+    web = web.model_copy(update={"services": (Service(name="web", checks=checks),)})
+    fetch = "until wget -qO /local/got 127.0.0.1 && [ -s /local/got ]; do sleep 0.05; done"
+    group = {"networks": (Network(mode="bridge", hostname="pod"),)}
+
+    id = await server.assign(job(web, boxed(fetch), group=group), ports=(port,))
+
+    assert await agent.lines(id, "local/got") == ["pod"]
+    assert await page(port.value) == "pod\n"
+    await server.checks(id, "warning")
+    await server.change(id, desired="stop")
+    await server.ended(id)
+    await until(lambda: not podman.containers(id))
+
+
+async def test_a_command_in_a_container_has_its_streams_and_ends_with_its_session(server, start, boxed, podman):
+    agent = await start()
+    id = await server.assign(job(boxed("exec sleep 600", config={"network_mode": "none"})))
+    pid = (await server.running(id)).tasks["main"].pid
+    run = await driver.Docker().attach(agent.data_dir / "state" / id / "tasks/main")
+    container, before = run._container, run.pids()
+
+    async with driver.open_session(container, ["sh", "-c", "cat; echo no >&2; exit 4"], tty=False) as session:
+        await session.write(b"yes\n")
+        await session.close_input()
+        assert sorted([each async for each in session.output()]) == [("stderr", b"no\n"), ("stdout", b"yes\n")]
+        assert await session.exit_code() == 4
+    async with driver.open_session(container, ["sh", "-c", "tty; exec sleep 600"], tty=True) as session:
+        assert (await anext(session.output()))[1].startswith(b"/dev/pts/")
+    await until(lambda: run.pids() == before)
+    run.close()
+
+    os.kill(pid, signal.SIGKILL)  # The relay's end must not leave the container running.
+    assert (await server.ended(id)).status == "failed"
+    assert podman.containers(id) == []
+
+
+async def test_running_out_of_memory_is_reported_as_such(server, start, boxed):
+    await start()
+    task = boxed("exec tail /dev/zero", config={"network_mode": "none"}, resources=Resources(memory_mb=16))
+
+    report = await server.run(job(task))
+
+    assert "memory" in event(report, "Terminated").message
+    assert event(report, "Terminated").exit_code == 137
+
+
+async def test_a_private_image_needs_a_login_which_is_never_shown(server, start, boxed, podman, tmp_path, caplog):
+    caplog.set_level("DEBUG", "scheduler_app")
+    secret = base64.b64encode(":".join(LOGIN.values()).encode()).decode()
+    (tmp_path / "auth.json").write_text(json.dumps({"auths": {podman.registry.address: {"auth": secret}}}))
+    await start(auth_file=tmp_path / "auth.json")
+
+    async def failure(image, **config):
+        """The command is missing, which spares each container its start."""
+        config |= {"image": podman.image(image), "command": "/none", "network_mode": "none"}
+        return event(await server.run(job(boxed("", config=config))), "Driver Failure").message
+
+    wrong, by_task, by_node, missing = await asyncio.gather(
+        failure("private:1", auth=[LOGIN | {"password": "not-sesame"}]),
+        failure("private:2", auth=[LOGIN]),
+        failure("private:3"),
+        failure("missing:1"),
+    )
+
+    assert wrong.startswith(f"Cannot pull the image {podman.image('private:1')}") and "unauthorized" in wrong
+    assert "manifest unknown" in missing
+    assert all(each.startswith("Cannot start the container") and "/none" in each for each in (by_task, by_node))
+    assert "sesame" not in caplog.text + "".join(report.model_dump_json() for report in server.reports)
+
+
+async def test_a_stop_does_not_wait_for_a_download(server, start, boxed, podman):
+    await start()
+    id = await server.assign(job(boxed("", config={"image": podman.image("stalled:1")})))
+    await server.report(id, lambda report: report.tasks["main"].events[-1].type == "Driver")
+
+    await server.change(id, desired="stop")
+
+    assert (await server.ended(id)).status == "complete"
+
+
+async def test_power_over_the_node_is_refused_by_name_unless_it_is_allowed(server, start, boxed, podman, tmp_path):
+    await start()
+    (tmp_path / "outside").mkdir()
+    asks = [
+        ({"privileged": True}, "allow_privileged"),
+        ({"security_opt": ["seccomp=unconfined"]}, "allow_privileged"),
+        ({"cap_add": ["cap_net_admin"]}, "allow_caps"),
+        ({"network_mode": "host"}, "allow_host_namespaces"),
+        ({"network_mode": "container:other"}, "allow_host_namespaces"),
+        ({"pid_mode": "host"}, "allow_host_namespaces"),
+        ({"devices": [{"host_path": "/dev/null"}]}, "allow_devices"),
+        ({"runtime": "other"}, "allow_runtimes"),
+        ({"volumes": [f"{tmp_path}/outside:/x"]}, "volumes { enabled"),
+        ({"volumes": ["..:/x"]}, "volumes { enabled"),
+        ({"mount": [{"source": "named", "target": "/x"}]}, "volumes { enabled"),
+    ]
+    for config, setting in asks:
+        assert setting in event(await server.run(job(boxed("", config=config))), "Driver Failure").message
+
+    await start(allow_volumes=True, allow_caps=("NET_ADMIN",))
+    config = {"volumes": [f"{tmp_path}/outside:/x"], "cap_add": ["net_admin"], "network_mode": "none"}
+    await server.run(job(boxed("grep CapEff /proc/self/status > /x/caps", config=config)))
+
+    assert (tmp_path / "outside/caps").read_text().split() == ["CapEff:", f"{1 << 12:016x}"]
+
+
+async def test_a_link_that_an_earlier_run_left_is_no_way_out(server, start, boxed, tmp_path):
+    await start()
+    config = {"volumes": ["local/in/here:/x"], "network_mode": "none"}
+    task = boxed(f"mv /local/in /local/old; ln -s {tmp_path} /local/in; exit 1", config=config)
+
+    report = await server.run(job(task.model_copy(update={"restart_policy": restarts(1)})))
+
+    assert 'does not allow the host path "local/in/here"' in event(report, "Driver Failure").message
+
+
+async def test_the_driver_is_offered_once_an_engine_answers(server, start, podman, tmp_path, monkeypatch):
+    monkeypatch.setattr(driver, "LOOK_AGAIN_SECONDS", 0.02)
+    await start(endpoint=f"unix://{tmp_path}/late")
+    await until(lambda: server.hellos)
+    assert "docker" not in server.hellos[0].node.drivers
+
+    (tmp_path / "late").symlink_to(podman.socket)
+
+    await until(lambda: "docker" in server.hellos[-1].node.drivers)
+    assert server.hellos[-1].node.attributes["driver.docker.engine"] == "podman"
