@@ -7,6 +7,11 @@ from scheduler_app.spec.node import HostVolume, Reserved
 from scheduler_app.spec.units import DAY, MINUTE, SECOND, Nanos
 
 MAX_GPUS = 1_024  # Of one model on one node.
+DEFAULT_CAPS = (
+    *("AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD", "NET_BIND_SERVICE"),
+    *("SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT"),
+)
+HOST_NAMESPACES = ("network", "pid", "ipc", "uts", "user", "cgroup")
 
 
 class AgentError(Exception):
@@ -33,6 +38,21 @@ class DeclaredGpus:
 
 
 @dataclass(frozen=True, kw_only=True)
+class DockerConfig:
+    enabled: bool = True
+    endpoint: str = ""  # Empty means DOCKER_HOST, else the usual sockets.
+    auth_file: Path | None = None
+    infra_image: str = "registry.k8s.io/pause:3.10"
+    selinux_label: str = ""
+    allow_volumes: bool = False
+    allow_privileged: bool = False
+    allow_devices: bool = False
+    allow_caps: tuple[str, ...] = DEFAULT_CAPS
+    allow_host_namespaces: tuple[str, ...] = ()
+    allow_runtimes: tuple[str, ...] = ("runc", "nvidia")
+
+
+@dataclass(frozen=True, kw_only=True)
 class AgentConfig:
     data_dir: Path
     address: str  # The server's http or https URL.
@@ -46,6 +66,7 @@ class AgentConfig:
     meta: dict[str, str] = field(default_factory=dict)
     raw_exec: bool = False
     volumes: dict[str, HostVolume] = field(default_factory=dict)
+    docker: DockerConfig = DockerConfig()
 
     # None means detected.
     cpu: int | None = None  # MHz over all cores.

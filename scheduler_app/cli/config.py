@@ -13,10 +13,11 @@ from typing import Any, TypeAlias
 
 from pydantic import ValidationError
 
-from scheduler_app.agent.config import MAX_GPUS, AgentConfig, DeclaredGpus, HostNetworkConfig
+from scheduler_app.agent.config import HOST_NAMESPACES, MAX_GPUS, AgentConfig, DeclaredGpus, DockerConfig, HostNetworkConfig
 from scheduler_app.cli.inputs import display_name, read_text
 from scheduler_app.spec import hcl1
 from scheduler_app.spec.config import CORE, ServerConfig, check_types
+from scheduler_app.spec.docker import capability
 from scheduler_app.spec.errors import SpecError, did_you_mean
 from scheduler_app.spec.hcl1 import Item
 from scheduler_app.spec.job import JobType
@@ -109,6 +110,12 @@ def _scheduler_types(item: Item) -> list[str]:
     return types if CORE in types else [CORE, *types]
 
 
+def _namespaces(item: Item) -> list[str]:
+    if not set(item.texts()) <= set(HOST_NAMESPACES):
+        raise item.error(f"{item.key} may hold only {', '.join(HOST_NAMESPACES)}")
+    return item.texts()
+
+
 def _meta(items: Iterable[Item]) -> dict[str, str]:
     meta = {}
     for item in items:
@@ -183,6 +190,24 @@ KEYS: dict[str, Readers] = {
     "client.host_volume": {"path": partial(_matching, pattern="/.*", rule="an absolute path"), "read_only": _boolean},
     "plugin.raw_exec": {"config": Item.block},
     "plugin.raw_exec.config": {"enabled": _boolean},
+    "plugin.docker": {"config": Item.block},
+    "plugin.docker.config": {
+        "enabled": _boolean,
+        "endpoint": partial(_matching, pattern="unix:///.+", rule='a socket of this machine, as in "unix:///run/x"'),
+        "infra_image": _name,
+        "allow_privileged": _boolean,
+        "allow_devices": _boolean,
+        "allow_caps": lambda item: list(map(capability, item.texts())),
+        "allow_host_namespaces": _namespaces,
+        "allow_runtimes": Item.texts,
+        "auth": Item.block,
+        "volumes": Item.block,
+    },
+    "plugin.docker.config.auth": {"config": lambda item: Path(_matching(item, "/.*", "an absolute path"))},
+    "plugin.docker.config.volumes": {
+        "enabled": _boolean,
+        "selinuxlabel": partial(_matching, pattern="[zZ]?", rule='"z" or "Z"'),
+    },
 }
 _CLIENT_FIELDS = {"cpu_total_compute": "cpu", "memory_total_mb": "memory_mb", "disk_total_mb": "disk_mb"}
 _RESERVED_FIELDS = {"memory": "memory_mb", "disk": "disk_mb", "reserved_ports": "ports"}
@@ -202,6 +227,9 @@ _IGNORED = {
         bridge_network_subnet cgroup_parent chroot_env cni_config_dir cni_path disk_free_mb drain_on_shutdown
         gc_max_allocs gc_parallel_destroys host_volumes_dir no_host_uuid node_max_allocs
         options preferred_address_family reservable_cores server_join servers state_dir template users""",
+    "plugin.docker.config": """container_exists_attempts disable_log_collection extra_labels gc image_pull_timeout
+        infra_image_pull_timeout logging nvidia_runtime oom_score_adj pids_limit pull_activity_timeout""",
+    "plugin.docker.config.auth": "helper",
 }
 _ADVICE = {
     "acl": "access control is always on",
@@ -333,14 +361,25 @@ def _host_volumes(blocks: Iterable[Item], config: Config) -> dict[str, HostVolum
 
 
 def _plugins(plugins: tuple[Item, ...], config: Config) -> Settings:
-    items: list[Item] = []
+    items: dict[str, list[Item]] = {"raw_exec": [], "docker": []}
     for plugin in plugins:
-        if plugin.key == "raw_exec":
-            items += _read(plugin.block(), "plugin.raw_exec", config).get("config", ())
+        if plugin.key in items:
+            items[plugin.key] += _read(plugin.block(), f"plugin.{plugin.key}", config).get("config", ())
         else:
-            hint = did_you_mean(plugin.key, ["raw_exec"])
+            hint = did_you_mean(plugin.key, items)
             config.warnings.append(f'{plugin.where}: plugin "{plugin.key}" is ignored: it is not supported{hint}')
-    return _renamed(_read(items, "plugin.raw_exec.config", config), {"enabled": "raw_exec"})
+    settings = _renamed(_read(items["raw_exec"], "plugin.raw_exec.config", config), {"enabled": "raw_exec"})
+    return settings | {"docker": _docker(items["docker"], config)} if items["docker"] else settings
+
+
+def _docker(items: list[Item], config: Config) -> DockerConfig:
+    block = "plugin.docker.config"
+    settings = _read(items, block, config)
+    auth, volumes = (_read(settings.pop(name, ()), f"{block}.{name}", config) for name in ("auth", "volumes"))
+    settings |= _renamed(auth, {"config": "auth_file"})
+    settings |= _renamed(volumes, {"enabled": "allow_volumes", "selinuxlabel": "selinux_label"})
+    settings = {key: tuple(value) if isinstance(value, list) else value for key, value in settings.items()}
+    return DockerConfig(**settings)
 
 
 def _renamed(settings: Settings, names: Mapping[str, str]) -> Settings:

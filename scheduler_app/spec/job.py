@@ -185,7 +185,7 @@ class Task(Wire):
     resources: Resources = Resources()
     restart_policy: RestartPolicy = RestartPolicy()
     log_config: LogConfig = LogConfig()
-    kill_signal: str = ""  # Empty means SIGINT.
+    kill_signal: str = ""  # Empty means SIGINT, or SIGTERM for a container.
     kill_timeout: Nanos = 5 * SECOND
     leader: bool = False
     shutdown_delay: Nanos = 0

@@ -76,10 +76,6 @@ _STORED_ONLY: dict[type[Wire], dict[str, tuple[str, str]]] = {
         "actions": ("action", "it cannot be run"),
     },
     RestartPolicy: {"render_templates": ("render_templates", "no file is rendered")},
-    Network: {
-        "dns": ("dns", "tasks use the node's resolver"),
-        "hostname": ("hostname", "tasks see the node's host name"),
-    },
 }
 
 
@@ -151,12 +147,9 @@ def _report_mounts(task: Task, group: Group, report: Report) -> None:
 
 def _report_networks(networks: tuple[Network, ...], report: Report) -> None:
     for network in networks:
-        _report_stored(network, report)
         if network.mode.startswith("cni/"):
             report.at("mode").refuse("CNI is not supported")
-        elif network.mode in ("bridge", "none"):
-            report.at("mode").warn(f'"{network.mode}" is not supported yet; tasks use the network of the node')
-        elif network.mode not in ("", "host"):
+        elif network.mode not in ("", "host", "bridge", "none"):
             report.at("mode").refuse(f"{quoted(network.mode)} is not one of host, bridge, none")
 
 

@@ -5,6 +5,7 @@ import signal
 from collections import Counter
 from collections.abc import Iterable
 
+from scheduler_app.spec.docker import check_container, check_networks
 from scheduler_app.spec.errors import did_you_mean, quoted
 from scheduler_app.spec.job import Group, Job, JobType, Port, ReschedulePolicy, Resources, RestartPolicy, Task
 from scheduler_app.spec.limits import MAX_CHILD_ID_BYTES, MAX_COUNT, MAX_INTEGER, MAX_NAME_BYTES
@@ -60,6 +61,7 @@ def _check_group(group: Group, job_type: JobType, report: Report) -> None:
     report.require("ephemeral_disk.size", group.ephemeral_disk.size_mb, 10)
     check_placement(group, job_type, report)
     _check_ports(group, report.at("network.port"))
+    check_networks(group, report)
     _check_restart(group.restart_policy, report.at("restart"))
     if group.reschedule_policy and job_type.runs_on_every_node:
         report.at("reschedule").refuse(f"is not allowed in a {job_type} job")
@@ -89,6 +91,8 @@ def _check_task(task: Task, group: Group, job_type: JobType, report: Report) -> 
         report.at("kill_signal").refuse(f"{quoted(task.kill_signal)} is not a signal{hint}")
     check_placement(task, job_type, report)
     check_services(task, group, report)
+    if task.driver == "docker":
+        check_container(task, group, report)
     _check_resources(task.resources, report.at("resources"))
     _check_logs(task, group.ephemeral_disk.size_mb, report.at("logs"))
     # Nomad holds only a group's restart block to the other rules, and job files rely on that.

@@ -177,6 +177,22 @@ def test_a_file_saved_on_windows_reads_the_same(load, encoding):
     assert load(EVERYTHING.replace("\n", "\r\n"), encoding) == load(EVERYTHING)
 
 
+def test_the_docker_plugin_says_what_containers_may_do(load):
+    text = """plugin "docker" { config {
+        endpoint = "unix:///srv/engine.sock"
+        allow_caps = ["cap_chown", "net_admin"]
+        allow_host_namespaces = ["network"]
+        volumes { enabled = true }
+        auth { config = "/srv/auth.json" }
+    } }"""
+
+    docker = load(text).node["docker"]
+
+    assert (docker.endpoint, str(docker.auth_file)) == ("unix:///srv/engine.sock", "/srv/auth.json")
+    assert (docker.allow_caps, docker.allow_host_namespaces) == (("CHOWN", "NET_ADMIN"), ("network",))
+    assert (docker.allow_volumes, docker.allow_privileged) == (True, False)
+
+
 def test_json_and_repeated_blocks_read_alike(load):
     as_json = json.dumps({"client": [{"node_class": "a", "meta": {"x": "1", "y": "2"}}]})
 
@@ -184,12 +200,12 @@ def test_json_and_repeated_blocks_read_alike(load):
 
 
 def test_a_key_of_nomads_that_has_no_effect_is_warned_about_with_its_line(load):
-    config = load('data_dir = "/opt/nomad"\nserver {\n  bootstrap_expect = 3\n}\nplugin "docker" {}')
+    config = load('data_dir = "/opt/nomad"\nserver {\n  bootstrap_expect = 3\n}\nplugin "qemu" {}')
 
     assert [warning.rpartition("/")[2] for warning in config.warnings] == [
         "corral.hcl:1: data_dir is ignored: use --data-dir",
         "corral.hcl:3: server.bootstrap_expect is ignored: it is not supported",
-        'corral.hcl:5: plugin "docker" is ignored: it is not supported',
+        'corral.hcl:5: plugin "qemu" is ignored: it is not supported',
     ]
 
 

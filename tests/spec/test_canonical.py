@@ -155,7 +155,7 @@ def test_one_static_port_may_be_used_on_two_host_networks():
         ({"task": constraint("distinct_hosts")}, TASK + "constraint[0].operator: distinct_hosts belongs in a job"),
         ({"task": {"Config": {}}}, TASK + "config.command: is required"),
         ({"task": {"Config": {"command": "a", "arg": []}}}, TASK + 'config: raw_exec has no setting "arg"; did you'),
-        ({"task": {"Driver": "docker", "Config": {"a": float("nan")}}}, TASK + "config.a: must be"),
+        ({"task": {"Driver": "java", "Config": {"a": float("nan")}}}, TASK + "config.a: must be"),
         ({"task": {"Env": {"A=B": "c"}}}, TASK + 'env: "A=B" cannot be'),
         ({"task": {"KillSignal": "TERM"}}, TASK + 'kill_signal: "TERM" is not a signal; did you mean "SIGTERM"?'),
         ({"task": {"KillTimeout": "5s"}}, TASK + "kill_timeout: must be a whole number of nanoseconds"),
@@ -181,7 +181,7 @@ def test_all_problems_come_in_one_answer():
 
 
 def test_the_resources_of_a_group_must_add_up_within_32_bits():
-    tasks = [{"Name": name, "Driver": "docker", "Resources": {"CPU": 2**30}} for name in "ab"]
+    tasks = [{"Name": name, "Driver": "java", "Resources": {"CPU": 2**30}} for name in "ab"]
 
     (problem,) = problems(written(group={"Tasks": tasks}))
 
@@ -201,7 +201,7 @@ def test_deep_nesting_is_refused_before_it_is_walked():
     [
         ({"job": {"Priorty": 70}}, 'Priorty: is not a field that Corral knows, and is ignored; did you mean "Pri'),
         ({"job": {"Region": "north"}}, "region: Corral has a single region"),
-        ({"group": {"Networks": [{"Mode": "bridge"}]}}, GROUP + 'network.mode: "bridge" is not supported yet'),
+        ({"group": {"Networks": [{"Mode": "bridge"}]}}, GROUP + 'network.mode: applies only to docker tasks'),
         ({"group": {"EphemeralDisk": {"Sticky": True}}}, GROUP + "ephemeral_disk.sticky: not supported yet"),
         ({"group": {"Networks": [{"MBits": 10}]}}, GROUP + "network.mbits: has no effect here"),
         ({"task": {"Resources": {"IOPS": 5, "Networks": [{"MBits": 10}]}}}, TASK + "resources.iops: is obsolete"),

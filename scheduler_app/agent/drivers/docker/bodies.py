@@ -122,7 +122,7 @@ def _network(launch: Launch, configs: Sequence[ContainerConfig], ports: Iterable
 
 
 def _limits(launch: Launch, config: ContainerConfig) -> Json:
-    asked, core_mhz = launch.task.resources, launch.scope.node.mhz_per_core
+    asked, core_mhz = launch.task.resources, launch.node.mhz_per_core
     mhz = len(launch.cores) * core_mhz or asked.cpu
     ceiling = (asked.memory_max_mb if launch.assignment.grant.oversubscribed else 0) or asked.memory_mb
     ceiling = 0 if ceiling < 0 else max(ceiling, config.memory_hard_limit)

@@ -56,7 +56,7 @@ class Mounts:
             volume = launch.group.volumes[mount.volume]
             name = volume.source_for(launch.assignment.index)
             try:
-                source = volume_path(launch.scope.node.volumes, name, writable=not volume.read_only)
+                source = volume_path(launch.node.volumes, name, writable=not volume.read_only)
             except VolumeError as error:
                 raise StartError(f"Cannot mount a volume: {error}") from None
             if not source.is_dir():
