@@ -1,7 +1,7 @@
 """The `config` block of a `docker` task: checked at submit, and read again on the node once `${...}` is filled in."""
 
 import re
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -42,13 +42,14 @@ _Namespace = Literal["", "host", "private"]
 
 class _Settings(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+    ignored: ClassVar[list[str]] = []
 
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        known = [*cls.model_fields, *(_IGNORED.split() if cls is ContainerConfig else ())]
+        known = [*cls.model_fields, *cls.ignored]
         for key in data:
             if key not in known:
                 raise ValueError(f"docker has no setting {quoted(key)}{did_you_mean(key, known)}")
@@ -99,6 +100,8 @@ class Device(_Settings):
 
 
 class ContainerConfig(_Settings):
+    ignored = _IGNORED.split()
+
     image: str = Field(min_length=1)
     force_pull: bool = False
     image_pull_timeout: Annotated[Nanos, BeforeValidator(lambda value: parse_duration(str(value)))] = 5 * MINUTE
@@ -177,7 +180,7 @@ def problems(error: ValidationError, *, interpolated: bool) -> list[tuple[str, s
 
 
 def check_container(task: Task, group: Group, report: Report) -> None:
-    for key in _IGNORED.split():
+    for key in ContainerConfig.ignored:
         if key in task.config:
             report.at(f"config.{key}").warn("is not supported, and is ignored")
     try:
