@@ -16,6 +16,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
+import psutil
 
 from tests.harness import eventually
 
@@ -122,6 +123,14 @@ class Podman:
         return False
 
 
+def _end_monitors(home):
+    """This Podman's monitor of each `exec` would linger for minutes."""
+    for process in psutil.process_iter(["name", "cmdline"]):
+        if process.info["name"] == "conmon" and str(home / "root") in (process.info["cmdline"] or ()):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
 @contextmanager
 def run_podman(binary, busybox):
     with ExitStack() as stack:
@@ -136,7 +145,9 @@ def run_podman(binary, busybox):
         env |= {"CONTAINERS_CONF": f"{home}/containers.conf", "CONTAINERS_REGISTRIES_CONF": f"{home}/registries.conf"}
         command = [binary, "--root", home / "root", "--runroot", home / "run", "--storage-driver", "vfs"]
         socket = home / "engine.sock"
-        service = subprocess.Popen([*command, "system", "service", "--time", "0", f"unix://{socket}"], env=env)
+        serve = [*command, "system", "service", "--time", "0", f"unix://{socket}"]
+        service = subprocess.Popen(serve, env=env, cwd=home)
+        stack.callback(_end_monitors, home)
         stack.callback(subprocess.run, [*command, "rm", "--all", "--force", "--time", "0"], env=env, check=False)
         stack.callback(service.wait)
         stack.callback(service.kill)

@@ -12,6 +12,7 @@ from pathlib import Path
 from scheduler_app.agent import health, lifecycle, mounts
 from scheduler_app.agent.admission import WAITING_FOR_GANG
 from scheduler_app.agent.drivers.base import Driver
+from scheduler_app.agent.drivers.docker import ledger
 from scheduler_app.agent.drivers.processes import task_user
 from scheduler_app.agent.environment import Scope, task_scope
 from scheduler_app.agent.layout import AllocationPaths, write_atomically
@@ -81,6 +82,7 @@ class AllocationRunner:
         try:
             await self._decided.wait()
             await asyncio.gather(*(task.run() for task in self.tasks.values()))
+            await ledger.release(self.paths)
         finally:
             self._set_alarm(None)
             await self._services.close()

@@ -12,6 +12,8 @@ from scheduler_app.agent import gpus
 from scheduler_app.agent.config import AgentConfig, AgentError
 from scheduler_app.agent.dialer import Dialer, raise_open_file_limit
 from scheduler_app.agent.drivers.base import Driver
+from scheduler_app.agent.drivers.docker import ledger
+from scheduler_app.agent.drivers.docker.driver import Docker
 from scheduler_app.agent.drivers.isolated import Exec
 from scheduler_app.agent.drivers.raw_exec import RawExec
 from scheduler_app.agent.fingerprint import fingerprint
@@ -27,7 +29,7 @@ __all__ = ["AgentError", "run_agent", "run_until_signalled", "running_tasks", "s
 
 logger = logging.getLogger(__name__)
 
-_DRIVERS: dict[str, Driver] = {"raw_exec": RawExec()}
+_DRIVERS: dict[str, Driver] = {"raw_exec": RawExec(), "docker": Docker()}
 
 
 def run_agent(config: AgentConfig) -> None:
@@ -45,13 +47,18 @@ async def serve(config: AgentConfig) -> None:
         isolation = isolated.detect(config)
         spec = fingerprint(config, ["exec"] * bool(isolation) + ["raw_exec"] * config.raw_exec)
         spec = spec.model_copy(update={"attributes": spec.attributes | isolation})
-        _warn_if_useless(spec)
-        node = LocalNode(config, load_identity(config.data_dir), spec, _DRIVERS | {"exec": isolated})
+        docker = Docker()
+        node = LocalNode(config, load_identity(config.data_dir), spec, _DRIVERS | {"exec": isolated, "docker": docker})
+        if engine := await docker.detect(config.docker):
+            node.add_driver("docker", engine)
+        _warn_if_useless(node.spec)
         link, devices = Link(dialer, node), gpus.watch(config.gpus)
         try:
             node.set_devices(await anext(devices))
             await node.recover()
-            await first_of(link.run(), node.keep_house(), _follow(devices, node, link))
+            await first_of(
+                link.run(), node.keep_house(), _follow(devices, node, link), _await_engine(docker, node, link)
+            )
         finally:
             await node.let_go()
 
@@ -60,6 +67,13 @@ async def _follow(changes: AsyncIterator[tuple[DeviceGroup, ...]], node: LocalNo
     async for devices in changes:
         node.set_devices(devices)
         link.reintroduce()
+
+
+async def _await_engine(docker: Docker, node: LocalNode, link: Link) -> None:
+    if "docker" not in node.spec.drivers:
+        node.add_driver("docker", await docker.arrival())
+        link.reintroduce()
+    await asyncio.Event().wait()
 
 
 def _warn_if_useless(node: NodeSpec) -> None:
@@ -76,6 +90,7 @@ def stop_tasks(data_dir: Path) -> int:
     async def stop() -> int:
         runs = await live_runs(_DRIVERS, state_directories(data_dir))
         await stop_runs(runs)
+        await ledger.sweep(data_dir)
         return len(runs)
 
     if not state_directories(data_dir):

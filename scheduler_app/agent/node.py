@@ -13,6 +13,7 @@ from scheduler_app.agent.allocation_runner import AllocationRunner, Host
 from scheduler_app.agent.archive import Archive
 from scheduler_app.agent.config import AgentConfig
 from scheduler_app.agent.drivers.base import Driver
+from scheduler_app.agent.drivers.docker import ledger
 from scheduler_app.agent.identity import Identity
 from scheduler_app.agent.layout import AllocationPaths
 from scheduler_app.agent.logs import read_log, read_tail
@@ -73,8 +74,13 @@ class LocalNode:
     def set_devices(self, devices: tuple[DeviceGroup, ...]) -> None:
         self.spec = self._host.spec = self.spec.model_copy(update={"devices": devices})
 
+    def add_driver(self, name: str, attributes: Mapping[str, str]) -> None:
+        update = {"drivers": (*self.spec.drivers, name), "attributes": {**self.spec.attributes, **attributes}}
+        self.spec = self._host.spec = self.spec.model_copy(update=update)
+
     async def keep_house(self) -> NoReturn:
         while True:
+            await ledger.sweep(self._config.data_dir, self._live)
             await self._archive.collect(time.time_ns())
             for runner in self._live.values():
                 if not runner.saved:

@@ -8,7 +8,8 @@ JSON from stdin and inherits two descriptors:
   even when the agent died while starting it. Each client is sent the status, and may send commands.
 - The status file, already at its full size, so that an exit code can be written on a full disk.
 
-The orders of an interactive command name three more, as its `stdio`.
+The orders of an interactive command name three more, as its `stdio`. A `relay` stands in for a container: it is sent
+signals as bytes on its stdin, and has started once it closes descriptor 3.
 """
 
 # ruff: noqa: PTH108, PTH123, PTH208
@@ -188,6 +189,7 @@ class Shim:
         self._pipes: dict[int, tuple[RotatingLog | None, Lines]] = {}
         self._deadline: float | None = None
         self._pid = 0
+        self._relay: int | None = None
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -226,6 +228,9 @@ class Shim:
             for fd in stdio if "stdio" in self._orders else stdio[1:]:
                 os.fchown(fd, user["uid"], user["gid"])
         reader, writer = os.pipe()
+        if self._orders.get("relay"):
+            orders_in, self._relay = os.pipe()
+            stdio = [orders_in, *stdio[1:], writer]
         self._pid = os.fork()
         if self._pid == 0:
             become_task(self._orders, stdio, writer, self._sandbox)
@@ -334,7 +339,10 @@ class Shim:
 
     def _signal(self, number: int) -> None:
         with suppress(OSError):
-            os.kill(self._pid, number)
+            if self._relay is None:
+                os.kill(self._pid, number)
+            else:
+                os.write(self._relay, bytes([number]))
 
     def _publish(self, **changes: Any) -> None:
         self._status.update(changes)

@@ -200,10 +200,14 @@ class TaskRunner:
         allocation, task = self._allocation, self.task
         cores = allocation.assignment.grant.cores.get(self.name, ())
         config = scope.expand_all(task.config)
-        place = allocation.group, allocation.assignment, self._host.spec
+        place = allocation.group, allocation.assignment, self._host.spec, scope, self._tell, lambda: not self.unwanted
         return Launch(
             task, config, scope.variables, allocation.paths, cores, self._kill_policy(), self._patterns(), *place
         )
+
+    def _tell(self, kind: str, message: str) -> None:
+        self.note(kind, message)
+        self._allocation.publish()
 
     def _patterns(self) -> list[str]:
         return [policy.pattern for policy in self._allocation.assignment.log_policies]
@@ -336,7 +340,9 @@ class TaskRunner:
 
 
 def _kill_signal(task: Task) -> signal.Signals | None:
-    return signal.Signals.__members__.get(task.kill_signal.upper() or "SIGINT")
+    return signal.Signals.__members__.get(
+        task.kill_signal.upper() or ("SIGTERM" if task.driver == "docker" else "SIGINT")
+    )
 
 
 def _quote(match: Match) -> str:

@@ -13,7 +13,14 @@ from typing import Any, TypeAlias
 
 from pydantic import ValidationError
 
-from scheduler_app.agent.config import HOST_NAMESPACES, MAX_GPUS, AgentConfig, DeclaredGpus, DockerConfig, HostNetworkConfig
+from scheduler_app.agent.config import (
+    HOST_NAMESPACES,
+    MAX_GPUS,
+    AgentConfig,
+    DeclaredGpus,
+    DockerConfig,
+    HostNetworkConfig,
+)
 from scheduler_app.cli.inputs import display_name, read_text
 from scheduler_app.spec import hcl1
 from scheduler_app.spec.config import CORE, ServerConfig, check_types

@@ -133,7 +133,7 @@ def _report_task(task: Task, report: Report) -> None:
     _report_networks(task.resources.networks, report.at("resources.network"))
     for network in task.resources.networks:
         report.require("resources.network.mbits", network.m_bits, 0)
-    if task.driver not in ("", "raw_exec", "exec"):
+    if task.driver not in ("", "raw_exec", "exec", "docker"):
         report.at("driver").warn(f"{quoted(task.driver)} is not supported yet; the task waits for a node that has it")
 
 

@@ -8,6 +8,7 @@ import signal
 import socket
 
 import httpx
+import psutil
 import pytest
 
 from scheduler_app.agent.config import DockerConfig
@@ -71,7 +72,7 @@ async def test_a_container_gets_its_settings_files_and_limits(server, start, box
     config = {
         "entrypoint": ["env", "GREETING=hi"],
         "work_dir": "/bin",
-        "ulimit": [{"nofile": "77:99"}],
+        "ulimit": [{"nofile": "77:99", "nproc": 1024}],
         "labels": [{"team": "${NOMAD_GROUP_NAME}"}],
         "extra_hosts": ["db:10.9.8.7"],
         "volumes": ["../alloc/data:/kept"],
@@ -123,7 +124,7 @@ async def test_logs_policies_and_signals_carry_on_across_an_agents_restart(serve
     await agent.lines(id, "local/printed")
     assert await agent.running_tasks() == 1
     await start()
-    await server.report(id, lambda report: report.matches)
+    await server.report(id, lambda report: report.log_matches)
     (stats,) = await server.ask(protocol.StatsRequest(allocation_id=id))
     await server.ask(protocol.SignalRequest(allocation_id=id, signal="SIGUSR1"))
     await agent.lines(id, "local/heard")
@@ -133,7 +134,7 @@ async def test_logs_policies_and_signals_carry_on_across_an_agents_restart(serve
     assert stats.body["ResourceUsage"]["MemoryStats"]["RSS"] > 0
     assert await agent.lines(id, "local/heard", 2) == ["usr1", "term"]
     assert event(report, "Killed").message == "Task force killed after its timeout"
-    assert (report.tasks["main"].restarts, report.matches[0].line) == (0, "disk melted")
+    assert (report.tasks["main"].restarts, report.log_matches[0].line) == (0, "disk melted")
     kept = {path.name: path.stat().st_size for path in agent.path(id, "logs", "alloc").glob("*stdout*")}
     assert kept == {"main.stdout.1": 2**20, "main.stdout.2": 2_500_012 - 2 * 2**20}
     assert podman.containers(id) == []
@@ -181,12 +182,16 @@ async def test_a_command_in_a_container_has_its_streams_and_ends_with_its_sessio
 
 
 async def test_running_out_of_memory_is_reported_as_such(server, start, boxed):
-    await start()
-    task = boxed("exec tail /dev/zero", config={"network_mode": "none"}, resources=Resources(memory_mb=16))
+    agent = await start()
+    script = f"{wait_for_file('/local/go')}; exec tail /dev/zero"
+    id = await server.assign(job(boxed(script, config={"network_mode": "none"}, resources=Resources(memory_mb=16))))
+    relay = psutil.Process((await server.running(id)).tasks["main"].pid)
+    await until(lambda: any("/memory." in each.path for each in relay.open_files()))
 
-    report = await server.run(job(task))
+    agent.path(id, "local/go").touch()
+    report = await server.ended(id)
 
-    assert "memory" in event(report, "Terminated").message
+    assert event(report, "Terminated").oom_killed
     assert event(report, "Terminated").exit_code == 137
 
 
@@ -208,7 +213,8 @@ async def test_a_private_image_needs_a_login_which_is_never_shown(server, start,
         failure("missing:1"),
     )
 
-    assert wrong.startswith(f"Cannot pull the image {podman.image('private:1')}") and "unauthorized" in wrong
+    assert wrong.startswith(f"Cannot pull the image {podman.image('private:1')}")
+    assert "unauthorized" in wrong
     assert "manifest unknown" in missing
     assert all(each.startswith("Cannot start the container") and "/none" in each for each in (by_task, by_node))
     assert "sesame" not in caplog.text + "".join(report.model_dump_json() for report in server.reports)
@@ -270,3 +276,4 @@ async def test_the_driver_is_offered_once_an_engine_answers(server, start, podma
 
     await until(lambda: "docker" in server.hellos[-1].node.drivers)
     assert server.hellos[-1].node.attributes["driver.docker.engine"] == "podman"
+    assert server.hellos[-1].node.attributes["driver.docker.version"][0].isdigit()

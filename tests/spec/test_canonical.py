@@ -211,7 +211,7 @@ def test_deep_nesting_is_refused_before_it_is_walked():
     [
         ({"job": {"Priorty": 70}}, 'Priorty: is not a field that Corral knows, and is ignored; did you mean "Pri'),
         ({"job": {"Region": "north"}}, "region: Corral has a single region"),
-        ({"group": {"Networks": [{"Mode": "bridge"}]}}, GROUP + 'network.mode: applies only to docker tasks'),
+        ({"group": {"Networks": [{"Mode": "bridge"}]}}, GROUP + "network.mode: applies only to docker tasks"),
         ({"group": {"EphemeralDisk": {"Sticky": True}}}, GROUP + "ephemeral_disk.sticky: not supported yet"),
         ({"group": {"Networks": [{"MBits": 10}]}}, GROUP + "network.mbits: has no effect here"),
         ({"task": {"Resources": {"IOPS": 5, "Networks": [{"MBits": 10}]}}}, TASK + "resources.iops: is obsolete"),

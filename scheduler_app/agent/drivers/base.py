@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from scheduler_app.agent.environment import Scope
 from scheduler_app.agent.layout import AllocationPaths
 from scheduler_app.spec.job import Group, Task
 from scheduler_app.spec.node import NodeSpec
@@ -40,6 +41,9 @@ class Launch:
     group: Group
     assignment: Assignment
     node: NodeSpec
+    scope: Scope
+    tell: Callable[[str, str], None]  # Reports an event, by its type and message.
+    wanted: Callable[[], bool]  # A slow start may be given up once this is false.
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ _OUTPUT_BYTES = 1_500  # Of each stream.
 class ProcessRun(SupervisedRun, ABC):
     @classmethod
     async def start_task(cls, launch: Launch, orders: Json) -> Self:
-        orders = orders | {"kill": asdict(launch.kill), "logs": _logs(launch)}
+        orders = orders | {"kill": asdict(launch.kill), "logs": log_orders(launch)}
         return await cls.start(launch.paths.task_state(launch.task.name), orders, launch.patterns)
 
     @abstractmethod
@@ -137,7 +137,7 @@ def _hand_over(task: Task, home: Path) -> Json | None:
     return {"uid": account.pw_uid, "gid": account.pw_gid, "groups": os.getgrouplist(account.pw_name, account.pw_gid)}
 
 
-def _logs(launch: Launch) -> Json | None:
+def log_orders(launch: Launch) -> Json | None:
     config = launch.task.log_config
     if config.disabled:
         return None

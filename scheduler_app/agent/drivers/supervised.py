@@ -54,6 +54,7 @@ class _Status(BaseModel):
     wait_status: int | None = None
     error: str = ""
     errno: int | None = None
+    transient: bool = False
     patterns: frozenset[str] | None = None  # Their keys. None from a shim that cannot search.
     found: dict[str, tuple[str, Nanos]] = {}
     unusable: dict[str, str] = {}
@@ -196,7 +197,8 @@ def _by_key(patterns: Collection[str]) -> dict[str, str]:
 
 def _exit(status: _Status, finished_at: Nanos) -> Exit:
     if status.wait_status is None:
-        return Exit(finished_at, start_error=StartError(status.error, transient=status.errno in _TRANSIENT))
+        transient = status.transient or status.errno in _TRANSIENT
+        return Exit(finished_at, start_error=StartError(status.error, transient=transient))
     code = os.waitstatus_to_exitcode(status.wait_status)
     signal = max(0, -code)
     starved = status.out_of_memory and code != 0 and not status.stopped

@@ -14,7 +14,6 @@ from scheduler_app.spec.job import Network
 from scheduler_app.spec.wire import Json
 
 _MIB = 2**20
-_ENGINE_CAPS = {*DEFAULT_CAPS, "NET_RAW"}  # What a container has unless it is dropped.
 _NO_LOGS = {"LogConfig": {"Type": "none"}}  # The shim keeps them.
 
 
@@ -145,8 +144,9 @@ def _limits(launch: Launch, config: ContainerConfig) -> Json:
 def _rights(config: ContainerConfig, settings: DockerConfig) -> Json:
     dropped = set(config.cap_drop)
     if not config.privileged and not {"ALL"} & {*dropped, *config.cap_add}:
-        dropped |= _ENGINE_CAPS - set(DEFAULT_CAPS if "ALL" in settings.allow_caps else settings.allow_caps)
-        dropped.add("NET_RAW")
+        dropped.add("NET_RAW")  # Engines grant it by default, and it lets a container forge packets.
+        if "ALL" not in settings.allow_caps:
+            dropped |= set(DEFAULT_CAPS) - set(settings.allow_caps)
     return {
         "Privileged": config.privileged,
         "CapAdd": config.cap_add,

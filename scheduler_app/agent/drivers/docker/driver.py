@@ -40,12 +40,12 @@ class ContainerRun(SupervisedRun):
 
     async def wait(self, on_news: Callable[[], None] | None = None) -> Exit:
         ending = await super().wait(on_news)
+        starved = (self._directory / relay.OOM_FILE).exists()
         if container := self._container:
             with suppress(EngineError):
-                if ending.code and (await container.state() or {}).get("OOMKilled"):
-                    ending = replace(ending, out_of_memory=True)
+                starved = starved or bool(ending.code and (await container.state() or {}).get("OOMKilled"))
             await container.discard()
-        return ending
+        return replace(ending, out_of_memory=starved and bool(ending.code) and not ending.interrupted)
 
     def pids(self) -> list[int]:
         container = self._container
@@ -107,11 +107,12 @@ class Docker:
             raise StartError(f"Cannot create the container: {error}", transient=not refused) from None
         directory = launch.paths.task_state(launch.task.name) / _SHIM
         directory.mkdir(exist_ok=True)
+        (directory / relay.OOM_FILE).unlink(missing_ok=True)
         arguments = [engine.socket, container.name, "tty" if config.tty else "frames"]
         orders = {
             "argv": [sys.executable, "-I", "-S", relay.__file__, *arguments],
             "env": {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
-            "cwd": "/",
+            "cwd": str(directory),
             "user": None,
             "cores": (),
             "relay": True,

@@ -29,7 +29,7 @@ class EngineError(Exception):
 @dataclass(frozen=True)
 class Engine:
     socket: str
-    api_version: str = "auto"
+    api_version: str = "1.41"
     version: str = ""
     podman: bool = False
 
@@ -79,10 +79,18 @@ async def find_engine(candidates: list[str]) -> Engine | None:
         try:
             if not Path(path).is_socket():
                 continue
-            about = await Engine(path).call(lambda client: client.version(), _PROBE_SECONDS)
+            headers = await Engine(path).call(_ping)
         except (EngineError, OSError) as error:
             logger.debug("No containers from %s: %s", path, error)
             continue
-        podman = any("podman" in each["Name"].lower() for each in about.get("Components") or ())
-        return Engine(path, about["ApiVersion"], about["Version"], podman)
+        if "api-version" in headers:
+            version = headers.get("server", "").partition("/")[2].partition(" ")[0]
+            return Engine(path, headers["api-version"], version, podman="libpod-api-version" in headers)
     return None
+
+
+def _ping(client: Client) -> dict[str, str]:
+    """Its headers say enough, and Podman takes seconds to answer `version`."""
+    reply = client.get(f"{client.base_url}/_ping", timeout=_PROBE_SECONDS)
+    reply.raise_for_status()
+    return {name.lower(): value for name, value in reply.headers.items()}

@@ -17,8 +17,12 @@ def forbidden(what: str, setting: str) -> StartError:
 def check_permits(config: ContainerConfig, settings: DockerConfig, allocation_id: str) -> None:
     if config.runtime and config.runtime not in settings.allow_runtimes:
         raise forbidden(f"the runtime {quoted(config.runtime)}", "it in allow_runtimes")
-    if settings.allow_privileged:  # Which includes all of the below.
-        return
+    if not settings.allow_privileged:
+        _check_powers(config, settings, allocation_id)
+
+
+def _check_powers(config: ContainerConfig, settings: DockerConfig, allocation_id: str) -> None:
+    """A privileged container has all of these."""
     if config.privileged:
         raise forbidden("privileged containers", "allow_privileged = true")
     for option in config.security_opt:

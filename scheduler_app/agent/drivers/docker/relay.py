@@ -3,10 +3,14 @@
 This file is run as a script, with `python -I -S`, and without the SDK, which would triple its size. It is given the
 engine's socket, a created container, and whether that has a terminal. It starts the container, prints its output and
 exits with its code. Each byte on stdin is a signal for it. Why it could not start goes to descriptor 3.
+If it runs out of memory, `OOM_FILE` is made in the working directory, because Podman 4 does not always say so.
 """
 
+# ruff: noqa: PTH123
 import json
 import os
+import re
+import select
 import signal
 import socket
 import sys
@@ -16,6 +20,7 @@ from contextlib import suppress
 from io import BufferedReader
 
 HEADER_BYTES = 8
+OOM_FILE = "oom"
 _ERRORS = 3
 _PATIENCE = 120  # Seconds.
 _UNKNOWN_CODE = 255
@@ -42,6 +47,26 @@ def frame(header: bytes) -> tuple[int, int]:
     return max(1, min(2, header[0])), int.from_bytes(header[4:], "big")
 
 
+def await_oom(pid: int, container_id: str) -> bool:
+    """Blocks until the container's cgroup has run out of memory. Raises once that is gone."""
+    with open(f"/proc/{pid}/cgroup") as file:
+        groups = dict(line.rstrip("\n").split(":", 2)[1:] for line in file)
+    old = "memory" in groups
+    folder = f"/sys/fs/cgroup/memory{groups['memory']}" if old else f"/sys/fs/cgroup{groups['']}"
+    if container_id not in folder:
+        return False
+    counters = os.open(f"{folder}/memory.{'oom_control' if old else 'events'}", os.O_RDONLY)
+    if old:
+        alarm = os.eventfd(0)
+        with open(f"{folder}/cgroup.event_control", "w") as file:
+            file.write(f"{alarm} {counters}")
+    while not re.search(rb"oom_kill [1-9]", os.pread(counters, 1_024, 0)):
+        if old:  # The alarm comes before the kill is counted, and also when the cgroup is removed.
+            return os.eventfd_read(alarm) > 1 or bool(os.pread(counters, 1, 0))
+        select.select([], [], [counters])
+    return True
+
+
 class Relay:
     def __init__(self, engine: str, container: str, *, tty: bool) -> None:
         self._engine, self._container, self._tty = engine, container, tty
@@ -55,7 +80,8 @@ class Relay:
             os.write(_ERRORS, json.dumps(failure).encode())
             return _UNKNOWN_CODE
         os.close(_ERRORS)
-        threading.Thread(target=self._forward_signals, daemon=True).start()
+        for errand in (self._forward_signals, self._watch_memory):
+            threading.Thread(target=errand, daemon=True).start()
         self._copy(output)
         while True:
             try:
@@ -85,6 +111,12 @@ class Relay:
             while len(header := output.read(HEADER_BYTES)) == HEADER_BYTES:
                 fd, size = frame(header)
                 os.write(fd, output.read(size))
+
+    def _watch_memory(self) -> None:
+        with suppress(OSError, RefusedError, KeyError, ValueError):
+            about = json.loads(self._ask("GET", "json"))
+            if await_oom(about["State"]["Pid"], about["Id"]):
+                open(OOM_FILE, "w").close()
 
     def _forward_signals(self) -> None:
         while True:
