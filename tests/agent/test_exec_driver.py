@@ -151,10 +151,11 @@ async def test_a_node_that_cannot_isolate_says_why_and_offers_no_exec(
     (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'No permissions to create a new namespace' >&2; exit 1")
     (tmp_path / "bwrap").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    idle_agent.start()
+    idle_agent.start(raw_exec=False)
 
     assert "exec" not in (await until(lambda: server.hellos))[0].node.drivers
     assert "does not offer the exec driver: bubblewrap cannot isolate here: No permissions" in caplog.text
+    assert "has no driver" in caplog.text
 
 
 @as_root

@@ -155,7 +155,8 @@ def test_one_static_port_may_be_used_on_two_host_networks():
         ({"task": constraint("distinct_hosts")}, TASK + "constraint[0].operator: distinct_hosts belongs in a job"),
         ({"task": {"Config": {}}}, TASK + "config.command: is required"),
         ({"task": {"Config": {"command": "a", "arg": []}}}, TASK + 'config: raw_exec has no setting "arg"; did you'),
-        ({"task": {"Driver": "java", "Config": {"a": float("nan")}}}, TASK + "config.a: must be"),
+        ({"task": {"Driver": "java"}}, TASK + 'driver: "java" is not supported; the drivers are docker, exec'),
+        ({"task": {"Driver": "docker", "Config": {"a": float("nan")}}}, TASK + "config.a: must be"),
         ({"task": {"Driver": "exec", "Config": {"args": []}}}, TASK + "config.command: is required"),
         ({"task": {"Driver": "exec", "Config": {"command": "a", "pid_mode": "host"}}}, TASK + "config.pid_mode: only"),
         ({"task": {"Driver": "exec", "User": "root"}}, TASK + "user: exec runs no task as root"),
@@ -191,7 +192,7 @@ def test_all_problems_come_in_one_answer():
 
 
 def test_the_resources_of_a_group_must_add_up_within_32_bits():
-    tasks = [{"Name": name, "Driver": "java", "Resources": {"CPU": 2**30}} for name in "ab"]
+    tasks = [{"Name": name, "Driver": "docker", "Config": {"image": "a"}, "Resources": {"CPU": 2**30}} for name in "ab"]
 
     (problem,) = problems(written(group={"Tasks": tasks}))
 
@@ -226,13 +227,13 @@ def test_what_is_not_acted_on_gets_one_warning(change, start):
 
 
 def test_a_block_used_in_many_places_is_kept_and_warned_about_once():
-    tasks = [{"Name": name, "Driver": "docker", "Templates": [{"DestPath": name, "Perms": None}]} for name in "ab"]
+    tasks = [{"Name": name, "Driver": "docker", "Config": {"image": "a"}, "Templates": [{"DestPath": name, "Perms": None}]} for name in "ab"]
 
     submission = load_job(written(group={"Tasks": tasks}))
 
     assert submission.job.task_groups[0].tasks[0].templates == ({"DestPath": "a"},)
     assert submission.warnings[0].startswith('group "web", task "a" and 1 more: template: not supported yet')
-    assert len(submission.warnings) == 2  # The other is about the driver.
+    assert len(submission.warnings) == 1
 
 
 def slots(value):
