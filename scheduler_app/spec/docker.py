@@ -169,7 +169,7 @@ def read_dns(block: Json | None) -> Dns:
 
 def problems(error: ValidationError, *, interpolated: bool) -> list[tuple[str, str]]:
     """The field and the fault of each. Until it is `interpolated`, text with a `${` may turn into anything."""
-    found = {}
+    found: dict[str, str] = {}
     for each in error.errors():
         if interpolated or not (isinstance(each["input"], str) and "${" in each["input"]):
             parts = (part for part in each["loc"] if not str(part).startswith("literal["))

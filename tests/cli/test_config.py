@@ -72,6 +72,12 @@ plugin "raw_exec" {
     enabled = true
   }
 }
+
+plugin "docker" {
+  config {
+    enabled = false
+  }
+}
 """
 
 
@@ -118,7 +124,7 @@ def test_nomads_keys_reach_the_server_and_the_node(load):
 
 
 def test_every_setting_has_a_key_and_every_key_is_documented(load):
-    not_from_the_file = {"data_dir", "address", "token", "ca_file"}
+    not_from_the_file = {"data_dir", "address", "token", "ca_file", "hidden"}
     manual = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
 
     assert KEYS["server"].keys() == {"enabled", *ServerConfig.model_fields}

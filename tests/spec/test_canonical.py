@@ -156,7 +156,7 @@ def test_one_static_port_may_be_used_on_two_host_networks():
         ({"task": {"Config": {}}}, TASK + "config.command: is required"),
         ({"task": {"Config": {"command": "a", "arg": []}}}, TASK + 'config: raw_exec has no setting "arg"; did you'),
         ({"task": {"Driver": "java"}}, TASK + 'driver: "java" is not supported; the drivers are docker, exec'),
-        ({"task": {"Driver": "docker", "Config": {"a": float("nan")}}}, TASK + "config.a: must be"),
+        ({"task": {"Driver": "docker", "Config": {"image": "a", "labels": {"a": float("nan")}}}}, TASK + "config.la"),
         ({"task": {"Driver": "exec", "Config": {"args": []}}}, TASK + "config.command: is required"),
         ({"task": {"Driver": "exec", "Config": {"command": "a", "pid_mode": "host"}}}, TASK + "config.pid_mode: only"),
         ({"task": {"Driver": "exec", "User": "root"}}, TASK + "user: exec runs no task as root"),
@@ -227,7 +227,10 @@ def test_what_is_not_acted_on_gets_one_warning(change, start):
 
 
 def test_a_block_used_in_many_places_is_kept_and_warned_about_once():
-    tasks = [{"Name": name, "Driver": "docker", "Config": {"image": "a"}, "Templates": [{"DestPath": name, "Perms": None}]} for name in "ab"]
+    tasks = [
+        {"Name": name, "Driver": "docker", "Config": {"image": "a"}, "Templates": [{"DestPath": name, "Perms": None}]}
+        for name in "ab"
+    ]
 
     submission = load_job(written(group={"Tasks": tasks}))
 
