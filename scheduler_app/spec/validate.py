@@ -13,6 +13,7 @@ from scheduler_app.spec.report import Report
 from scheduler_app.spec.units import SECOND, Nanos, format_duration
 from scheduler_app.spec.validate_commands import check_command
 from scheduler_app.spec.validate_devices import check_devices
+from scheduler_app.spec.validate_files import check_files
 from scheduler_app.spec.validate_launches import check_launches
 from scheduler_app.spec.validate_placement import check_placement
 from scheduler_app.spec.validate_rollout import check_rollout
@@ -88,6 +89,7 @@ def _check_task(task: Task, group: Group, job_type: JobType, report: Report) -> 
         report.at("kill_signal").refuse(f"{quoted(task.kill_signal)} is not a signal{hint}")
     check_placement(task, job_type, report)
     check_services(task, group, report)
+    check_files(task, report)
     if task.driver == "docker":
         check_container(task, group, report)
     _check_resources(task.resources, report.at("resources"))
