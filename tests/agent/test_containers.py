@@ -15,6 +15,7 @@ from scheduler_app.agent.config import DockerConfig
 from scheduler_app.agent.drivers.docker import driver
 from scheduler_app.spec import protocol
 from scheduler_app.spec.allocation import GrantedPort
+from scheduler_app.spec.devices import GrantedDevices
 from scheduler_app.spec.job import LogConfig, Network, Resources, Task, Volume, VolumeMount
 from scheduler_app.spec.log_policies import LogPolicy
 from scheduler_app.spec.node import HostVolume
@@ -179,6 +180,30 @@ async def test_a_command_in_a_container_has_its_streams_and_ends_with_its_sessio
     os.kill(pid, signal.SIGKILL)  # The relay's end must not leave the container running.
     assert (await server.ended(id)).status == "failed"
     assert podman.containers(id) == []
+
+
+async def test_a_task_with_a_port_map_is_reached_and_stops_gracefully_with_its_node(server, start, boxed, podman):
+    agent = await start()
+    port = GrantedPort("http", free_port(), "127.0.0.1")
+    script = "trap 'echo > /local/bye; exit' TERM; echo $NOMAD_PORT_http > /local/index.html; httpd -f -h /local & wait"
+    id = await server.assign(job(boxed(script, config={"port_map": [{"http": 80}]})), ports=(port,))
+    assert await page(port.value) == "80\n"
+    await server.running(id)
+
+    await agent.stop()
+
+    assert await agent.stop_tasks() == 1
+    assert agent.path(id, "local/bye").exists()
+    assert podman.containers(id) == []
+
+
+async def test_a_container_is_asked_for_with_the_gpus_that_it_was_granted(server, start, boxed):
+    await start()
+    granted = GrantedDevices(task="main", vendor="nvidia", type="gpu", name="generic", ids=("GPU-of-the-test",))
+
+    report = await server.run(job(boxed("", config={"network_mode": "none"})), devices=(granted,))
+
+    assert "nvidia.com/gpu=GPU-of-the-test" in event(report, "Driver Failure").message  # There is none to give.
 
 
 async def test_running_out_of_memory_is_reported_as_such(server, start, boxed):

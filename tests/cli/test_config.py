@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from scheduler_app.agent.config import AgentConfig, DeclaredGpus, HostNetworkConfig
+from scheduler_app.agent.config import AgentConfig, DeclaredGpus, DockerConfig, HostNetworkConfig
 from scheduler_app.cli.config import KEYS, load_config
 from scheduler_app.spec.config import ServerConfig
 from scheduler_app.spec.errors import SpecError
@@ -120,6 +120,7 @@ def test_nomads_keys_reach_the_server_and_the_node(load):
         "host_networks": (HostNetworkConfig(name="private", cidr="10.0.0.0/8", reserved_ports=frozenset({80})),),
         "volumes": {"certs": HostVolume(path="/etc/ssl", read_only=True)},
         "raw_exec": True,
+        "docker": DockerConfig(enabled=False),
     }
 
 
