@@ -171,3 +171,9 @@ def test_a_blocked_job_tells_the_same_in_its_evaluation_summary_and_why(api, clu
     assert "95,999 MHz short" in " ".join(api.get("job/web/why").json()["Reasons"][0]["Details"])
     related = api.get(f"evaluation/{first['ID']}", related="true").json()["RelatedEvals"]
     assert [each["ID"] for each in related] == [first["BlockedEval"]]
+
+
+def test_the_server_reads_no_file_for_a_job_that_it_parses(api):
+    response = api.put("jobs/parse", {"JobHCL": f'job "x" {{ name = file("{__file__}") }}'})
+
+    assert (response.status_code, '"file" reads your disk' in response.text) == (400, True)

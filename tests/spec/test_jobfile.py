@@ -10,6 +10,7 @@ from scheduler_app.cli.source import read_job
 from scheduler_app.spec.canonical import load_job
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.jobfile import parse_job_file
+from scheduler_app.spec.stack_file import parse_stack_file
 from tests.spec.jobs import loaded, written
 
 ROOT = Path(__file__).parents[2]
@@ -231,3 +232,18 @@ def test_a_job_that_is_only_text_reads_no_file_nor_do_its_variables(name, beside
 
     assert f'"{name}" reads your disk' in problems(f'job "x" {{ name = {call} }}')[0]
     assert f'"{name}" reads your disk' in problems('variable "v" {}\njob "x" {}', var_files=[f"v = {call}"])[0]
+
+
+def test_a_stack_and_its_jobs_each_read_files_beside_themselves(beside_files):
+    source = f"""stack "s" {{
+      job "x" {{ source = "{beside_files}" }}
+      variable "v" {{
+        path  = "p"
+        items = {{ here = fileexists("more.md") }}
+      }}
+    }}"""
+
+    stack = parse_stack_file(source, lambda name: Path(name).read_bytes(), filename=f"{beside_files.parent}/sub/s.hcl")
+
+    assert stack["Variables"][0]["Items"] == {"here": "true"}
+    assert stack["Jobs"][0]["Job"]["Meta"]["text"].startswith("é")
