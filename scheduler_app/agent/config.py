@@ -33,6 +33,16 @@ class DeclaredGpus:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ArtifactLimits:
+    """For each artifact."""
+
+    timeout: Nanos = 30 * MINUTE
+    size: int = 100 * 10**9  # In bytes.
+    unpacked_size: int = 100 * 10**9
+    files: int = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
 class AgentConfig:
     data_dir: Path
     address: str  # The server's http or https URL.
@@ -45,6 +55,7 @@ class AgentConfig:
     node_class: str = ""
     meta: dict[str, str] = field(default_factory=dict)
     raw_exec: bool = False
+    hidden: tuple[Path, ...] = ()  # Like the data directory, never shown to a task of the exec driver.
     volumes: dict[str, HostVolume] = field(default_factory=dict)
 
     # None means detected.
@@ -61,6 +72,7 @@ class AgentConfig:
     max_dynamic_port: int = 32_000
 
     max_kill_timeout: Nanos = 30 * SECOND  # Caps each task's `kill_timeout`.
+    artifact: ArtifactLimits = ArtifactLimits()
 
     # An ended allocation's directory is deleted once it is this old, or sooner when a threshold is passed.
     gc_interval: Nanos = MINUTE

@@ -12,9 +12,12 @@ from scheduler_app.spec.node import NodeSpec
 from scheduler_app.spec.protocol import Assignment
 from scheduler_app.spec.settings import PREFIX
 
+GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")
+
 _INHERITED = re.compile(r"PATH|LANG|LANGUAGE|LC_[A-Z]+|TZ")
-_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^${}]+)\}")
+_NODE_NAMES = [f"node.{name}" for name in ("unique.id", "unique.name", "datacenter", "pool", "class", "region")]
 _INDEXED = re.compile(r'(env|attr|meta)\["(.+)"\]')
 
 
@@ -28,6 +31,15 @@ class Scope:
 
     def plus(self, variables: Mapping[str, str]) -> "Scope":
         return replace(self, variables={**self.variables, **variables})
+
+    def everything(self) -> dict[str, str]:
+        """Each name that `${...}` knows, with its value."""
+        names = [
+            *_NODE_NAMES,
+            *(f"attr.{key}" for key in self.node.attributes),
+            *(f"meta.{key}" for key in self.node.meta),
+        ]
+        return {name: self.node.lookup(self.node_id, name) or "" for name in names} | dict(self.variables)
 
     def expand(self, text: str) -> str:
         return _REFERENCE.sub(self._substitute, text)
@@ -55,7 +67,7 @@ class Scope:
 
 def inherited(environment: Mapping[str, str]) -> dict[str, str]:
     """The agent's environment may hold its token and the server's secrets, so only these few pass."""
-    return {"PATH": _DEFAULT_PATH} | {name: value for name, value in environment.items() if _INHERITED.fullmatch(name)}
+    return {"PATH": DEFAULT_PATH} | {name: value for name, value in environment.items() if _INHERITED.fullmatch(name)}
 
 
 def task_scope(
@@ -64,7 +76,7 @@ def task_scope(
     """Each layer may refer to those before it: the placement, then `meta`, then `env`. No task means the group."""
     scope = base.plus(_placement(base.node, job, assignment, paths) | _gang(assignment))
     gpus = [key for each in assignment.grant.devices if task and each.task == task.name for key in each.ids]
-    visible = dict.fromkeys(("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"), ",".join(gpus))
+    visible = dict.fromkeys(GPU_VARIABLES, ",".join(gpus))
     if gpus or base.node.devices:
         scope = scope.plus(visible)
     if task is None:
@@ -125,6 +137,8 @@ def _share(node: NodeSpec, task: Task, assignment: Assignment, paths: Allocation
         "NOMAD_CPU_CORES": ",".join(map(str, cores)),
         "NOMAD_MEMORY_LIMIT": task.resources.memory_mb,
     }
+    if task.driver != "raw_exec":  # It has a view of files of its own.
+        variables |= {"NOMAD_ALLOC_DIR": "/alloc", "NOMAD_TASK_DIR": "/local", "NOMAD_SECRETS_DIR": "/secrets"}
     if assignment.grant.oversubscribed and task.resources.memory_max_mb > 0:
         variables["NOMAD_MEMORY_MAX_LIMIT"] = task.resources.memory_max_mb
     return {name: str(value) for name, value in variables.items()}

@@ -19,6 +19,7 @@ from scheduler_app.racing import first_of
 from scheduler_app.spec import protocol
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.units import SECOND
+from scheduler_app.spec.watches import Watch
 
 logger = logging.getLogger(__name__)
 
@@ -87,7 +88,7 @@ async def stream(scope: Scope, receive: Receive, send: Send) -> None:
     socket = Socket(scope, receive, send)
     if tunnel := streams.redeem(socket.headers.get(protocol.TICKET_HEADER, "")):
         await socket.accept()
-        await first_of(_relay(socket, tunnel), tunnel.abandoned.wait())
+        await first_of(_relay(socket, tunnel), _pass_inputs(socket, tunnel))
     await socket.close()
 
 
@@ -117,12 +118,26 @@ async def _listen(socket: Socket, session: Session) -> None:
                 fleet.report(session, report)
         elif isinstance(message, protocol.OrderResult):
             fleet.report_result(session, message)
+        elif isinstance(message, Watch):
+            fleet.watches.watch(session.subscriber, message)
 
 
 async def _speak(socket: Socket, session: Session) -> None:
     while True:
         for text in await session.outgoing():
             await socket.send(text)
+
+
+async def _pass_inputs(socket: Socket, tunnel: streams.Tunnel) -> None:
+    """Until the reader leaves. Once the agent has, what it sent last must still be relayed."""
+
+    async def pass_on() -> None:
+        while True:
+            text = (await tunnel.inputs.get()).model_dump_json()
+            with suppress(OSError, RuntimeError):
+                await socket.send(text)
+
+    await first_of(pass_on(), tunnel.abandoned.wait())
 
 
 async def _relay(socket: Socket, tunnel: streams.Tunnel) -> None:

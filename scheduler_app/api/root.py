@@ -26,6 +26,7 @@ from scheduler_app.api.routes import (
     deployments,
     evaluations,
     events,
+    files,
     history,
     jobs,
     launches,
@@ -91,7 +92,7 @@ api = Api(
 )
 # The first match wins: pools come before nodes, or `node/pools` would be taken for a node's ID.
 for routes in (
-    *(jobs, training, stacks, history, launches, deployments, allocations, clients, services, evaluations),
+    *(jobs, training, stacks, history, launches, deployments, allocations, clients, files, services, evaluations),
     *(pools, nodes, namespaces, variables, acl, scheduler, rebalancing, metrics, agent, system, events, search),
 ):
     api.add_router("", routes.router)

@@ -267,5 +267,5 @@ def test_an_agent_says_what_keeps_it_from_work_and_which_pool_its_token_is_for(s
     result = server.corral("agent", "--data-dir", tmp_path / "node", *flags, token=token)
 
     assert result.returncode == 1
-    for words in ("has no driver", "leaves this node no CPU", "leaves this node no memory", "add --pool edge"):
+    for words in ("leaves this node no CPU", "leaves this node no memory", "add --pool edge"):
         assert words in result.stderr

@@ -157,6 +157,16 @@ def test_one_static_port_may_be_used_on_two_host_networks():
         ({"task": {"Config": {"command": "a", "arg": []}}}, TASK + 'config: raw_exec has no setting "arg"; did you'),
         ({"task": {"Driver": "java"}}, TASK + 'driver: "java" is not supported; the drivers are docker, exec'),
         ({"task": {"Driver": "docker", "Config": {"a": float("nan")}}}, TASK + "config.a: must be"),
+        ({"task": {"Driver": "exec", "Config": {"args": []}}}, TASK + "config.command: is required"),
+        ({"task": {"Driver": "exec", "Config": {"command": "a", "pid_mode": "host"}}}, TASK + "config.pid_mode: only"),
+        ({"task": {"Driver": "exec", "User": "root"}}, TASK + "user: exec runs no task as root"),
+        (
+            {
+                "group": {"Volumes": {"v": {"Type": "host", "Source": "v"}}},
+                "task": {"Driver": "exec", "VolumeMounts": [{"Volume": "v", "Destination": "/usr/lib"}]},
+            },
+            TASK + "volume_mount[0].destination: with exec, must not hold or lie in /usr",
+        ),
         ({"task": {"Env": {"A=B": "c"}}}, TASK + 'env: "A=B" cannot be'),
         ({"task": {"KillSignal": "TERM"}}, TASK + 'kill_signal: "TERM" is not a signal; did you mean "SIGTERM"?'),
         ({"task": {"KillTimeout": "5s"}}, TASK + "kill_timeout: must be a whole number of nanoseconds"),
@@ -203,7 +213,7 @@ def test_deep_nesting_is_refused_before_it_is_walked():
         ({"job": {"Priorty": 70}}, 'Priorty: is not a field that Corral knows, and is ignored; did you mean "Pri'),
         ({"job": {"Region": "north"}}, "region: Corral has a single region"),
         ({"group": {"Networks": [{"Mode": "bridge"}]}}, GROUP + 'network.mode: "bridge" is not supported yet'),
-        ({"group": {"EphemeralDisk": {"Sticky": True}}}, GROUP + "ephemeral_disk.sticky: not supported yet"),
+        ({"group": {"EphemeralDisk": {"Migrate": True}}}, GROUP + "ephemeral_disk.migrate: not supported yet"),
         ({"group": {"Networks": [{"MBits": 10}]}}, GROUP + "network.mbits: has no effect here"),
         ({"task": {"Resources": {"IOPS": 5, "Networks": [{"MBits": 10}]}}}, TASK + "resources.iops: is obsolete"),
         ({"task": {"Resources": {"Devices": [{"Name": "gpu"}]}}}, TASK + "resources.device: not supported yet"),
@@ -217,12 +227,12 @@ def test_what_is_not_acted_on_gets_one_warning(change, start):
 
 
 def test_a_block_used_in_many_places_is_kept_and_warned_about_once():
-    tasks = [{"Name": name, "Driver": "docker", "Templates": [{"DestPath": name, "Perms": None}]} for name in "ab"]
+    tasks = [{"Name": name, "Driver": "docker", "Actions": [{"Name": name, "Args": None}]} for name in "ab"]
 
     submission = load_job(written(group={"Tasks": tasks}))
 
-    assert submission.job.task_groups[0].tasks[0].templates == ({"DestPath": "a"},)
-    assert submission.warnings[0].startswith('group "web", task "a" and 1 more: template: not supported yet')
+    assert submission.job.task_groups[0].tasks[0].actions == ({"Name": "a"},)
+    assert submission.warnings[0].startswith('group "web", task "a" and 1 more: action: not supported yet')
     assert len(submission.warnings) == 2  # The other is about the driver.
 
 

@@ -5,7 +5,13 @@ from scheduler_app.spec.wire import Json
 
 
 def policy(policy: Policy) -> Json:
-    return {"Name": policy.name, "Description": policy.description, "JobACL": None, **indexes(policy)}
+    tasks = dict(zip(("Namespace", "JobID", "Group", "Task"), policy.workload, strict=True))
+    return {
+        "Name": policy.name,
+        "Description": policy.description,
+        "JobACL": tasks if policy.job_namespace else None,
+        **indexes(policy),
+    }
 
 
 def token(token: Token) -> Json:
