@@ -13,10 +13,20 @@ from typing import Any, TypeAlias
 
 from pydantic import ValidationError
 
-from scheduler_app.agent.config import MAX_GPUS, AgentConfig, ArtifactLimits, DeclaredGpus, HostNetworkConfig
+from scheduler_app.agent.config import (
+    HOST_NAMESPACES,
+    MAX_GPUS,
+    AgentConfig,
+    ArtifactLimits,
+    DeclaredGpus,
+    DockerConfig,
+    HostNetworkConfig,
+)
+from scheduler_app.cli.foreign_keys import ADVICE, IGNORED, REFUSED
 from scheduler_app.cli.inputs import display_name, read_text
 from scheduler_app.spec import hcl1
 from scheduler_app.spec.config import CORE, ServerConfig, check_types
+from scheduler_app.spec.docker import capability
 from scheduler_app.spec.errors import SpecError, did_you_mean
 from scheduler_app.spec.hcl1 import Item
 from scheduler_app.spec.job import JobType
@@ -115,6 +125,12 @@ def _scheduler_types(item: Item) -> list[str]:
     return types if CORE in types else [CORE, *types]
 
 
+def _namespaces(item: Item) -> list[str]:
+    if not set(item.texts()) <= set(HOST_NAMESPACES):
+        raise item.error(f"{item.key} may hold only {', '.join(HOST_NAMESPACES)}")
+    return item.texts()
+
+
 def _meta(items: Iterable[Item]) -> dict[str, str]:
     meta = {}
     for item in items:
@@ -196,6 +212,24 @@ KEYS: dict[str, Readers] = {
     "client.host_volume": {"path": partial(_matching, pattern="/.*", rule="an absolute path"), "read_only": _boolean},
     "plugin.raw_exec": {"config": Item.block},
     "plugin.raw_exec.config": {"enabled": _boolean},
+    "plugin.docker": {"config": Item.block},
+    "plugin.docker.config": {
+        "enabled": _boolean,
+        "endpoint": partial(_matching, pattern="unix:///.+", rule='a socket of this machine, as in "unix:///run/x"'),
+        "infra_image": _name,
+        "allow_privileged": _boolean,
+        "allow_devices": _boolean,
+        "allow_caps": lambda item: list(map(capability, item.texts())),
+        "allow_host_namespaces": _namespaces,
+        "allow_runtimes": Item.texts,
+        "auth": Item.block,
+        "volumes": Item.block,
+    },
+    "plugin.docker.config.auth": {"config": lambda item: Path(_matching(item, "/.*", "an absolute path"))},
+    "plugin.docker.config.volumes": {
+        "enabled": _boolean,
+        "selinuxlabel": partial(_matching, pattern="[zZ]?", rule='"z" or "Z"'),
+    },
 }
 _CLIENT_FIELDS = {"cpu_total_compute": "cpu", "memory_total_mb": "memory_mb", "disk_total_mb": "disk_mb"}
 _ARTIFACT_FIELDS = {
@@ -205,40 +239,6 @@ _ARTIFACT_FIELDS = {
     "decompression_file_count_limit": "files",
 }
 _RESERVED_FIELDS = {"memory": "memory_mb", "disk": "disk_mb", "reserved_ports": "ports"}
-
-_IGNORED = {
-    "": """acl addresses advertise audit autopilot bind_addr consul data_dir disable_anonymous_signature
-        disable_update_check enable_debug enable_syslog http_api_response_headers leave_on_interrupt leave_on_terminate
-        limits log_file log_include_location log_json log_level log_rotate_bytes log_rotate_duration
-        log_rotate_max_files plugin_dir ports region reporting rpc sentinel syslog_facility telemetry ui vault""",
-    "server": """acl_token_gc_threshold authoritative_region batch_eval_gc_threshold bootstrap_expect data_dir
-        deployment_gc_threshold enable_event_broker encrypt
-        event_buffer_size failover_heartbeat_ttl job_default_priority job_gc_interval job_max_count job_max_priority
-        job_max_source_size job_tracked_versions license_path max_heartbeats_per_second non_voting_server oidc_issuer
-        plan_rejection_tracker raft_boltdb raft_multiplier raft_protocol redundancy_zone rejoin_after_leave
-        retry_interval retry_join retry_max search server_join start_join""",
-    "client": """alloc_dir alloc_mounts_dir bridge_network_hairpin_mode bridge_network_name
-        bridge_network_subnet cgroup_parent chroot_env cni_config_dir cni_path disk_free_mb drain_on_shutdown
-        gc_max_allocs gc_parallel_destroys host_volumes_dir no_host_uuid node_max_allocs
-        options preferred_address_family reservable_cores server_join servers state_dir template users""",
-    "client.artifact": """disable_artifact_inspection disable_filesystem_isolation filesystem_isolation_extra_paths
-        gcs_timeout git_timeout hg_timeout s3_timeout set_environment_variables""",
-}
-_ADVICE = {
-    "acl": "access control is always on",
-    "bind_addr": "use --bind",
-    "data_dir": "use --data-dir",
-    "ports": "use --port",
-    "servers": "set CORRAL_ADDR",
-    "server_join": "set CORRAL_ADDR",
-}
-# To go on without one of these would be less safe than the file says.
-_REFUSED = {
-    "tls": "use --tls-cert and --tls-key for the server, and CORRAL_CACERT for agents and clients",
-    "denied_host_uids": "run the agent as a user that tasks may be",
-    "denied_host_gids": "run the agent as a user that tasks may be",
-    "denied_envvars": "leave those variables out of the agent's environment",
-}
 
 
 def load_config(path: Path | None) -> Config:
@@ -254,7 +254,7 @@ def load_config(path: Path | None) -> Config:
 
 def _read(items: Iterable[Item], block: str, config: Config) -> Settings:
     """A block's settings by key. The items of repeated inner blocks are joined."""
-    readers, ignored = KEYS[block], _IGNORED.get(block, "").split()
+    readers, ignored = KEYS[block], IGNORED.get(block, "").split()
     settings: Settings = {}
     for item in items:
         name = f"{block}.{item.key}".lstrip(".")
@@ -265,10 +265,10 @@ def _read(items: Iterable[Item], block: str, config: Config) -> Settings:
             settings[item.key] = settings[item.key] + value if item.key in settings else value
             if item.key == "enabled" and not value:
                 config.disabled[block] = item
-        elif item.key in _REFUSED:
-            raise item.error(f"{name} is not supported: {_REFUSED[item.key]}")
+        elif item.key in REFUSED:
+            raise item.error(f"{name} is not supported: {REFUSED[item.key]}")
         elif item.key in ignored:
-            config.warnings.append(f"{item.where}: {name} is ignored: {_ADVICE.get(item.key, 'it is not supported')}")
+            config.warnings.append(f"{item.where}: {name} is ignored: {ADVICE.get(item.key, 'it is not supported')}")
         else:
             raise item.unknown([*readers, *ignored], f"the {block} block" if block else "a config file")
     return settings
@@ -356,14 +356,25 @@ def _host_volumes(blocks: Iterable[Item], config: Config) -> dict[str, HostVolum
 
 
 def _plugins(plugins: tuple[Item, ...], config: Config) -> Settings:
-    items: list[Item] = []
+    items: dict[str, list[Item]] = {"raw_exec": [], "docker": []}
     for plugin in plugins:
-        if plugin.key == "raw_exec":
-            items += _read(plugin.block(), "plugin.raw_exec", config).get("config", ())
+        if plugin.key in items:
+            items[plugin.key] += _read(plugin.block(), f"plugin.{plugin.key}", config).get("config", ())
         else:
-            hint = did_you_mean(plugin.key, ["raw_exec"])
+            hint = did_you_mean(plugin.key, items)
             config.warnings.append(f'{plugin.where}: plugin "{plugin.key}" is ignored: it is not supported{hint}')
-    return _renamed(_read(items, "plugin.raw_exec.config", config), {"enabled": "raw_exec"})
+    settings = _renamed(_read(items["raw_exec"], "plugin.raw_exec.config", config), {"enabled": "raw_exec"})
+    return settings | {"docker": _docker(items["docker"], config)} if items["docker"] else settings
+
+
+def _docker(items: list[Item], config: Config) -> DockerConfig:
+    block = "plugin.docker.config"
+    settings = _read(items, block, config)
+    auth, volumes = (_read(settings.pop(name, ()), f"{block}.{name}", config) for name in ("auth", "volumes"))
+    settings |= _renamed(auth, {"config": "auth_file"})
+    settings |= _renamed(volumes, {"enabled": "allow_volumes", "selinuxlabel": "selinux_label"})
+    settings = {key: tuple(value) if isinstance(value, list) else value for key, value in settings.items()}
+    return DockerConfig(**settings)
 
 
 def _renamed(settings: Settings, names: Mapping[str, str]) -> Settings:

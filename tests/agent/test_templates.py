@@ -50,6 +50,17 @@ async def test_a_task_waits_for_its_variable_and_restarts_when_it_changes(server
     assert "hunter" not in "".join(report.model_dump_json() for report in server.reports)
 
 
+async def test_an_isolated_task_finds_its_files_where_it_would_look(server, agent, bwrap_binary):
+    places = ("alloc/data/a", "${NOMAD_ALLOC_DIR}/b", "/local/c", "${NOMAD_SECRETS_DIR}/d")
+    templates = tuple(template('{{ env "NOMAD_TASK_DIR" }}', place) for place in places)
+
+    report = await server.run(
+        job(shell("cat /alloc/data/a /alloc/b /local/c /secrets/d", driver="exec", templates=templates))
+    )
+
+    assert output(report) == "/local" * 4
+
+
 async def test_each_change_mode_and_wait(server, agent):
     await server.put("app", word="one")
     script = ChangeScript(command="sh", args=("-c", "cat local/script >> seen; echo >> seen"), timeout=HOUR)
