@@ -199,7 +199,7 @@ async def test_a_task_with_a_port_map_is_reached_and_stops_gracefully_with_its_n
 
 async def test_a_container_is_asked_for_with_the_gpus_that_it_was_granted(server, start, boxed):
     await start()
-    granted = GrantedDevices(task="main", vendor="nvidia", type="gpu", name="generic", ids=("GPU-of-the-test",))
+    granted = GrantedDevices(task="main", name="nvidia/gpu/generic", ids=("GPU-of-the-test",))
 
     report = await server.run(job(boxed("", config={"network_mode": "none"})), devices=(granted,))
 
