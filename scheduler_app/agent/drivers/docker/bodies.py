@@ -39,8 +39,9 @@ def task_body(launch: Launch, config: ContainerConfig, settings: DockerConfig, e
     """`holder` names the container whose network it joins, if any."""
     mode = f"container:{holder}" if holder else config.network_mode or "bridge"
     ports = _ports(launch, config)
+    host: Json = {}
     if mode.startswith("container:"):  # Docker passes the host name on by itself, and refuses another.
-        network, host = {"Hostname": _hostname(launch, [config])} if engine.podman else {}, {}
+        network: Json = {"Hostname": _hostname(launch, [config])} if engine.podman else {}
     else:
         network, host = _network(launch, [config], () if mode in ("host", "none") else ports)
     gpus = [key for each in launch.assignment.grant.devices if each.task == launch.task.name for key in each.ids]
