@@ -1,15 +1,17 @@
 """The exec driver, with real namespaces and cgroups."""
 
+import base64
 import os
 import pwd
 import shutil
 from pathlib import Path
 
+import psutil
 import pytest
 
 from scheduler_app.agent.drivers.cgroups import Limits, find_cgroups
 from scheduler_app.spec.devices import GrantedDevices
-from scheduler_app.spec.job import Resources, Volume, VolumeMount
+from scheduler_app.spec.job import DispatchPayload, Resources, Volume, VolumeMount
 from scheduler_app.spec.node import HostVolume
 from scheduler_app.spec.protocol import SignalRequest, StatsRequest
 from scheduler_app.spec.service import Service
@@ -87,15 +89,21 @@ async def test_a_task_that_ignores_its_signal_is_killed_with_all_that_it_started
     task = isolated(f"trap '' INT; setsid sleep 300 & echo > up; {FOREVER}", kill_timeout=50 * MILLISECOND)
     id = await server.assign(job(task, kind="service"))
     await agent.lines(id, "up")
-    namespace = Path(f"/proc/{(await server.running(id)).tasks['main'].pid}/ns/pid").readlink()
+    shim = psutil.Process((await server.running(id)).tasks["main"].pid).parent()
+    members = shim.children(recursive=True)
+    assert len(members) == 5  # Three hold the sandbox open.
 
-    def members():
-        return [link for link in Path("/proc").glob("[0-9]*/ns/pid") if os.path.realpath(link).endswith(str(namespace))]
-
-    assert len(members()) >= 3
     await server.change(id, desired="stop")
+
     assert "force killed" in event(await server.ended(id), "Killed").message
-    assert members() == []
+    assert not any(alive(each.pid) for each in members)
+
+
+@pytest.mark.parametrize("driver", ["exec", "raw_exec"])
+async def test_a_command_among_the_tasks_own_files_is_made_executable(server, agent, driver):
+    task = shell("", driver=driver, config={"command": "${NOMAD_TASK_DIR}/go"}, dispatch_payload=DispatchPayload(file="go"))
+    report = await server.run(job(task, payload=base64.b64encode(b"#!/bin/sh\necho went").decode()))
+    assert output(report) == "went\n"
 
 
 async def test_an_out_of_memory_kill_is_reported_as_one(server, agent):

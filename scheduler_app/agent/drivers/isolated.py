@@ -20,6 +20,7 @@ from scheduler_app.agent.drivers.processes import (
     command_line,
     common_orders,
     execute,
+    make_executable,
     task_account,
     user_environment,
     work_dir,
@@ -79,6 +80,7 @@ class Exec:
             view = self._view(launch)
         except VolumeError as error:
             raise StartError(f"Cannot build the task's view of files: {error}") from None
+        make_executable(launch, Path("/"))
         for device in await _devices(launch):
             view += ["--dev-bind-try", device, device]
         sandbox = {"bwrap": self._bwrap + view, "cgroups": self._cgroups.plan(_limits(launch)) if self._cgroups else {}}

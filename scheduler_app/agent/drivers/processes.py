@@ -4,9 +4,10 @@ import asyncio
 import os
 import pwd
 import signal
+import stat
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack, asynccontextmanager, closing
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,6 +18,7 @@ from scheduler_app.agent.drivers.supervised import SupervisedRun
 from scheduler_app.agent.drivers.terminals import WiredSession, Wiring
 from scheduler_app.agent.environment import inherited
 from scheduler_app.agent.logs import read_tail
+from scheduler_app.agent.volumes import VolumeError, descend
 from scheduler_app.spec.job import Task
 from scheduler_app.spec.units import SECOND, Nanos
 from scheduler_app.spec.wire import Json
@@ -92,6 +94,22 @@ def command_line(launch: Launch) -> list[str]:
     if not isinstance(args, list) or not all(isinstance(arg, str) for arg in args):
         raise StartError("config.args must be a list of strings")
     return [command, *args]
+
+
+def make_executable(launch: Launch, root: Path) -> None:
+    """The task's command, if it is a file of its own, such as a download. The task sees its directory at `root`."""
+    command = Path(command_line(launch)[0])
+    for path in (path for path in (root / "local" / command, root / command) if root in path.parents):
+        *parents, name = path.relative_to(root).parts
+        if ".." in parents:
+            return
+        with suppress(OSError, VolumeError, ValueError), ExitStack() as stack:
+            directory = stack.enter_context(descend(launch.paths.task(launch.task.name), parents))
+            stack.callback(os.close, file := os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=directory))
+            status = os.fstat(file)
+            if stat.S_ISREG(status.st_mode) and status.st_nlink == 1 and not status.st_mode & 0o111:
+                Path(f"/proc/self/fd/{file}").chmod(status.st_mode & 0o777 | (status.st_mode & 0o444) >> 2)
+            return
 
 
 def work_dir(launch: Launch) -> str:

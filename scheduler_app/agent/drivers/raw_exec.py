@@ -12,6 +12,7 @@ from scheduler_app.agent.drivers.processes import (
     command_line,
     common_orders,
     execute,
+    make_executable,
     user_environment,
     work_dir,
 )
@@ -30,6 +31,7 @@ class RawExec:
         return user_environment(task)
 
     async def start(self, launch: Launch) -> Run:
+        make_executable(launch, launch.paths.task(launch.task.name))
         return await RawRun.start_task(launch, _orders(launch, command_line(launch)))
 
     async def attach(self, task_state: Path) -> Run | None:
