@@ -16,6 +16,7 @@ import httpx
 from scheduler_app.agent.config import ArtifactLimits
 from scheduler_app.agent.confined import AGENT, TaskFiles, owner_for
 from scheduler_app.agent.drivers.base import StartError
+from scheduler_app.agent.drivers.processes import task_user
 from scheduler_app.agent.environment import Scope
 from scheduler_app.agent.unpacking import Unpacker
 from scheduler_app.spec.downloads import Download, read_source
@@ -40,7 +41,7 @@ async def fetch(artifact: Artifact, task: Task, scope: Scope, home: Path, spool:
         destination = scope.plus(DIRECTORIES).expand(artifact.relative_dest)
         as_file = artifact.getter_mode == "file"
         destination = destination or (f"local/{download.name}" if as_file else "local")
-        owner = owner_for(task.user) if artifact.chown else AGENT
+        owner = owner_for(task_user(task)) if artifact.chown else AGENT
         unpacker = Unpacker(files, destination, owner, limits, threading.Event())
         with TemporaryFile(dir=spool) as file:
             async with asyncio.timeout(limits.timeout / SECOND):

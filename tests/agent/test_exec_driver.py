@@ -15,6 +15,7 @@ from scheduler_app.spec.job import DispatchPayload, Resources, Volume, VolumeMou
 from scheduler_app.spec.node import HostVolume
 from scheduler_app.spec.protocol import SignalRequest, StatsRequest
 from scheduler_app.spec.service import Service
+from scheduler_app.spec.task_files import Template
 from scheduler_app.spec.units import HOUR, MILLISECOND
 from tests.agent.harness import FOREVER, alive, event, job, output, script_check, shell, until
 
@@ -101,7 +102,9 @@ async def test_a_task_that_ignores_its_signal_is_killed_with_all_that_it_started
 
 @pytest.mark.parametrize("driver", ["exec", "raw_exec"])
 async def test_a_command_among_the_tasks_own_files_is_made_executable(server, agent, driver):
-    task = shell("", driver=driver, config={"command": "${NOMAD_TASK_DIR}/go"}, dispatch_payload=DispatchPayload(file="go"))
+    task = shell(
+        "", driver=driver, config={"command": "${NOMAD_TASK_DIR}/go"}, dispatch_payload=DispatchPayload(file="go")
+    )
     report = await server.run(job(task, payload=base64.b64encode(b"#!/bin/sh\necho went").decode()))
     assert output(report) == "went\n"
 
@@ -146,6 +149,11 @@ async def test_only_the_device_files_of_granted_gpus_are_there(server, agent, mo
 
     assert granted.status == "complete"
     assert device == "null" or (await server.run(job(task))).status == "failed"
+
+
+async def test_a_task_reads_a_template_that_is_closed_to_others(server, agent):
+    template = Template(dest_path="${NOMAD_SECRETS_DIR}/key", embedded_tmpl='{{ env "NOMAD_TASK_DIR" }}', perms="600")
+    assert output(await server.run(job(isolated("cat /secrets/key", templates=(template,))))) == "/local"
 
 
 async def test_why_a_task_cannot_start_is_told(server, agent):

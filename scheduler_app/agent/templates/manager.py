@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 
 from scheduler_app.agent.confined import PlaceError, TaskFiles, owner_for
 from scheduler_app.agent.drivers.base import StartError
+from scheduler_app.agent.drivers.processes import task_user
 from scheduler_app.agent.environment import Scope
 from scheduler_app.agent.layout import write_atomically
 from scheduler_app.agent.templates.env_file import parse_env
@@ -167,7 +168,7 @@ class Templates:
         """Gives the problem, if there is one."""
         old, content = self._written.get(index), hashlib.sha256(rendering.content).hexdigest()
         changed = old is None or old.content != content
-        uid, gid = owner_for(self._runner.task.user)
+        uid, gid = owner_for(task_user(self._runner.task))
         owner = uid if template.uid is None else template.uid, gid if template.gid is None else template.gid
         try:
             variables = parse_env(rendering.content) if template.envvars else {}
