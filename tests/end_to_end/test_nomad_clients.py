@@ -19,7 +19,7 @@ job "site" {
       driver = "raw_exec"
       config {
         command = "/bin/sh"
-        args    = ["-c", "trap '' HUP; echo hello | tee local/greeting; exec sleep 600"]
+        args    = ["-c", "trap '' HUP; echo hello > local/greeting; echo hello; exec sleep 600"]
       }
       action "greet" { command = "/bin/true" }
     }
@@ -134,6 +134,10 @@ def test_python_nomad_reaches_the_node(server, client, site):
     node, key = client.client, site["ID"]
 
     assert eventually(lambda: node.stream_logs.stream(key, "main", "stdout", plain=True)) == "hello\n"
+    assert node.cat.read_file(key, "main/local/greeting") == "hello\n"
+    assert node.read_at.read_file_offset(key, 1, 3, "main/local/greeting") == "ell"
+    assert node.stat.stat_file(key, "main/local/greeting")["Size"] == 6
+    assert [each["Name"] for each in node.ls.list_files(key, "main/local")] == ["greeting"]
     assert node.stats.read_stats()["Memory"]["Total"] > 0
     assert "main" in node.allocation.read_allocation_stats(key)["Tasks"]
     node.allocation.signal_allocation(key, "SIGHUP")
