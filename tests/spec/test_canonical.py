@@ -156,7 +156,7 @@ def test_one_static_port_may_be_used_on_two_host_networks():
         ({"task": {"Config": {}}}, TASK + "config.command: is required"),
         ({"task": {"Config": {"command": "a", "arg": []}}}, TASK + 'config: raw_exec has no setting "arg"; did you'),
         ({"task": {"Driver": "java"}}, TASK + 'driver: "java" is not supported; the drivers are docker, exec'),
-        ({"task": {"Driver": "docker", "Config": {"a": float("nan")}}}, TASK + "config.a: must be"),
+        ({"task": {"Driver": "docker", "Config": {"image": "a", "labels": {"a": float("nan")}}}}, TASK + "config.la"),
         ({"task": {"Driver": "exec", "Config": {"args": []}}}, TASK + "config.command: is required"),
         ({"task": {"Driver": "exec", "Config": {"command": "a", "pid_mode": "host"}}}, TASK + "config.pid_mode: only"),
         ({"task": {"Driver": "exec", "User": "root"}}, TASK + "user: exec runs no task as root"),
@@ -192,7 +192,7 @@ def test_all_problems_come_in_one_answer():
 
 
 def test_the_resources_of_a_group_must_add_up_within_32_bits():
-    tasks = [{"Name": name, "Driver": "docker", "Resources": {"CPU": 2**30}} for name in "ab"]
+    tasks = [{"Name": name, "Driver": "docker", "Config": {"image": "a"}, "Resources": {"CPU": 2**30}} for name in "ab"]
 
     (problem,) = problems(written(group={"Tasks": tasks}))
 
@@ -212,7 +212,7 @@ def test_deep_nesting_is_refused_before_it_is_walked():
     [
         ({"job": {"Priorty": 70}}, 'Priorty: is not a field that Corral knows, and is ignored; did you mean "Pri'),
         ({"job": {"Region": "north"}}, "region: Corral has a single region"),
-        ({"group": {"Networks": [{"Mode": "bridge"}]}}, GROUP + 'network.mode: "bridge" is not supported yet'),
+        ({"group": {"Networks": [{"Mode": "bridge"}]}}, GROUP + "network.mode: applies only to docker tasks"),
         ({"group": {"EphemeralDisk": {"Migrate": True}}}, GROUP + "ephemeral_disk.migrate: not supported yet"),
         ({"group": {"Networks": [{"MBits": 10}]}}, GROUP + "network.mbits: has no effect here"),
         ({"task": {"Resources": {"IOPS": 5, "Networks": [{"MBits": 10}]}}}, TASK + "resources.iops: is obsolete"),
@@ -227,13 +227,16 @@ def test_what_is_not_acted_on_gets_one_warning(change, start):
 
 
 def test_a_block_used_in_many_places_is_kept_and_warned_about_once():
-    tasks = [{"Name": name, "Driver": "docker", "Actions": [{"Name": name, "Args": None}]} for name in "ab"]
+    tasks = [
+        {"Name": name, "Driver": "docker", "Config": {"image": "a"}, "Actions": [{"Name": name, "Args": None}]}
+        for name in "ab"
+    ]
 
     submission = load_job(written(group={"Tasks": tasks}))
 
     assert submission.job.task_groups[0].tasks[0].actions == ({"Name": "a"},)
     assert submission.warnings[0].startswith('group "web", task "a" and 1 more: action: not supported yet')
-    assert len(submission.warnings) == 2  # The other is about the driver.
+    assert len(submission.warnings) == 1
 
 
 def slots(value):
