@@ -46,6 +46,8 @@ def missing_features(job: Any) -> set[str]:
 
 def objection_of(server: httpx.Client, job: Any) -> str:
     reply = server.put("/v1/validate/job", json={"Job": job})
+    if "html" in reply.headers["Content-Type"]:  # A crash is no refusal.
+        reply.raise_for_status()
     return " ".join((reply.json()["Error"] if reply.is_success else reply.text).split())
 
 
