@@ -5,6 +5,7 @@ The folder's `variables.json` maps each file's path to the `-var` values that it
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,7 @@ from scheduler_app.spec.jobfile import parse_job_file
 from tests.harness import Server, clean_environment
 
 DRIVERS = ("docker", "exec", "raw_exec")
+_READS_VAULT = re.compile(r"\{\{[^}]*\bsecret [\"(]")
 
 
 def parsed_by_nomad(path: Path, variables: Mapping[str, str]) -> Any:
@@ -35,8 +37,9 @@ def missing_features(job: Any) -> set[str]:
     tasks = [task for group in groups for task in group["Tasks"] or ()]
     volumes = [volume for group in groups for volume in (group["Volumes"] or {}).values()]
     services = [service for owner in (*groups, *tasks) for service in owner["Services"] or ()]
+    templates = [template["EmbeddedTmpl"] or "" for task in tasks for template in task["Templates"] or ()]
     used = {
-        "Vault": any(task["Vault"] for task in tasks),
+        "Vault": any(task["Vault"] for task in tasks) or any(map(_READS_VAULT.search, templates)),
         "CSI": any(volume["Type"] == "csi" for volume in volumes) or any(task.get("CSIPluginConfig") for task in tasks),
         "Connect": any(service["Connect"] for service in services),
     }
