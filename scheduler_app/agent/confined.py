@@ -32,6 +32,7 @@ class TaskFiles:
         return cls(directory.parent, directory.name, aliases)
 
     def locate(self, path: str) -> tuple[str, ...]:
+        path = "/" + path.lstrip("/")  # To an isolated task, `alloc` and `/alloc` are the same.
         alias = next((each for each in self.aliases if f"{path}/".startswith(f"{each}/")), None)
         names = locate(self.aliases[alias] + path.removeprefix(alias) if alias else path, self.task)
         if names is None or "\0" in path:

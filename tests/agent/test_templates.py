@@ -1,10 +1,10 @@
 import pytest
 
-from scheduler_app.agent.templates import renderer
+from scheduler_app.agent.templates import manager, renderer
 from scheduler_app.spec import protocol
 from scheduler_app.spec.task_files import ChangeScript, Template, Wait
 from scheduler_app.spec.units import HOUR, MILLISECOND
-from tests.agent.harness import FOREVER, event, event_types, job, output, restarts, shell, until
+from tests.agent.harness import FOREVER, event, event_types, hooked, job, output, restarts, shell, until
 
 WORD = '{{ key "app/word" }}'
 LOGGING = f"echo $WORD >> starts; {FOREVER}"
@@ -48,6 +48,17 @@ async def test_a_task_waits_for_its_variable_and_restarts_when_it_changes(server
     await server.ended(id)
     await until(lambda: not server.watches[id, "main"].queries)
     assert "hunter" not in "".join(report.model_dump_json() for report in server.reports)
+
+
+async def test_an_isolated_task_finds_its_files_where_it_would_look(server, agent, bwrap_binary):
+    places = ("alloc/data/a", "${NOMAD_ALLOC_DIR}/b", "/local/c", "${NOMAD_SECRETS_DIR}/d")
+    templates = tuple(template('{{ env "NOMAD_TASK_DIR" }}', place) for place in places)
+
+    report = await server.run(
+        job(shell("cat /alloc/data/a /alloc/b /local/c /secrets/d", driver="exec", templates=templates))
+    )
+
+    assert output(report) == "/local" * 4
 
 
 async def test_each_change_mode_and_wait(server, agent):
@@ -142,6 +153,14 @@ async def test_a_waiting_task_can_be_stopped_and_does_not_show_a_computed_name(s
     await server.change(id, desired="stop")
 
     assert (await server.ended(id)).status == "complete"
+
+
+async def test_a_poststop_task_does_not_wait_for_ever(server, agent, monkeypatch):
+    monkeypatch.setattr(manager, "POSTSTOP_PATIENCE", 0.1)
+
+    report = await server.run(job(shell("true"), hooked("poststop", "true", templates=(template(),))))
+
+    assert "did not come" in event(report, "Template Failed", "poststop").message
 
 
 @pytest.mark.parametrize(

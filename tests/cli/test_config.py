@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from scheduler_app.agent.config import AgentConfig, DeclaredGpus, DockerConfig, HostNetworkConfig
+from scheduler_app.agent.config import AgentConfig, ArtifactLimits, DeclaredGpus, DockerConfig, HostNetworkConfig
 from scheduler_app.cli.config import KEYS, load_config
 from scheduler_app.spec.config import ServerConfig
 from scheduler_app.spec.errors import SpecError
@@ -36,6 +36,10 @@ client {
   max_kill_timeout  = "10s"
   gc_interval       = "2m"
   gc_max_age        = "1h"
+  artifact {
+    http_max_size            = "2MB"
+    decompression_size_limit = "1GiB"
+  }
 
   gc_disk_usage_threshold  = 90.5
   gc_inode_usage_threshold = 60
@@ -113,6 +117,7 @@ def test_nomads_keys_reach_the_server_and_the_node(load):
         "max_kill_timeout": 10 * SECOND,
         "gc_interval": 2 * MINUTE,
         "gc_max_age": HOUR,
+        "artifact": ArtifactLimits(size=2 * 10**6, unpacked_size=2**30),
         "gc_disk_usage_threshold": 90.5,
         "gc_inode_usage_threshold": 60,
         "meta": {"rack.id": "r1", "floor": "2", "ssd": "true"},
