@@ -11,6 +11,10 @@ _NEEDS = {
     "GET (job|evaluation|allocation|deployment|service)": 'the capability "read-job" in the namespace "{namespace}"',
     "PUT job/.*/dispatch$": 'the capability "dispatch-job" in the namespace "{namespace}"',
     "(PUT|DELETE) (job|deployment)": 'the capability "submit-job" in the namespace "{namespace}"',
+    "GET stack": 'the capability "read-job" in the namespace "{namespace}"',
+    "DELETE stack|PUT stack/.*/pause$": 'the capability "submit-job" in the namespace "{namespace}"',
+    "PUT stack": 'the capability "submit-job" in the namespace "{namespace}", and the right to write each of the '
+    "stack's variables and host volumes",
     "GET client/fs/logs": 'the capability "read-logs" in the namespace "{namespace}"',
     "GET queues": 'the capability "read-job" in some namespace, or `node {{ policy = "read" }}`',
     "GET node": '`node {{ policy = "read" }}`',

@@ -3,7 +3,7 @@
 from scheduler_app.cli.jobs import Json
 from scheduler_app.cli.terminal import out
 
-_MARKS = {"Added": ("+", "green"), "Deleted": ("-", "red"), "Edited": ("~", "yellow"), "None": (" ", "")}
+MARKS = {"Added": ("+", "green"), "Deleted": ("-", "red"), "Edited": ("~", "yellow"), "None": (" ", "")}
 
 
 def print_diff(diff: Json, title: str, depth: int = 0) -> None:
@@ -27,6 +27,6 @@ def _changed(diff: Json, key: str) -> list[Json]:
 
 
 def _print_line(diff: Json, text: str, depth: int) -> None:
-    mark, style = _MARKS[diff["Type"]]
+    mark, style = MARKS[diff["Type"]]
     notes = f" ({', '.join(diff['Annotations'])})" if diff.get("Annotations") else ""
     out.line(f"{mark} {'  ' * depth}{text}{notes}", style)

@@ -8,6 +8,7 @@ from scheduler_app.cli import jobs
 from scheduler_app.cli.client import Client, patiently
 from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.jobs import Json
+from scheduler_app.cli.nodes import find_node
 from scheduler_app.cli.terminal import counted, err, out, warn
 from scheduler_app.spec.units import Nanos, format_duration, parse_duration
 
@@ -18,7 +19,7 @@ _MOST_NAMED = 5
 
 def start(client: Client, name: str, deadline: str | None, *, keep_system: bool, wait: bool) -> None:
     limit = _deadline(_DEFAULT_DEADLINE if deadline is None else deadline)
-    node = _find(client, name)
+    node = find_node(client, name)
     spec = {"Deadline": limit, "IgnoreSystemJobs": keep_system}
     index = client.put(f"node/{node['ID']}/drain", {"DrainSpec": spec})["Index"]
     terms = {_AT_ONCE: " at once", _NEVER: ", with no deadline"}.get(limit)
@@ -38,7 +39,7 @@ def start(client: Client, name: str, deadline: str | None, *, keep_system: bool,
 
 
 def cancel(client: Client, name: str) -> None:
-    node = _find(client, name)
+    node = find_node(client, name)
     client.put(f"node/{node['ID']}/drain", {"MarkEligible": True})
     news = "is no longer draining, and" if node["Drain"] else "was not draining. It"
     out.line(f"{node['Name']} {news} is eligible for work.")
@@ -54,18 +55,6 @@ def _deadline(text: str) -> Nanos:
     if limit <= 0:  # The API would take 0 for no deadline, which is not what it says.
         raise CliError(f'--deadline: "{text}" must be a time such as 30m, or now, or never.')
     return limit
-
-
-def _find(client: Client, name: str) -> Json:
-    nodes = client.get("nodes")
-    named = [each for each in nodes if each["Name"] == name]
-    matches = named or [each for each in nodes if name and each["ID"].startswith(name)]
-    if len(matches) != 1:
-        problem = (
-            f'"{name}" fits {len(matches)} nodes, so give more of an ID' if matches else f'There is no node "{name}"'
-        )
-        raise CliError(f"{problem}. `corral nodes` lists them.")
-    return dict(matches[0])
 
 
 def _until_empty(client: Client, node: Json, keep_system: bool) -> list[Json]:

@@ -8,7 +8,7 @@ from typer import Option
 
 from scheduler_app import __version__
 from scheduler_app.cli import spelling
-from scheduler_app.cli.commands import cluster, jobs, rollouts
+from scheduler_app.cli.commands import cluster, jobs, rollouts, stacks
 from scheduler_app.cli.commands.common import Finished
 from scheduler_app.cli.errors import CliError
 
@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (jobs, rollouts, cluster):
+for commands in (jobs, rollouts, stacks, cluster):
     app.add_typer(commands.app)
 
 
@@ -39,7 +39,8 @@ def _root(
 
 
 def main() -> None:
-    failure = 255 if sys.argv[1:2] == ["plan"] else 1  # For `plan`, 1 means that there are changes.
+    is_plan = sys.argv[1:2] == ["plan"] or sys.argv[1:3] == ["stack", "plan"]
+    failure = 255 if is_plan else 1  # For a plan, 1 means that there are changes.
     try:
         app(prog_name="corral")
     except Finished as finished:

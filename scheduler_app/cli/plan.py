@@ -4,6 +4,7 @@ from scheduler_app.cli import evictions, jobs
 from scheduler_app.cli.client import Client
 from scheduler_app.cli.diffs import print_diff
 from scheduler_app.cli.errors import CliError
+from scheduler_app.cli.jobs import Json
 from scheduler_app.cli.run import print_shortfalls, print_warnings
 from scheduler_app.cli.source import JobSource
 from scheduler_app.cli.terminal import out
@@ -30,10 +31,7 @@ def plan(client: Client, source: JobSource) -> int:
     out.line()
     updates = reply["Annotations"]["DesiredTGUpdates"] or {}
     for group, counts in updates.items():
-        is_first_step = counts.get("Canary") or counts.get("DestructiveUpdate")
-        wording = _UPDATES | ({"Ignore": "unchanged for now"} if is_first_step else {})
-        changes = ", ".join(f"{counts[key]:,} {words}" for key, words in wording.items() if counts.get(key))
-        out.line(f'Group "{group}": {changes or "nothing to do"}.')
+        out.line(group_changes(group, counts))
     evictions.print_planned(reply["Annotations"])
     if launch := reply["NextPeriodicLaunch"]:
         out.line(f"Its next launch would be at {launch[:19].replace('T', ' ')} UTC.")
@@ -43,3 +41,10 @@ def plan(client: Client, source: JobSource) -> int:
     else:
         out.line("Everything can be placed." if changed else "Nothing would be started or stopped.", "green")
     return 1 if changed else 0
+
+
+def group_changes(group: str, counts: Json) -> str:
+    is_first_step = counts.get("Canary") or counts.get("DestructiveUpdate")
+    wording = _UPDATES | ({"Ignore": "unchanged for now"} if is_first_step else {})
+    changes = ", ".join(f"{counts[key]:,} {words}" for key, words in wording.items() if counts.get(key))
+    return f'Group "{group}": {changes or "nothing to do"}.'

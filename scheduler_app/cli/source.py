@@ -4,6 +4,7 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from scheduler_app.cli.inputs import display_name, pairs, read_text
 from scheduler_app.cli.terminal import out, warn
@@ -33,15 +34,27 @@ class JobSource:
         return str(self.job.get("ID") or self.job.get("Name") or "")
 
 
-def read_job(path: Path, flags: list[str], variable_files: list[Path], namespace: str = "") -> JobSource:
-    """As in Nomad, flags outrank variable files, those the environment, and the job's own namespace the flag."""
+class Document(NamedTuple):
+    filename: str
+    text: str
+    variables: dict[str, str]
+    variable_files: list[str]  # Their contents.
+
+
+def read_document(path: Path, flags: list[str], variable_files: list[Path]) -> Document:
+    """As in Nomad, flags outrank variable files, and those the environment."""
     filename, text = display_name(path), read_text(path)
     files = [(display_name(file), read_text(file)) for file in variable_files]
     variables = pairs(flags, "--var")
     if not _is_json(text):
         in_files = {name for file in files for name in _names_set(*file)}
         variables = _from_environment(filename, text, but=in_files) | variables
-    contents = [content for _, content in files]
+    return Document(filename, text, variables, [content for _, content in files])
+
+
+def read_job(path: Path, flags: list[str], variable_files: list[Path], namespace: str = "") -> JobSource:
+    """As in Nomad, the job's own namespace outranks the flag."""
+    filename, text, variables, contents = read_document(path, flags, variable_files)
     job = parse_job_file(text, filename=filename, variables=variables, var_files=contents)
     if namespace not in ("", "*") and not job.get("Namespace"):
         job["Namespace"] = namespace

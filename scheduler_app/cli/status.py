@@ -76,7 +76,8 @@ def list_nodes(client: Client) -> None:
         out.line("No nodes have joined. `corral agent --data-dir DIR` starts one.")
         return
     header = ("ID", "Name", "Datacenter", "Pool", "Status", "CPU booked (MHz)", "Memory booked (MB)", _GPUS, "Drivers")
-    out.table(header, map(_node_row, nodes), optional=[_GPUS])
+    rows = ([*_node_row(node), "paused" * node["LanePaused"]] for node in nodes)
+    out.table((*header, "Stack lane"), rows, optional=[_GPUS, "Stack lane"])
 
 
 def _node_row(node: Json) -> list[str]:

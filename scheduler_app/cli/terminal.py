@@ -13,10 +13,10 @@ from scheduler_app.spec.units import DAY, HOUR, MINUTE, SECOND, Nanos
 # Control characters, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _STATUS_STYLES = {
-    **dict.fromkeys(("running", "ready", "complete", "healthy", "Started"), "green"),
+    **dict.fromkeys(("running", "ready", "complete", "healthy", "Started", "deployed"), "green"),
     **dict.fromkeys(("pending", "ineligible", "draining", "evicted", "unknown", "disconnected"), "yellow"),
-    **dict.fromkeys(("Pausing", "Paused", "Stopping"), "yellow"),
-    **dict.fromkeys(("failed", "lost", "down", "unhealthy"), "red"),
+    **dict.fromkeys(("Pausing", "Paused", "Stopping", "deploying", "skipped"), "yellow"),
+    **dict.fromkeys(("failed", "lost", "down", "unhealthy", "drifted"), "red"),
 }
 
 

@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -7,6 +8,8 @@ LARGEST = 2**31 - 1
 JobPrefix = Annotated[str, Argument(help="The job's ID, or the start of it.")]
 WholeJobId = Annotated[str, Argument(help="The job's whole ID.")]
 Namespace = Annotated[str, Option(envvar=["CORRAL_NAMESPACE", "NOMAD_NAMESPACE"], help="Default: default.")]
+Variables = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Set an input variable of the file.")]
+VariableFiles = Annotated[list[Path] | None, Option(metavar="FILE", help="Read variables from an HCL or JSON file.")]
 
 
 class Finished(BaseException):

@@ -3,15 +3,13 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from scheduler_app.cli.commands.common import Finished, JobPrefix, Namespace, WholeJobId
+from scheduler_app.cli.commands.common import Finished, JobPrefix, Namespace, VariableFiles, Variables, WholeJobId
 
 app = Typer()
 _JOBS = "Jobs"
 
 JobFile = Annotated[Path, Argument(help="A job file in HCL or JSON, or - for standard input.", allow_dash=True)]
 WaitForChild = Annotated[bool, Option("--wait", help="Show its output until it ends.")]
-Variables = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Set a variable of the job file.")]
-VariableFiles = Annotated[list[Path] | None, Option(metavar="FILE", help="Read variables from an HCL or JSON file.")]
 
 
 @app.command(rich_help_panel=_JOBS)

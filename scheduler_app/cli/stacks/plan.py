@@ -1,0 +1,81 @@
+"""`corral stack plan`."""
+
+from collections import Counter
+from graphlib import TopologicalSorter
+
+from scheduler_app.cli.client import Client
+from scheduler_app.cli.diffs import MARKS
+from scheduler_app.cli.jobs import Json
+from scheduler_app.cli.plan import group_changes
+from scheduler_app.cli.stacks.common import listed, print_differences
+from scheduler_app.cli.stacks.source import StackSource
+from scheduler_app.cli.terminal import err, out, warn
+from scheduler_app.spec.stack import Definition
+
+# Each with its mark, style and words. A resource that differs by node counts as the first that applies.
+_ACTIONS = {
+    "create": (*MARKS["Added"], "to create"),
+    "update": (*MARKS["Edited"], "to update"),
+    "restart": (*MARKS["Edited"], "to restart"),
+    "remove": (*MARKS["Deleted"], "to remove"),
+    "unknown": ("?", "yellow", "unknown"),
+    "none": (*MARKS["None"], "unchanged"),
+}
+
+
+def plan(client: Client, source: StackSource) -> int:
+    """The exit code is 1 unless it is known that nothing would change."""
+    run = client.put("stacks/plan", source.body)
+    for warning in run["Warnings"]:
+        warn(warning)
+    entries = _completed(client, run)["Resources"]
+    _mark_restarts(source.definition, entries)
+    for alike in _grouped(entries):
+        _print_entry(alike[0], [each["NodeName"] for each in alike if each["NodeName"]])
+    ranked = sorted(entries, key=lambda each: list(_ACTIONS).index(each["Action"]), reverse=True)
+    counts = Counter({each["ID"]: each["Action"] for each in ranked}.values())
+    tally = ", ".join(f"{counts[action]:,} {words}" for action, (*_, words) in _ACTIONS.items() if counts[action])
+    out.line(f'Stack "{run["Name"]}": {tally or "no resources"}.', "bold")
+    return 1 if counts.keys() - {"none"} else 0
+
+
+def _completed(client: Client, run: Json) -> Json:
+    """The server ends each dry run, whatever its nodes do."""
+    index, told = 0, False
+    while not run["Complete"]:
+        run, newer = client.get_after(f"stacks/plan/{run['ID']}", index, "2s")
+        if newer == index and not (told or run["Complete"]):
+            silent = sorted({each["NodeName"] for each in run["Resources"] if each["Action"] == "asking"})
+            err.line(f"Waiting for an answer from {listed(silent)}.", "dim")
+            told = True
+        index = newer
+    return run
+
+
+def _mark_restarts(definition: Definition, entries: list[Json]) -> None:
+    """A dry run judges each resource alone, so it does not know what `on_change` will add."""
+    changed = {each["ID"] for each in entries if each["Action"] in ("create", "update")}
+    unchanged = {each["ID"]: each for each in entries if each["Action"] == "none"}
+    causes = {each.key: each.requires for each in definition.resources if each.on_change == "restart"}
+    for key in TopologicalSorter(causes).static_order():
+        if key in unchanged and (found := [each for each in causes.get(key, ()) if each in changed]):
+            unchanged[key].update(Action="restart", Note=f"it restarts after the change to {listed(found)}")
+            changed.add(key)
+
+
+def _grouped(entries: list[Json]) -> list[list[Json]]:
+    """Those worth a line, with the nodes that gave the same answer together."""
+    groups: dict[str, list[Json]] = {}
+    for each in entries:
+        if each["Action"] != "none" or each["Note"]:
+            groups.setdefault(repr(each | {"NodeName": ""}), []).append(each)
+    return list(groups.values())
+
+
+def _print_entry(entry: Json, nodes: list[str]) -> None:
+    mark, style, _ = _ACTIONS[entry["Action"]]
+    where, note = f" on {listed(nodes)}" if nodes else "", f": {entry['Note']}" if entry["Note"] else ""
+    out.line(f"{mark} {entry['ID']}{where}{note}", style)
+    print_differences(entry["Differences"])
+    for group, counts in entry["Plan"].items():
+        out.line(f"    {group_changes(group, counts)}")

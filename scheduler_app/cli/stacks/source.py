@@ -1,0 +1,46 @@
+"""A stack file with the files that it names, and `corral stack validate`."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+from scheduler_app.cli.jobs import Json
+from scheduler_app.cli.source import read_document
+from scheduler_app.cli.terminal import counted, out, warn
+from scheduler_app.spec.limits import MAX_FILE_BYTES
+from scheduler_app.spec.stack import Definition
+from scheduler_app.spec.stack_file import parse_stack_file
+
+
+class StackSource(NamedTuple):
+    filename: str
+    body: Json  # Of an upload or a plan.
+    definition: Definition
+    warnings: tuple[str, ...]
+
+
+def read_stack(path: Path, flags: list[str], variable_files: list[Path], namespace: str) -> StackSource:
+    """Checks it too, since only here can a problem be given its line. The stack's own namespace outranks the flag."""
+    filename, text, variables, contents = read_document(path, flags, variable_files)
+    file = parse_stack_file(text, _read, filename=filename, variables=variables, var_files=contents)
+    key = next((key for key in file.stack if key.lower() == "namespace"), "Namespace")
+    if namespace not in ("", "*") and not file.stack.get(key):
+        file.stack[key] = namespace
+    return StackSource(filename, {"Stack": file.stack}, *file.check())
+
+
+def validate(source: StackSource, *, as_json: bool) -> None:
+    for warning in source.warnings:
+        warn(warning)
+    if as_json:
+        print(json.dumps(source.body, indent=4))
+    else:
+        size = counted(len(source.definition.resources), "resource")
+        out.line(f'{source.filename} is a valid stack, "{source.definition.name}", of {size}.', "green")
+
+
+def _read(name: str) -> bytes:
+    if "\0" in name:
+        raise OSError(None, "the name holds a NUL character")
+    with Path(name).open("rb") as file:
+        return file.read(MAX_FILE_BYTES + 1)

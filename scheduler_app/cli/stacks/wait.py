@@ -1,0 +1,108 @@
+"""Following a stack until nothing more can happen."""
+
+import re
+import time
+from functools import partial
+
+from scheduler_app.cli import jobs
+from scheduler_app.cli.client import Client, NotFoundError, patiently
+from scheduler_app.cli.errors import CliError
+from scheduler_app.cli.jobs import Json
+from scheduler_app.cli.stacks import common
+from scheduler_app.cli.stacks.common import MOST_NAMED, command
+from scheduler_app.cli.terminal import err, out
+
+_SETTLED = ("deployed", "orphaned")
+_MOST_FOLLOWED = 40  # A larger stack is told in counts.
+_RESOURCES_PER_SECOND = 2_000  # A long list is costly to serve.
+
+
+def follow(client: Client, stack: Json, accepted: Json, *, wait: bool) -> int:
+    """`accepted` is the server's reply to what started the work. Returns the exit code."""
+    if not wait:
+        if accepted["Paused"]:
+            out.line(f"The stack is paused, so nothing starts until {command('resume', stack)}.", "yellow")
+        else:
+            out.line(f"{command('status', stack)} shows its progress, and so does {common.link(client, stack)}")
+        return 0
+    try:
+        stack = _until_idle(client, stack, accepted["Version"])
+    except KeyboardInterrupt:
+        err.line()
+        err.line(f"No longer watching. The stack goes on; {command('pause', stack)} holds it.")
+        raise
+    if not stack["Deployed"]:
+        raise CliError("\n".join([*_troubles(stack), *advice(stack)]))
+    out.line(f'Stack "{stack["Name"]}" is deployed at version {stack["Version"]}.', "green")
+    for line in advice(stack):
+        out.line(line)
+    return 0
+
+
+def advice(stack: Json) -> list[str]:
+    """What to type next."""
+    counts, lines = stack["Counts"], []
+    if stack["Version"] != stack["NewestVersion"]:
+        newest = f"Version {stack['NewestVersion']}"
+        automatic, manual = f"{newest} is about to release itself.", f"{newest} awaits {command('release', stack)}."
+        lines.append(automatic if stack["AutoReleaseTime"] else manual)
+    if stack["Paused"]:
+        lines.append(f"Nothing starts until {command('resume', stack)}.")
+    if failed := next((each for each in stack["Resources"] if each["State"] == "failed" and each["JobID"]), None):
+        job = {"ID": failed["JobID"], "Namespace": stack["Namespace"]}
+        lines.append(f"{jobs.command('status', job)} and {jobs.command('logs', job)} say more about {failed['ID']}.")
+    if "failed" in counts or "drifted" in counts:
+        lines.append(f"{command('deploy', stack)} tries again whatever is not deployed.")
+    if orphans := [each["ID"] for each in stack["Resources"] if each["State"] == "orphaned"]:
+        fate = f"{command('forget', stack)} stops listing them"
+        lines.append(f"No longer in the stack, and left in place: {common.listed(orphans)}. {fate}.")
+    return lines
+
+
+def _until_idle(client: Client, stack: Json, version: int | None) -> Json:
+    index, told = 0, dict[str, str]()
+    while True:
+        try:
+            # Why a job waits can change with no new index.
+            stack, index = patiently(client, partial(client.get_after, common.path(stack), index, "5s"))
+        except NotFoundError:
+            raise CliError(f'Stack "{stack["Name"]}" was deleted.') from None
+        if stack["Version"] != version:
+            version = stack["Version"]
+            out.line(f"Version {version} was released meanwhile, and is followed instead.", "yellow")
+        _tell_news(stack, told)
+        if not stack["Busy"]:
+            return stack
+        time.sleep(len(stack["Resources"]) / _RESOURCES_PER_SECOND)
+
+
+def _tell_news(stack: Json, told: dict[str, str]) -> None:
+    """`told` has the gist of what was last said of each resource, and of the whole under ""."""
+    resources = [each for each in stack["Resources"] if each["State"] != "orphaned"]
+    if len(resources) > _MOST_FOLLOWED:
+        if (tally := common.tally(stack)) != told.get(""):
+            told[""] = tally
+            out.line(f"{tally}.")
+        resources = [each for each in resources if each["State"] == "deploying" and each["Detail"]][:MOST_NAMED]
+    for each in resources:
+        # Without a job's numbers, or a countdown would be news every time.
+        gist = re.sub("[0-9][0-9.,hms]*", "", _sentence(each)) if each["State"] == "deploying" else each["State"]
+        if told.get(each["ID"]) != gist:
+            told[each["ID"]] = gist
+            out.line(_sentence(each), common.STYLES.get(each["State"], ""))
+
+
+def _troubles(stack: Json) -> list[str]:
+    if stack["Version"] is None:
+        return [f'No version of stack "{stack["Name"]}" has been released.']
+    left = common.worst_first(each for each in stack["Resources"] if each["State"] not in _SETTLED)
+    lines = [f'Stack "{stack["Name"]}" is not deployed at version {stack["Version"]}: {common.tally(stack)}.']
+    lines += (f"  {_sentence(each)}" for each in left[:MOST_NAMED])
+    if rest := left[MOST_NAMED:]:
+        lines.append(f"  And {len(rest):,} more, which {command('status', stack)} lists.")
+    return lines
+
+
+def _sentence(resource: Json) -> str:
+    state = "has failed" if resource["State"] == "failed" else f"is {resource['State']}"
+    return f"{resource['ID']} {state}" + (f": {resource['Detail']}" if resource["Detail"] else "")
