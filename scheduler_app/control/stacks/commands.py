@@ -204,15 +204,18 @@ def advance_due() -> None:
 def require_rights(actor: Actor, namespace: str, resources: Iterable[Resource | StackResource]) -> None:
     """To write each target."""
     actor.require(Right.SUBMIT_JOB, namespace)
+    registers = False
     for resource in () if actor.may(Right.MANAGE) else resources:
         if resource.kind == Kind.JOB:
-            jobs.require_open_registration(actor)
+            registers = True
             jobs.require_mounts(actor, spec.Job.model_validate(resource.intent))
         elif resource.kind == Kind.VARIABLE:
             for capability in ("write", "destroy") if resource.on_remove == "destroy" else ("write",):
                 actor.require_variable(capability, namespace, resource.intent["path"])
         else:
             actor.require(Right.MOUNT_READ_WRITE, resource.intent["volume"])
+    if registers:
+        jobs.require_open_registration(actor)
 
 
 def _require_release(actor: Actor, stack: Stack, definition: Definition) -> None:
