@@ -57,6 +57,7 @@ class StateAdmin(_ModelAdmin):
     ordering: ClassVar[Any] = ("-pk",)
     fields: ClassVar[Any]  # Columns as well as names.
     deferred: Sequence[str] = ()  # Large columns that the list does without.
+    secret: Sequence[str] = ()  # Columns that hold a secret in this table, though not in every one.
     audited = False  # Whether commands name its rows as their targets.
 
     def has_module_permission(self, request: HttpRequest) -> bool:
@@ -82,7 +83,8 @@ class StateAdmin(_ModelAdmin):
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         """A filter on a secret would give it away, a letter at a time."""
-        return _SECRET_FIELDS.isdisjoint(lookup.split("__")) and super().lookup_allowed(lookup, value, request)
+        secret = _SECRET_FIELDS.union(self.secret)
+        return secret.isdisjoint(lookup.split("__")) and super().lookup_allowed(lookup, value, request)
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         return super().changelist_view(request, {"title": str(self.opts.verbose_name_plural).capitalize()})

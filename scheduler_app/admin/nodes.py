@@ -10,6 +10,7 @@ from scheduler_app.admin.filters import AgeFilter, by_name
 from scheduler_app.control import drains
 from scheduler_app.control.errors import RefusedError
 from scheduler_app.control.rights import Actor
+from scheduler_app.control.stacks import commands as stacks
 from scheduler_app.models import Allocation, Exclusion, Node, NodeEvent, NodePool
 from scheduler_app.spec.units import HOUR
 
@@ -27,12 +28,12 @@ class NodeAdmin(StateAdmin):
     fields = (
         *("id", "name", ("status", _SINCE), when("heartbeat_deadline", "heartbeat due"), "datacenter"),
         (_POOL, "bound_pool"),
-        *(("eligible", "draining"), pretty("drain_document", "latest drain")),
+        *(("eligible", "draining", "lane_paused"), pretty("drain_document", "latest drain")),
         ("cpu", "memory_mb", "disk_mb"),
         related((Allocation, "node"), (NodeEvent, "node"), (Exclusion, "node")),
         *(pretty("document", "as reported"), "stamp", *STAMPS),
     )
-    actions = ("drain", "cancel_drain", "mark_eligible", "mark_ineligible")
+    actions = ("drain", "cancel_drain", "mark_eligible", "mark_ineligible", "pause_lane", "resume_lane")
     audited = True
 
     def view_on_site(self, node: Node) -> str:
@@ -60,6 +61,15 @@ class NodeAdmin(StateAdmin):
     def mark_ineligible(self, request: HttpRequest, queryset: QuerySet[Node]) -> None:
         command = by_id(drains.set_eligibility, eligible=False)
         self.apply(request, self.selected(request, queryset), "Marked as ineligible", command)
+
+    @admin.action(description="Pause lane")
+    def pause_lane(self, request: HttpRequest, queryset: QuerySet[Node]) -> None:
+        self.apply(request, self.selected(request, queryset), "Paused the lane of", by_id(stacks.pause_lane))
+
+    @admin.action(description="Resume lane")
+    def resume_lane(self, request: HttpRequest, queryset: QuerySet[Node]) -> None:
+        command = by_id(stacks.pause_lane, paused=False)
+        self.apply(request, self.selected(request, queryset), "Resumed the lane of", command)
 
 
 def _cancel(actor: Actor, node: Node) -> None:

@@ -12,9 +12,12 @@ from scheduler_app.admin.site import site
 from scheduler_app.control import access, history, metrics, namespaces, pools, users, variables
 from scheduler_app.models import (
     Allocation,
+    Attempt,
     AuditRecord,
     Cluster,
+    Copy,
     Deployment,
+    DryRun,
     Evaluation,
     Exclusion,
     Job,
@@ -32,6 +35,8 @@ from scheduler_app.models import (
     ScalingEvent,
     SchedulerSettings,
     ServiceInstance,
+    StackResource,
+    StackVersion,
     TaskRecord,
     Token,
     Variable,
@@ -41,6 +46,7 @@ from scheduler_app.models import (
 from scheduler_app.models.access import TokenType
 from scheduler_app.spec.protocol import LogTail as ReportedTail
 from tests.admin.pages import url
+from tests.control.stacks import Shop, variable
 from tests.control.training import ECC, EXCLUDING, gpus, prints, training
 from tests.jobs import batch, service
 from tests.services import SERVING, registered
@@ -50,7 +56,7 @@ NAMELESS = {Cluster, RebalanceSettings, Sample, SchedulerSettings, Worker, Worke
 STATE = [
     *(Job, JobVersion, Allocation, Evaluation, Node, NodeEvent, TaskRecord, LogTail),
     *(Cluster, AuditRecord, Worker, Sample, Deployment, ScalingEvent, ServiceInstance, Exclusion, QueueEntry),
-    Variable,
+    *(Variable, StackVersion, StackResource, Copy, Attempt, DryRun),
 ]
 MARKUP = "<script>alert(1)</script>"
 
@@ -82,6 +88,8 @@ def populate(cluster, name):
     group = users.save_group(cluster.admin, Group(name=name), [policy])
     users.create_login_link(cluster.admin, users.save_user(cluster.admin, User(username=name), [group]))
     variables.save(cluster.admin, "default", name, {"key": "a hidden value"})
+    Shop(cluster, name).apply(variable(name, "a hidden value"))
+    Shop(cluster, name).plan(variable(name, "a hidden value too"))
     cluster.configure()
     metrics.take_sample()
 
@@ -108,7 +116,9 @@ def test_every_link_leads_to_a_page_that_escapes_its_text_and_holds_no_secret(cl
     Evaluation.objects.update(lease_token="a lease token")
     secrets = ["a lease token", User.objects.get(username="admin").password.rpartition("$")[2][:6]]
     secrets += [row.secret_hash for model in (Token, LoginLink, Node) for row in model.objects.all()]
-    secrets += ["a hidden value", Variable.objects.get().sealed[3:20]]
+    resource = StackResource.objects.get()
+    secrets += ["a hidden value", resource.intent["items"]["value"], resource.digest]
+    secrets += [row.sealed[3:20] for row in (resource, *Variable.objects.all())]
 
     seen, waiting = set(), {"/admin/"}
     while waiting:

@@ -1,0 +1,183 @@
+"""Stacks, and what they have done. A stored intent holds sealed values and keyed hashes, so none is shown."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+
+from scheduler_app.admin.base import RemovableAdmin, StateAdmin
+from scheduler_app.admin.columns import (
+    CREATED,
+    MODIFIED,
+    SHORT_ID,
+    STAMPS,
+    brief,
+    column,
+    link,
+    preformatted,
+    pretty,
+    reference,
+    related,
+    when,
+    words,
+)
+from scheduler_app.admin.filters import by_name
+from scheduler_app.control.rights import Actor
+from scheduler_app.control.stacks import commands
+from scheduler_app.models import Attempt, Copy, Namespace, Node, Stack, StackResource, StackVersion
+from scheduler_app.scheduling.stacks import Urgency
+from scheduler_app.spec.units import format_duration
+
+_STACK = link("stack", "stack")
+_BY_STACKS_NAMESPACE = by_name("stack__namespace", Namespace)
+_NODE = reference("node_id", "node", Node)
+_MESSAGE = brief("message", "message")
+_FINDING = ("outcome", "message", pretty("found", "differences"))
+_CAUSE = column("urgency", "cause", lambda urgency: Urgency(urgency).text)
+_QUEUED = column("urgency", "queued for", lambda urgency: Urgency(urgency).text)
+_STARTED, _ENDED = when("started_at", "started"), when("ended_at", "ended")
+_RELEASED, _DEADLINE = when("release_time", "released"), when("deadline", "deadline")
+_INTENT = ("document", "digest")
+
+
+def _page(stack: Stack, rest: str = "") -> str:
+    return f"/ui/stacks/{stack}{rest}"
+
+
+def _by_name(command: Callable[..., object], **options: object) -> Callable[[Actor, Any], object]:
+    return lambda actor, stack: command(actor, stack.namespace, stack.name, **options)
+
+
+class StackAdmin(RemovableAdmin):
+    list_display = ("name", "namespace", "current", "paused", MODIFIED)
+    list_filter = ("paused", by_name("namespace", Namespace))
+    search_fields = ("name",)
+    fields = (
+        *(("name", "namespace"), ("current", "paused")),
+        tuple(column(name, name.replace("_", " "), format_duration) for name in ("retry_every", "repair_every")),
+        *(when("release_at", "automatic release"), when("due_at", "next timer")),
+        *(related((StackVersion, "stack"), (StackResource, "stack"), (Attempt, "stack")), *STAMPS),
+    )
+    actions = ("release", "deploy", "repair", "pause", "resume", "forget_orphans", "remove_selected")
+    audited = True
+    removal_warning = "Its versions and attempts go with it. Its jobs, variables and files stay, and belong to nobody."
+
+    def view_on_site(self, stack: Stack) -> str:
+        return _page(stack)
+
+    def remove(self, actor: Actor, row: Stack) -> None:
+        commands.delete(actor, row.namespace, row.name)
+
+    @admin.action(description="Release newest version")
+    def release(self, request: HttpRequest, queryset: QuerySet[Stack]) -> HttpResponse | None:
+        rows = self.selected(request, queryset)
+        warning = 'It is deployed at once. What it leaves out is destroyed, if that has on_remove = "destroy".'
+        if question := self.confirmation(request, rows, "Release", warning):
+            return question
+        self.apply(request, rows, "Released", _by_name(commands.release))
+        return None
+
+    @admin.action(description="Deploy")
+    def deploy(self, request: HttpRequest, queryset: QuerySet[Stack]) -> HttpResponse | None:
+        return self._deploy(request, queryset, "Deploy")
+
+    @admin.action(description="Repair")
+    def repair(self, request: HttpRequest, queryset: QuerySet[Stack]) -> HttpResponse | None:
+        return self._deploy(request, queryset, "Repair")
+
+    @admin.action(description="Pause")
+    def pause(self, request: HttpRequest, queryset: QuerySet[Stack]) -> None:
+        self.apply(request, self.selected(request, queryset), "Paused", _by_name(commands.pause))
+
+    @admin.action(description="Resume")
+    def resume(self, request: HttpRequest, queryset: QuerySet[Stack]) -> None:
+        self.apply(request, self.selected(request, queryset), "Resumed", _by_name(commands.pause, paused=False))
+
+    @admin.action(description="Forget orphans")
+    def forget_orphans(self, request: HttpRequest, queryset: QuerySet[Stack]) -> None:
+        self.apply(
+            request, self.selected(request, queryset), "Forgot the orphans of", _by_name(commands.forget_orphans)
+        )
+
+    def _deploy(self, request: HttpRequest, queryset: QuerySet[Stack], verb: str) -> HttpResponse | None:
+        rows = self.selected(request, queryset)
+        warning = "What has failed is tried again. Changes made by hand are undone, even a job's stop."
+        if question := self.confirmation(request, rows, verb, warning):
+            return question
+        self.apply(request, rows, f"Asked to {verb.lower()}", _by_name(commands.deploy, repair=verb == "Repair"))
+        return None
+
+
+class StackVersionAdmin(StateAdmin):
+    list_display = ("__str__", _STACK, "size", "uploaded_by", CREATED, _RELEASED)
+    list_filter = (_BY_STACKS_NAMESPACE,)
+    list_select_related = ("stack",)
+    deferred = secret = _INTENT
+    search_fields = ("stack__name", "uploaded_by")
+    fields = (("stack", "number"), ("uploaded_by", CREATED), ("released_by", _RELEASED), "size", "resources")
+    actions = ("rollback",)
+
+    def view_on_site(self, version: StackVersion) -> str:
+        return _page(version.stack, f"/versions/{version.number}")
+
+    def resources(self, version: StackVersion) -> str:
+        return preformatted("\n".join(f"{each.key}: {each.target}" for each in version.definition.resources))
+
+    @admin.action(description="Roll back to")
+    def rollback(self, request: HttpRequest, queryset: QuerySet[StackVersion]) -> HttpResponse | None:
+        rows = self.selected(request, queryset)
+        if question := self.confirmation(request, rows, "Roll back to", "It is copied to a new number, and released."):
+            return question
+        self.apply(request, rows, "Rolled back to", _roll_back)
+        return None
+
+
+def _roll_back(actor: Actor, version: StackVersion) -> None:
+    commands.rollback(actor, version.stack.namespace, version.stack.name, version.number)
+
+
+class StackResourceAdmin(StateAdmin):
+    list_display = ("key", _STACK, "kind", brief("target", "target"), "removed")
+    list_filter = ("kind", "removed", _BY_STACKS_NAMESPACE)
+    list_select_related = ("stack",)
+    deferred = secret = (*_INTENT, "sealed")
+    search_fields = ("key", "stack__name", "target")
+    fields = (
+        *(("stack", "key"), "kind", "target", words("requires", "requires"), ("on_change", "on_remove", "drift")),
+        *(column("timeout", "timeout", format_duration), "removed", related((Copy, "resource"))),
+    )
+
+    def view_on_site(self, resource: StackResource) -> str:
+        return _page(resource.stack, f"/resources/{resource.key}")
+
+
+class CopyAdmin(StateAdmin):
+    list_display = ("__str__", link("resource.stack", "stack"), "outcome", _QUEUED, _MESSAGE, _ENDED)
+    list_filter = (by_name("resource__stack__namespace", Namespace),)
+    list_select_related = ("resource__stack",)
+    deferred = ("found", "resource__document", "resource__sealed")
+    search_fields = ("resource__key", "resource__stack__name", "^node_id")
+    fields = ("resource", _NODE, *_FINDING, (_QUEUED, _ENDED), ("changed", "owes_restart"), "job")
+
+
+class AttemptAdmin(StateAdmin):
+    list_display = ("__str__", _STACK, _CAUSE, "outcome", "stale", "changed", _MESSAGE, _STARTED)
+    list_filter = ("stale", "changed", _BY_STACKS_NAMESPACE)
+    list_select_related = ("stack",)
+    deferred = ("order", "found")
+    ordering = ("-create_index", "-id")
+    search_fields = ("key", "stack__name", "^node_id", "message")
+    fields = (
+        *("id", ("stack", "version", "dry_run"), ("key", _NODE), ("action", _CAUSE), *_FINDING, ("stale", "changed")),
+        *((_STARTED, _ENDED), _DEADLINE, "create_index"),
+    )
+
+
+class DryRunAdmin(StateAdmin):
+    list_display = (SHORT_ID, "name", "namespace", _DEADLINE)
+    deferred = ("entries",)
+    ordering = ("-deadline", "-id")
+    search_fields = ("^id", "name")
+    fields = ("id", ("name", "namespace"), _DEADLINE, related((Attempt, "dry_run")), pretty("entries", "entries"))
