@@ -30,6 +30,10 @@ class RevertForm(DialogForm):
     current = forms.IntegerField()
 
 
+class VersionForm(DialogForm):
+    version = forms.IntegerField(min_value=1)
+
+
 class ScaleForm(DialogForm):
     group = forms.CharField(strip=False)
     count = forms.IntegerField(min_value=0, max_value=MAX_COUNT)

@@ -1,14 +1,15 @@
-"""A job's diff as flat lines, which a template can loop over."""
+"""Diffs of jobs and stacks as flat lines, which a template can loop over."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from scheduler_app.spec.protocol import Difference
 from scheduler_app.spec.wire import Json
 
 
 @dataclass(frozen=True)
 class Line:
-    change: str  # "Added", "Deleted" or "Edited".
+    change: str  # "Added", "Deleted" or "Edited". A patch also has context, and "Muted" headings.
     depth: int
     name: str
     notes: tuple[str, ...]
@@ -23,6 +24,24 @@ class Line:
 def diff_lines(diff: Json) -> list[Line]:
     """Empty if nothing changed."""
     return [] if diff["Type"] == "None" else list(_part(diff, f'job "{diff["ID"]}"', 0))
+
+
+def difference_lines(differences: Iterable[Difference]) -> list[Line]:
+    return [Line(_change(each), 0, each.field, (), each.old or None, each.new or None) for each in differences]
+
+
+def patch_lines(patch: str) -> list[Line]:
+    """Of a unified diff."""
+    changes = {"+": "Added", "-": "Deleted", "@": "Muted"}
+    return [
+        Line(changes.get(text[:1], ""), 0, text if text[:1] == "@" else text[1:], ())
+        for text in patch.split("\n")
+        if text
+    ]
+
+
+def _change(difference: Difference) -> str:
+    return "Edited" if bool(difference.old) == bool(difference.new) else "Added" if difference.new else "Deleted"
 
 
 def _part(diff: Json, name: str, depth: int) -> Iterator[Line]:

@@ -13,6 +13,7 @@ from dashboard.topics import HOLDUPS
 from dashboard.victims import EVICTED
 from scheduler_app import bus
 from scheduler_app.control.database import snapshot
+from scheduler_app.control.stacks.ownership import owner
 from scheduler_app.control.status import Summary, summarize, with_status
 from scheduler_app.models import Allocation, Job
 from scheduler_app.models.allocation import UNREPLACED_VICTIM
@@ -84,6 +85,7 @@ def frame(job: Job, tab: str) -> Context:
         "topics": [bus.job_topic(job.namespace, job.slug), HOLDUPS],
         "job": job,
         "parent": parents.first() if job.parent_slug else None,
+        "owner": owner(job),
         "spec": spec,
         "row": rows([job])[0],
         "tabs": [name for name, is_offered in offered.items() if is_offered or name == tab],

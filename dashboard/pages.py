@@ -1,6 +1,6 @@
 """What every page shares: a signed-in actor, refusals as pages, and paging."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
 from typing import Any, TypeAlias, TypeVar
@@ -9,7 +9,7 @@ from urllib.parse import quote
 from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
 from django.core.paginator import Page, Paginator
-from django.db.models import Model, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
@@ -20,12 +20,12 @@ from django.views.decorators.http import require_http_methods
 from scheduler_app.control.credentials import user_actor
 from scheduler_app.control.errors import ConflictError, DeniedError, NotFoundError, RefusedError
 from scheduler_app.control.rights import Actor
-from scheduler_app.models import Job
+from scheduler_app.models import Job, Stack
 from scheduler_app.spec.errors import SpecError
 
 View: TypeAlias = Callable[..., HttpResponse]
 Context: TypeAlias = dict[str, Any]
-Row = TypeVar("Row", bound=Model)
+Row = TypeVar("Row")
 
 PAGE_SIZE = 50
 
@@ -78,17 +78,26 @@ def refusal_as_message(request: HttpRequest, conflict: str = "") -> Iterator[Non
         messages.error(request, str(capfirst(reason)))
 
 
+def warn(request: HttpRequest, warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        messages.warning(request, warning)
+
+
 def is_htmx(request: HttpRequest) -> bool:
     return "HX-Request" in request.headers
 
 
-def paged(request: HttpRequest, rows: QuerySet[Row]) -> Page[Row]:
+def paged(request: HttpRequest, rows: QuerySet[Any, Row] | Sequence[Row]) -> Page[Row]:
     return Paginator(rows, PAGE_SIZE).get_page(request.GET.get("page"))
 
 
 def job_url(job: Job) -> str:
     """Unlike `reverse`, this escapes slashes, or a browser would resolve the dots in an ID such as `a/../b`."""
     return f"{reverse('dashboard:jobs')}/{quote(job.slug, safe='')}@{job.namespace}"
+
+
+def stack_url(stack: Stack) -> str:
+    return reverse("dashboard:stack", args=[stack.name, stack.namespace])
 
 
 def _ask_to_sign_in(request: HttpRequest) -> HttpResponse:

@@ -21,8 +21,9 @@ from scheduler_app.control import (
 from scheduler_app.control.database import snapshot
 from scheduler_app.control.errors import DeniedError
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
+from scheduler_app.control.stacks import commands as stacks
 from scheduler_app.control.writing import table_index
-from scheduler_app.models import Job
+from scheduler_app.models import Attempt, Copy, DryRun, Job, Stack
 
 MAX_TOPICS = 16  # For one page.
 HOLDUPS = "holdups"  # Not on the bus. A page that watches it also shows them.
@@ -32,12 +33,23 @@ _SOURCES: dict[str, tuple[str, ...]] = {
     Table.WORKERS: (Table.WORKERS, Table.EVALUATIONS),
     Table.QUEUES: queues.TABLES,
     "standing": queues.TABLES,
+    "awaited": (Table.JOBS,),
+    "dry-run": (Table.STACKS,),
 }
 
 
 def standing_topic(job: Job) -> str:
     """A job moves up its queue with no change of its own."""
     return f"standing:{job.namespace}/{job.slug}"
+
+
+def awaited_topic(stack: Stack) -> str:
+    """What a job waits for changes with no change to the stack that waits for it."""
+    return f"awaited:{stack.namespace}/{stack.name}"
+
+
+def dry_run_topic(run: DryRun) -> str:
+    return f"dry-run:{run.namespace}/{run.id}"
 
 
 def sources(topics: Iterable[str]) -> list[str]:
@@ -65,6 +77,16 @@ def visible_state(actor: Actor, topic: str) -> object:
             namespace, _, slug = key.partition("/")
             job = jobs.find(actor, namespace, slug)
             return job and (job.modify_index if kind == "job" else _standings(job))
+        case "stack" | "awaited" | "dry-run":
+            return _of_stack(actor, kind, key)
+        case _:
+            return _of_cluster(actor, topic)
+
+
+def _of_cluster(actor: Actor, topic: str) -> object:
+    match topic:
+        case Table.STACKS:
+            return stacks.visible(actor, ALL_NAMESPACES).aggregate(Count("pk"), Max("modify_index"))
         case Table.QUEUES:
             return queues.overviews(actor), set(pools.visible(actor).values_list("name", flat=True))
         case Table.SETTINGS:
@@ -77,6 +99,19 @@ def visible_state(actor: Actor, topic: str) -> object:
             return holdups()
         case _:
             raise DeniedError
+
+
+def _of_stack(actor: Actor, kind: str, key: str) -> object:
+    namespace, _, name = key.partition("/")
+    actor.require(Right.READ_JOB, namespace)
+    if kind == "dry-run":
+        return Attempt.objects.filter(dry_run=name, dry_run__namespace=namespace, ended_at=None).count()
+    stack = Stack.objects.filter(namespace=namespace, name=name)
+    if kind == "stack":
+        return stack.values_list("modify_index", flat=True).first()
+    return Copy.objects.filter(resource__stack__in=stack, watched_since__isnull=False).aggregate(
+        Max("job__modify_index")
+    )
 
 
 @snapshot()

@@ -12,6 +12,9 @@ from dashboard.views import (
     queues,
     rollouts,
     settings,
+    stack_commands,
+    stack_versions,
+    stacks,
     submit,
     variables,
     workers,
@@ -21,6 +24,7 @@ app_name = "dashboard"
 
 # An ID may hold any character, but a namespace has neither "@" nor "/", so the last "@" always divides the two.
 _JOB = r"^ui/jobs/(?P<slug>[\s\S]+)@(?P<namespace>[a-zA-Z0-9-]+)"
+_STACK = "ui/stacks/<name>@<namespace>"
 _VARIABLE = "ui/variables/var/<path:path>@<namespace>"
 
 _to_jobs = RedirectView.as_view(pattern_name="dashboard:jobs")
@@ -57,6 +61,22 @@ urlpatterns = [
     path("ui/deployments/<deployment_id>/resume", rollouts.set_paused, {"paused": False}, name="resume_deployment"),
     path("ui/deployments/<deployment_id>/fail", rollouts.fail, name="fail_deployment"),
     path("ui/submit", submit.editor, name="submit"),
+    path("ui/stacks", stacks.index, name="stacks"),
+    path(_STACK, stacks.overview, name="stack"),
+    path(_STACK + "/resources/<key>", stacks.resource),
+    path(_STACK + "/attempts", stacks.attempt_list),
+    path(_STACK + "/versions", stack_versions.index),
+    path(_STACK + "/versions/<int:number>", stack_versions.detail),
+    path(_STACK + "/versions/<int:number>/dry-runs/<run_id>", stack_versions.dry_run),
+    path(_STACK + "/dry-run", stack_commands.dry_run),
+    path(_STACK + "/release", stack_commands.release),
+    path(_STACK + "/rollback", stack_commands.rollback),
+    path(_STACK + "/deploy", stack_commands.deploy, {"repair": False}),
+    path(_STACK + "/repair", stack_commands.deploy, {"repair": True}),
+    path(_STACK + "/pause", stack_commands.set_paused, {"paused": True}),
+    path(_STACK + "/resume", stack_commands.set_paused, {"paused": False}),
+    path(_STACK + "/forget-orphans", stack_commands.forget_orphans),
+    path(_STACK + "/delete", stack_commands.delete),
     path("ui/allocations/<allocation_id>", allocations.detail, name="allocation"),
     path("ui/allocations/<allocation_id>/stop", allocations.stop, name="stop_allocation"),
     path("ui/allocations/<allocation_id>/restart", allocations.restart, name="restart"),
@@ -68,6 +88,8 @@ urlpatterns = [
     path("ui/nodes/<node_id>/cancel-drain", nodes.cancel_drain, name="cancel_drain"),
     path("ui/nodes/<node_id>/eligible", nodes.set_eligibility, {"eligible": True}, name="mark_eligible"),
     path("ui/nodes/<node_id>/ineligible", nodes.set_eligibility, {"eligible": False}, name="mark_ineligible"),
+    path("ui/nodes/<node_id>/pause-lane", nodes.set_lane_paused, {"paused": True}, name="pause_lane"),
+    path("ui/nodes/<node_id>/resume-lane", nodes.set_lane_paused, {"paused": False}, name="resume_lane"),
     path("ui/queue", queues.index, name="queue"),
     path("ui/queue/<name>", queues.switch, name="switch_queue"),
     path("ui/evaluations", evaluations.index, name="evaluations"),

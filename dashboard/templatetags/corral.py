@@ -12,7 +12,7 @@ from django.http import HttpRequest
 from django.template.loader import render_to_string
 from django.utils.html import format_html
 
-from dashboard import pages, rollouts
+from dashboard import diffs, pages, rollouts
 from dashboard.holdups import holdups
 from dashboard.job_rows import ENDED
 from dashboard.pages import Context, actor_of
@@ -21,6 +21,7 @@ from dashboard.victims import EVICTED, EVICTING
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.control.status import QUEUED
 from scheduler_app.models import Allocation
+from scheduler_app.scheduling.stacks import State, Urgency
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
 from scheduler_app.spec.devices import WHOLE, count_devices
 from scheduler_app.spec.job import Group, Job
@@ -29,6 +30,9 @@ from scheduler_app.spec.units import DAY, HOUR, MINUTE, SECOND, Nanos, format_du
 
 register = template.Library()
 register.filter("job_url", pages.job_url)
+register.filter("stack_url", pages.stack_url)
+register.filter("difference_lines", diffs.difference_lines)
+register.filter("patch_lines", diffs.patch_lines)
 register.filter("duration", format_duration)
 register.filter("gpus", count_devices)
 
@@ -40,11 +44,18 @@ _TONES = {
     **dict.fromkeys(("complete", "WaitingForRaft", "Scheduling", "Submitting"), "done"),
     **dict.fromkeys(("migrating", rollouts.CANARY, rollouts.DEPLOYING), "done"),
     **dict.fromkeys((EVICTING, EVICTED, "exiting", rollouts.AWAITS_PROMOTION), "ousted"),
+    **dict.fromkeys((State.DEPLOYED, "create", "added"), "good"),
+    **dict.fromkeys((State.SKIPPED, "unreleased"), "wait"),
+    **dict.fromkeys(("update", "changed"), "done"),
+    **dict.fromkeys(("remove", "removed"), "bad"),
+    State.DRIFTED: "ousted",
 }
 _BAR_ORDER = (
+    *(State.DEPLOYED, State.DEPLOYING),
     *(rollouts.HEALTHY, rollouts.CANARY, rollouts.STARTING, rollouts.UNHEALTHY, rollouts.OLD),
     *(ClientStatus.RUNNING, ClientStatus.PENDING, QUEUED, ClientStatus.UNKNOWN, EVICTED),
     *(ClientStatus.FAILED, ClientStatus.LOST, ClientStatus.COMPLETE, ENDED),
+    *(State.DRIFTED, State.SKIPPED, State.ORPHANED),
 )
 _CHANGES = {
     "place": "to place",
@@ -66,6 +77,7 @@ class Section:
 
 _SECTIONS = (
     Section("jobs", "Jobs", ("jobs", "allocations", "submit")),
+    Section("stacks", "Stacks", ("stacks",)),
     Section("nodes", "Nodes", ("nodes",), lambda actor: actor.may(Right.READ_NODES)),
     Section(
         "queue",
@@ -127,11 +139,17 @@ def state(allocation: Allocation) -> str:
 
 @register.filter
 def badge(status: str) -> str:
-    return format_html('<span class="badge {}">{}</span>', _tone(status), status)
+    return format_html('<span class="badge {}">{}</span>', tone(status), status)
 
 
-def _tone(status: str) -> str:
+@register.filter
+def tone(status: str) -> str:
     return _TONES.get(status, "plain")
+
+
+@register.filter
+def cause(urgency: int) -> str:
+    return Urgency(urgency).text
 
 
 @register.filter
@@ -213,7 +231,7 @@ def status_bar(counts: Counter[str], scale: int = 0, of: str = "") -> Context:
     for status in _BAR_ORDER:
         if count := counts[status]:
             width = 100 * count / (scale or counts.total())
-            segments.append({"status": status, "tone": _tone(status), "count": count, "x": start, "width": width})
+            segments.append({"status": status, "tone": tone(status), "count": count, "x": start, "width": width})
             start += width
     return {"segments": segments, "of": of}
 

@@ -12,7 +12,7 @@ from django.shortcuts import redirect, render
 
 from dashboard.filters import Filters
 from dashboard.job_rows import by_status, frame, rows
-from dashboard.pages import PAGE_SIZE, action, job_url, page, paged, refusal_as_message
+from dashboard.pages import PAGE_SIZE, action, job_url, page, paged, refusal_as_message, warn
 from dashboard.rollouts import rollout_of
 from dashboard.topics import HOLDUPS, standing_topic
 from dashboard.victims import EVICTED
@@ -137,8 +137,7 @@ def without_namespace(request: HttpRequest, actor: Actor, slug: str) -> HttpResp
 @action
 def start(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> HttpResponse:
     accepted = jobs.start(actor, namespace, slug)
-    for warning in accepted.warnings:
-        messages.warning(request, warning)
+    warn(request, accepted.warnings)
     return redirect(job_url(accepted.job))
 
 
@@ -166,13 +165,16 @@ def clear_exclusions(request: HttpRequest, actor: Actor, slug: str, namespace: s
 
 @action
 def stop(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> HttpResponse:
-    return redirect(job_url(jobs.stop(actor, namespace, slug).job))
+    accepted = jobs.stop(actor, namespace, slug)
+    warn(request, accepted.warnings)
+    return redirect(job_url(accepted.job))
 
 
 @action
 def purge(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> HttpResponse:
-    jobs.stop(actor, namespace, slug, purge=True)
+    accepted = jobs.stop(actor, namespace, slug, purge=True)
     messages.success(request, f"Purged {slug}.")
+    warn(request, accepted.warnings)
     return redirect("dashboard:jobs")
 
 

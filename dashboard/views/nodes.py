@@ -18,6 +18,7 @@ from scheduler_app.bus import Table
 from scheduler_app.control import access, allocations, drains, nodes, pools
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.snapshots import usage_of
+from scheduler_app.control.stacks.commands import pause_lane
 from scheduler_app.models import Allocation
 from scheduler_app.models.access import TokenType
 from scheduler_app.models.allocation import LIVE
@@ -107,6 +108,12 @@ def cancel_drain(_request: HttpRequest, actor: Actor, node_id: str) -> HttpRespo
 def set_eligibility(request: HttpRequest, actor: Actor, node_id: str, eligible: bool) -> HttpResponse:
     with refusal_as_message(request):
         drains.set_eligibility(actor, node_id, eligible)
+    return redirect("dashboard:node", node_id)
+
+
+@action
+def set_lane_paused(_request: HttpRequest, actor: Actor, node_id: str, paused: bool) -> HttpResponse:
+    pause_lane(actor, node_id, paused)
     return redirect("dashboard:node", node_id)
 
 

@@ -9,7 +9,7 @@ from django.shortcuts import redirect, render
 from dashboard.commands import RevertForm, ScaleForm
 from dashboard.diffs import diff_lines
 from dashboard.job_rows import frame
-from dashboard.pages import action, job_url, page, paged, refusal_as_message
+from dashboard.pages import action, job_url, page, paged, refusal_as_message, warn
 from dashboard.rollouts import progress_of
 from scheduler_app.control import deployments, history, jobs
 from scheduler_app.control.rights import Actor, Right
@@ -69,8 +69,7 @@ def revert(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> Htt
         data = RevertForm(request.POST).read()
         accepted = history.revert(actor, namespace, slug, data["version"], current=data["current"])
         messages.success(request, f"Reverted to version {data['version']}, as version {accepted.job.latest.number}.")
-        for warning in accepted.warnings:
-            messages.warning(request, warning)
+        warn(request, accepted.warnings)
     return redirect(job_url(job))
 
 
@@ -79,6 +78,7 @@ def scale(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> Http
     job = jobs.get(actor, namespace, slug, Right.SCALE_JOB)
     with refusal_as_message(request, conflict=_OVERTAKEN):
         data = ScaleForm(request.POST).read()
-        history.scale(actor, namespace, slug, data["group"], data["count"], check_index=data["check_index"])
+        accepted = history.scale(actor, namespace, slug, data["group"], data["count"], check_index=data["check_index"])
         messages.success(request, f"Scaled {data['group']} to {data['count']:,}.")
+        warn(request, accepted.warnings)
     return redirect(job_url(job))

@@ -11,7 +11,7 @@ from django_htmx.http import HttpResponseClientRedirect
 from dashboard import victims
 from dashboard.diffs import diff_lines
 from dashboard.drafts import Draft, Problem, problems_of
-from dashboard.pages import Context, form_page, is_htmx, job_url, page
+from dashboard.pages import Context, form_page, is_htmx, job_url, page, warn
 from scheduler_app.control import jobs
 from scheduler_app.control.errors import ConflictError, DeniedError
 from scheduler_app.control.rights import Actor, Right
@@ -102,8 +102,7 @@ def _run(request: HttpRequest, actor: Actor, form: DraftForm) -> HttpResponse:
     accepted = jobs.submit(actor, written, source=draft.submission(), check_index=basis)
     if (version := accepted.job.latest).create_index != accepted.index:
         messages.info(request, f"The job is the same as {version}, so work that has completed does not run again.")
-    for warning in accepted.warnings:
-        messages.warning(request, warning)
+    warn(request, accepted.warnings)
     url = job_url(accepted.job)
     return HttpResponseClientRedirect(url) if is_htmx(request) else redirect(url)
 

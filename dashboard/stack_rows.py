@@ -1,0 +1,93 @@
+"""How stacks fare: in a word, at the head of a stack's own pages, and as a graph."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from dashboard import layout
+from dashboard.pages import Context, stack_url
+from dashboard.topics import HOLDUPS
+from scheduler_app import bus
+from scheduler_app.control.errors import DeniedError
+from scheduler_app.control.rights import Actor
+from scheduler_app.control.stacks import commands
+from scheduler_app.control.stacks.status import ResourceStatus, StackStatus
+from scheduler_app.models import Stack, StackResource
+from scheduler_app.scheduling.stacks import State
+from scheduler_app.spec.stack import Resource
+
+MAX_DRAWN = 150
+
+BY_CONCERN = (
+    *(State.FAILED, State.DRIFTED, State.DEPLOYING, State.SKIPPED),
+    *(State.PENDING, State.ORPHANED, State.DEPLOYED),
+)
+_LONGEST_LABEL = 17
+
+
+@dataclass(frozen=True)
+class Box:
+    status: ResourceStatus
+    x: int
+    y: int
+
+    @property
+    def label(self) -> str:
+        """Names that are alike tend to differ at the end."""
+        name, half = self.status.resource.key.partition(".")[2], _LONGEST_LABEL // 2
+        return name if len(name) <= _LONGEST_LABEL else f"{name[:half]}…{name[-half:]}"
+
+
+def word_for(status: StackStatus) -> State | str:
+    if status.stack.current is None:
+        return "unreleased"
+    counts = status.counts
+    worst = next((state for state in BY_CONCERN if counts[state] and state is not State.ORPHANED), State.DEPLOYED)
+    return State.PENDING if worst is State.SKIPPED else worst
+
+
+def may_write(actor: Actor, stack: Stack, resources: Iterable[Resource | StackResource]) -> bool:
+    try:
+        commands.require_rights(actor, stack.namespace, resources)
+    except DeniedError:
+        return False
+    return True
+
+
+def frame(actor: Actor, status: StackStatus, tab: str) -> Context:
+    """For `stack.html`."""
+    stack = status.stack
+    return {
+        "topics": [bus.stack_topic(stack.namespace, stack.name), HOLDUPS],
+        "stack": stack,
+        "here": stack_url(stack),
+        "status": status,
+        "word": word_for(status),
+        "unreleased": status.newest > (stack.current or 0),
+        "may_deploy": stack.current is not None and may_write(actor, stack, stack.resources.all()),
+        "tab": tab,
+    }
+
+
+def graph(resources: Sequence[ResourceStatus]) -> Context:
+    """Of a large stack, it has what is not deployed, worst first, and then the neighbours of that."""
+    by_key = {each.resource.key: each for each in resources}
+    requires = {key: [] if each.resource.orphaned else each.resource.requires for key, each in by_key.items()}
+    unsettled = [key for key, each in by_key.items() if each.state is not State.DEPLOYED]
+    wanted = list(by_key)
+    if len(wanted) > MAX_DRAWN:
+        unsettled.sort(key=lambda key: BY_CONCERN.index(by_key[key].state))
+        troubled = set(unsettled)
+        parents = (parent for key in unsettled for parent in requires[key] if parent in by_key)
+        children = (key for key in by_key if not troubled.isdisjoint(requires[key]))
+        wanted = list(dict.fromkeys([*unsettled, *parents, *children]))
+    shown = set(wanted[:MAX_DRAWN])
+    drawn = layout.lay_out({key: [parent for parent in requires[key] if parent in shown] for key in sorted(shown)})
+    return {
+        "layout": drawn,
+        "box_width": layout.WIDTH,
+        "box_height": layout.HEIGHT,
+        "boxes": [Box(by_key[key], *corner) for key, corner in drawn.corners.items()],
+        "lines": [(line, by_key[line.source].state) for line in drawn.lines],
+        "partial": len(by_key) > MAX_DRAWN,
+        "left_out": len(wanted) - len(shown),
+    }

@@ -1,0 +1,120 @@
+"""The list of stacks, and one stack's resources and attempts."""
+
+from collections.abc import Iterable
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from dashboard.filters import Filters
+from dashboard.pages import Context, job_url, page, paged
+from dashboard.stack_rows import BY_CONCERN, frame, graph, word_for
+from dashboard.topics import awaited_topic
+from scheduler_app.bus import Table
+from scheduler_app.control.database import snapshot
+from scheduler_app.control.errors import NotFoundError
+from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
+from scheduler_app.control.stacks import commands
+from scheduler_app.control.stacks.status import ResourceStatus, attempts, status_of
+from scheduler_app.models import Attempt, Job, Node, Stack, Variable
+from scheduler_app.scheduling.stacks import State
+from scheduler_app.spec.stack import Kind
+
+_LATEST_ATTEMPTS = 10
+
+
+@page
+def index(request: HttpRequest, actor: Actor) -> HttpResponse:
+    filters, namespaces = Filters(request, "Search by name"), actor.namespaces(Right.READ_JOB)
+    found = commands.visible(actor, filters.choose("namespace", namespaces) or ALL_NAMESPACES)
+    with snapshot():  # Or one could be deleted between being listed and being read.
+        shown = paged(request, found.filter(name__icontains=filters.search).order_by("name", "namespace"))
+        statuses = [status_of(stack, explain_jobs=False) for stack in shown]
+    context = {
+        "topics": [Table.STACKS],
+        "filters": filters,
+        "page": shown,
+        "rows": [(status.stack, status, word_for(status)) for status in statuses],
+        "namespaces": namespaces,
+    }
+    return render(request, "dashboard/stacks.html", context)
+
+
+@page
+@snapshot()
+def overview(request: HttpRequest, actor: Actor, name: str, namespace: str) -> HttpResponse:
+    status = status_of(commands.get(actor, namespace, name))
+    filters = Filters(request, "Search by resource ID")
+    state, kind, search = filters.choose("state", BY_CONCERN), filters.choose("kind", Kind), filters.search.lower()
+    found = [
+        each
+        for each in status.resources
+        if state in ("", each.state) and kind in ("", each.resource.kind) and search in each.resource.key.lower()
+    ]
+    shown = paged(request, found)
+    context = frame(actor, status, "overview") | {
+        "graph": graph(status.resources),
+        "orphans": status.counts[State.ORPHANED],
+        "filters": filters,
+        "page": shown,
+        "rows": _with_targets(actor, status.stack, list(shown)),
+    }
+    context["topics"].append(awaited_topic(status.stack))
+    return render(request, "dashboard/stack_overview.html", context)
+
+
+@page
+@snapshot()
+def resource(request: HttpRequest, actor: Actor, name: str, namespace: str, key: str) -> HttpResponse:
+    status = status_of(commands.get(actor, namespace, name))
+    by_key = {each.resource.key: each for each in status.resources}
+    if (this := by_key.get(key)) is None:
+        raise NotFoundError("resource")
+    row, shown = this.resource, paged(request, sorted(this.nodes, key=lambda each: BY_CONCERN.index(each.state)))
+    drifted = row.copies.filter(node_id__in=[each.node.id for each in shown if each.state is State.DRIFTED])
+    differences = {copy.node_id: copy.differences for copy in drifted}
+    context = frame(actor, status, "resource") | _with_targets(actor, status.stack, [this])[0]
+    context |= {
+        "requires": [] if row.removed else [by_key[each] for each in row.requires],
+        "required_by": [
+            each for each in by_key.values() if key in each.resource.requires and not each.resource.removed
+        ],
+        "page": shown,
+        "copies": [(each, differences.get(each.node.id)) for each in shown],
+        "attempts": _with_nodes(attempts(status.stack, key)[:_LATEST_ATTEMPTS]),
+    }
+    context["topics"].append(awaited_topic(status.stack))
+    return render(request, "dashboard/stack_resource.html", context)
+
+
+@page
+@snapshot()
+def attempt_list(request: HttpRequest, actor: Actor, name: str, namespace: str) -> HttpResponse:
+    status, key = status_of(commands.get(actor, namespace, name), explain_jobs=False), request.GET.get("resource", "")
+    shown = paged(request, attempts(status.stack, key))
+    context = {"page": shown, "attempts": _with_nodes(shown), "key": key}
+    context["keys"] = {each.resource.key for each in status.resources}
+    return render(request, "dashboard/stack_attempts.html", frame(actor, status, "attempts") | context)
+
+
+def _with_targets(actor: Actor, stack: Stack, shown: list[ResourceStatus]) -> list[Context]:
+    """Each with its job, or with its variable if that exists and may be read."""
+    keys = [each.resource.key for each in shown]
+    rows = stack.resources.filter(kind=Kind.VARIABLE, key__in=keys).only("stack", "key", "document")
+    paths = {row.key: row.intent["path"] for row in rows}
+    stored = Variable.objects.filter(namespace=stack.namespace, path__in=paths.values()).values_list("path", flat=True)
+    readable = {path for path in stored if actor.may_variable("read", stack.namespace, path)}
+    return [
+        {
+            "this": each,
+            "job_page": each.job_id and job_url(Job(namespace=stack.namespace, slug=each.job_id)),
+            "path": paths.get(key),
+            "readable": paths.get(key) in readable,
+        }
+        for key, each in zip(keys, shown, strict=True)
+    ]
+
+
+def _with_nodes(shown: Iterable[Attempt]) -> list[tuple[Attempt, Node | None]]:
+    rows = list(shown)
+    nodes = Node.objects.only("name").in_bulk({attempt.node_id for attempt in rows})
+    return [(attempt, nodes.get(attempt.node_id)) for attempt in rows]
