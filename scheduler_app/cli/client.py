@@ -60,11 +60,10 @@ class Client:
         return self._send("GET", path, params).json()
 
     def put(self, path: str, body: object, **params: Any) -> Any:
-        return self._send("PUT", path, params, body).json()
+        return _answer(self._send("PUT", path, params, body))
 
     def delete(self, path: str, **params: Any) -> Any:
-        response = self._send("DELETE", path, params)
-        return response.json() if response.content else None
+        return _answer(self._send("DELETE", path, params))
 
     def get_after(self, path: str, index: int, wait: str) -> tuple[Any, int]:
         """A blocking query: the answer once it has changed since `index` or `wait` is over, and its own index."""
@@ -150,6 +149,10 @@ def patiently(client: Client, call: Callable[[], T]) -> T:
         except UnavailableError:
             if time.monotonic() > deadline:
                 raise
+
+
+def _answer(response: httpx.Response) -> Any:
+    return response.json() if response.content else None
 
 
 def _trust(target: Target) -> ssl.SSLContext:

@@ -70,7 +70,7 @@ def _named(client: Client, job: Json, wanted: str) -> int:
 
 
 def _follow(client: Client, before: Json, reply: Json, what: str, *, wait: bool) -> int:
-    run.print_warnings(reply)
+    jobs.print_warnings(reply)
     job = client.get(jobs.job_path(before["ID"]))
     news = "is unchanged at" if job["Version"] == before["Version"] else "is now at"
     (err if wait else out).line(f'Job "{job["ID"]}" {news} version {job["Version"]}, with {what}.')

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from scheduler_app.cli.client import Client, NotFoundError, patiently
 from scheduler_app.cli.errors import CliError
-from scheduler_app.cli.terminal import Writer, err
+from scheduler_app.cli.terminal import Writer, err, warn
 
 Json: TypeAlias = dict[str, Any]
 Slot: TypeAlias = tuple[str, str]
@@ -172,6 +172,13 @@ def is_bad_news(event: Json) -> bool:
     if event["Type"] == "Terminated":
         return bool(event["ExitCode"] or event["Signal"])
     return event["Type"] in ("Driver Failure", "Setup Failure", "Failed Validation", _UNHEALTHY)
+
+
+def print_warnings(reply: Json) -> None:
+    """The API joins them into one text, with a count on top and a star before each."""
+    text = reply.get("Warnings") or ""
+    for warning in text.split("\n* ")[1:] or filter(None, [text]):
+        warn(warning)
 
 
 def print_reasons(why: Json, writer: Writer) -> None:

@@ -5,7 +5,7 @@ from scheduler_app.cli.client import Client
 from scheduler_app.cli.diffs import print_diff
 from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.jobs import Json
-from scheduler_app.cli.run import print_shortfalls, print_warnings
+from scheduler_app.cli.run import print_shortfalls
 from scheduler_app.cli.source import JobSource
 from scheduler_app.cli.terminal import out
 
@@ -26,7 +26,7 @@ def plan(client: Client, source: JobSource) -> int:
     if not source.id:
         raise CliError("The job has no ID.")
     reply = client.put(jobs.job_path(source.id, "plan"), {"Job": source.job, "Diff": True})
-    print_warnings(reply)
+    jobs.print_warnings(reply)
     print_diff(reply["Diff"], f'job "{source.id}"')
     out.line()
     updates = reply["Annotations"]["DesiredTGUpdates"] or {}

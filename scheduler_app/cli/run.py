@@ -8,7 +8,7 @@ from scheduler_app.cli.client import Client, NotFoundError, patiently
 from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.jobs import Json
 from scheduler_app.cli.source import JobSource
-from scheduler_app.cli.terminal import Writer, counted, err, out, warn
+from scheduler_app.cli.terminal import Writer, counted, err, out
 from scheduler_app.cli.wait import Wait
 from scheduler_app.spec.shortfall import Shortfall
 
@@ -106,7 +106,7 @@ def _submit(client: Client, source: JobSource, writer: Writer) -> tuple[Json, st
     with suppress(CliError):
         before = client.get(jobs.job_path(source.id)) if source.id else {}
     reply = client.put("jobs", {"Job": source.job, "Submission": source.submission})
-    print_warnings(reply)
+    jobs.print_warnings(reply)
     try:
         job = client.get(jobs.job_path(source.id))
     except CliError as error:
@@ -164,13 +164,6 @@ def _tell_placements(client: Client, evaluation: Json, writer: Writer) -> int:
         writer.line(f"And {len(rest):,} more, on {counted(len({each['NodeID'] for each in rest}), 'node')}.")
     evictions.tell_victims(client, allocations, writer)
     return len(allocations)
-
-
-def print_warnings(reply: Json) -> None:
-    """The API joins them into one text, with a count on top and a star before each."""
-    text = reply.get("Warnings") or ""
-    for warning in text.split("\n* ")[1:] or filter(None, [text]):
-        warn(warning)
 
 
 def print_shortfalls(failures: Json) -> None:

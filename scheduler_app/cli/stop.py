@@ -2,14 +2,13 @@
 
 from scheduler_app.cli import jobs, workers
 from scheduler_app.cli.client import Client
-from scheduler_app.cli.run import print_warnings
 from scheduler_app.cli.terminal import out
 
 
 def stop(client: Client, job_id: str, *, purge: bool) -> None:
     job = jobs.find_job(client, job_id, exact=True)
     has_tasks = any(map(jobs.is_live, client.get(jobs.job_path(job["ID"], "allocations"))))
-    print_warnings(client.delete(jobs.job_path(job["ID"]), purge=purge))
+    jobs.print_warnings(client.delete(jobs.job_path(job["ID"]), purge=purge))
     news = f'Job "{job["ID"]}" is {"purged" if purge else "stopped"}.'
     if not has_tasks:
         out.line(news)

@@ -1,5 +1,7 @@
 """Reads a stack file. The files that it names are read by the caller, and come out inlined."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -64,6 +66,8 @@ class StackFile:
 
     def locate(self, problem: str) -> str:
         owner, key, *_ = [*problem.split(": ", 2), ""]
+        if circle := re.match(r"requires: goes in a circle: (\w+)\.(\S+)", problem):
+            owner, key = f"{circle[1]} {quoted(circle[2])}", "requires"
         line = self.lines.get(f"{owner}: {key}") or self.lines.get(owner)
         return f"{self.filename}:{line}: {problem}" if line else f"{self.filename}: {problem}"
 
@@ -116,10 +120,14 @@ def _from_json(text: str, filename: str) -> Json:
 
 def _lines(stack: Block) -> dict[str, int]:
     lines = {"name": stack.line} | {key: attribute.line for key, attribute in stack.body.attributes.items()}
+    seen = Counter[str]()
     for block in stack.body.blocks:
         owner = f"{block.type} {quoted(block.labels[0])}"
+        item = f"{_STACK.field_of(block.type).lower()}[{seen[block.type]}]"  # Its name until its types are checked.
+        seen[block.type] += 1
         lines[owner] = block.line
-        lines |= {f"{owner}: {key}": attribute.line for key, attribute in block.body.attributes.items()}
+        for key, attribute in block.body.attributes.items():
+            lines[f"{owner}: {key}"] = lines[f"{item}.{key}"] = attribute.line
     return lines
 
 

@@ -38,9 +38,9 @@ def apply(
         raise CliError("--no-release starts nothing that --wait could wait for.")
     stack = source.read_stack(file, var or [], var_file or [], namespace)
     if no_release:
-        changes.upload(client.connect(stack.definition.namespace), stack)
+        changes.upload(client.connect(stack.definition.namespace), stack.body)
     else:
-        raise Finished(changes.apply(client.connect(stack.definition.namespace), stack, wait=wait))
+        raise Finished(changes.apply(client.connect(stack.definition.namespace), stack.body, wait=wait))
 
 
 @stack_app.command()

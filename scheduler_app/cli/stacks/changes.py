@@ -8,13 +8,12 @@ from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.jobs import Json
 from scheduler_app.cli.nodes import find_node
 from scheduler_app.cli.stacks.common import command, find, listed, path
-from scheduler_app.cli.stacks.source import StackSource
 from scheduler_app.cli.stacks.wait import follow
 from scheduler_app.cli.terminal import out, warn
 
 
-def upload(client: Client, source: StackSource) -> None:
-    uploaded = _upload(client, source)
+def upload(client: Client, body: Json) -> None:
+    uploaded = _upload(client, body)
     if uploaded["Version"] == uploaded["CurrentVersion"]:
         out.line(f"{_title(uploaded)} is unchanged at version {uploaded['Version']}.")
         return
@@ -24,8 +23,8 @@ def upload(client: Client, source: StackSource) -> None:
     out.line(f"{_title(uploaded)} {news} version {uploaded['Version']}. {then}.")
 
 
-def apply(client: Client, source: StackSource, *, wait: bool) -> int:
-    uploaded = _upload(client, source)
+def apply(client: Client, body: Json, *, wait: bool) -> int:
+    uploaded = _upload(client, body)
     if uploaded["Version"] != uploaded["CurrentVersion"]:
         return _release(client, uploaded, uploaded["Version"], wait=wait, racing=True)
     accepted = client.put(path(uploaded, "deploy"), {})
@@ -101,8 +100,8 @@ def delete(client: Client, name: str) -> None:
         out.line(f"{stop} stops each of its jobs: {listed(job_ids)}.")
 
 
-def _upload(client: Client, source: StackSource) -> Json:
-    uploaded: Json = client.put("stacks", source.body)
+def _upload(client: Client, body: Json) -> Json:
+    uploaded: Json = client.put("stacks", body)
     for warning in uploaded["Warnings"]:
         warn(warning)
     return uploaded

@@ -33,7 +33,7 @@ def follow(client: Client, stack: Json, accepted: Json, *, wait: bool) -> int:
         raise
     if not stack["Deployed"]:
         raise CliError("\n".join([*_troubles(stack), *advice(stack)]))
-    out.line(f'Stack "{stack["Name"]}" is deployed at version {stack["Version"]}.', "green")
+    out.line(f'Stack "{stack["Name"]}" is deployed at version {stack["Version"]}: {common.tally(stack)}.', "green")
     for line in advice(stack):
         out.line(line)
     return 0
@@ -49,8 +49,8 @@ def advice(stack: Json) -> list[str]:
     if stack["Paused"]:
         lines.append(f"Nothing starts until {command('resume', stack)}.")
     if failed := next((each for each in stack["Resources"] if each["State"] == "failed" and each["JobID"]), None):
-        job = {"ID": failed["JobID"], "Namespace": stack["Namespace"]}
-        lines.append(f"{jobs.command('status', job)} and {jobs.command('logs', job)} say more about {failed['ID']}.")
+        commands = " and ".join(_about_job(verb, stack, failed) for verb in ("status", "logs"))
+        lines.append(f"{commands} say more about {failed['ID']}.")
     if "failed" in counts or "drifted" in counts:
         lines.append(f"{command('deploy', stack)} tries again whatever is not deployed.")
     if orphans := [each["ID"] for each in stack["Resources"] if each["State"] == "orphaned"]:
@@ -60,36 +60,58 @@ def advice(stack: Json) -> list[str]:
 
 
 def _until_idle(client: Client, stack: Json, version: int | None) -> Json:
-    index, told = 0, dict[str, str]()
+    index, news = 0, _News()
     while True:
         try:
             # Why a job waits can change with no new index.
-            stack, index = patiently(client, partial(client.get_after, common.path(stack), index, "5s"))
+            stack, newer = patiently(client, partial(client.get_after, common.path(stack), index, "3s"))
         except NotFoundError:
             raise CliError(f'Stack "{stack["Name"]}" was deleted.') from None
         if stack["Version"] != version:
             version = stack["Version"]
             out.line(f"Version {version} was released meanwhile, and is followed instead.", "yellow")
-        _tell_news(stack, told)
+        news.tell(stack)
         if not stack["Busy"]:
-            return stack
+            return dict(stack)
+        if newer == index:
+            news.explain_stall(stack)
+        index = newer
         time.sleep(len(stack["Resources"]) / _RESOURCES_PER_SECOND)
 
 
-def _tell_news(stack: Json, told: dict[str, str]) -> None:
-    """`told` has the gist of what was last said of each resource, and of the whole under ""."""
-    resources = [each for each in stack["Resources"] if each["State"] != "orphaned"]
-    if len(resources) > _MOST_FOLLOWED:
-        if (tally := common.tally(stack)) != told.get(""):
-            told[""] = tally
-            out.line(f"{tally}.")
-        resources = [each for each in resources if each["State"] == "deploying" and each["Detail"]][:MOST_NAMED]
-    for each in resources:
-        # Without a job's numbers, or a countdown would be news every time.
-        gist = re.sub("[0-9][0-9.,hms]*", "", _sentence(each)) if each["State"] == "deploying" else each["State"]
-        if told.get(each["ID"]) != gist:
-            told[each["ID"]] = gist
-            out.line(_sentence(each), common.STYLES.get(each["State"], ""))
+class _News:
+    """Tells what has changed since it last spoke."""
+
+    def __init__(self) -> None:
+        self._states: dict[str, str] = {}
+        self._reasons: dict[str, str] = {}
+        self._tally = ""
+
+    def tell(self, stack: Json) -> None:
+        resources = [each for each in stack["Resources"] if each["State"] != "orphaned"]
+        if len(resources) > _MOST_FOLLOWED:
+            if (tally := common.tally(stack)) != self._tally:
+                self._tally = tally
+                out.line(f"{tally}.")
+            return
+        if not self._states:
+            self._states = {each["ID"]: "deployed" for each in resources if each["State"] == "deployed"}
+        for each in (each for each in resources if self._states.get(each["ID"]) != each["State"]):
+            self._states[each["ID"]] = each["State"]
+            brief = each | {"Detail": ""} if each["State"] == "deploying" else each
+            out.line(_sentence(brief), common.STYLES.get(each["State"], ""))
+
+    def explain_stall(self, stack: Json) -> None:
+        waiting = (each for each in stack["Resources"] if each["State"] == "deploying" and each["Detail"])
+        for each in (each for each in waiting if each["JobID"] and not each["Removed"]):
+            gist = re.sub("[0-9][0-9.,hms]*", "", each["Detail"])  # Or a countdown would be news every time.
+            if self._reasons.get(each["ID"]) != gist:
+                self._reasons[each["ID"]] = gist
+                out.line(f"{_sentence(each)} {_about_job('status', stack, each)} says more.", "yellow")
+
+
+def _about_job(verb: str, stack: Json, resource: Json) -> str:
+    return jobs.command(verb, {"ID": resource["JobID"], "Namespace": stack["Namespace"]})
 
 
 def _troubles(stack: Json) -> list[str]:
