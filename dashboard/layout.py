@@ -2,10 +2,11 @@
 
 from bisect import bisect, insort
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from itertools import accumulate, pairwise
+from random import Random
 from statistics import fmean
 from typing import NamedTuple, TypeAlias
 
@@ -16,6 +17,7 @@ _GAP = 14
 _MARGIN = 16
 _TIP = 8  # The straight end of a line, for its arrowhead.
 _SWEEPS = 4
+_STARTS, _SPOTS_SWEPT = 8, 600  # A large graph gets fewer starts.
 _LOOSE_COLUMNS = 4
 
 
@@ -100,16 +102,21 @@ def _links(parents: Mapping[str, Sequence[str]]) -> tuple[_Links, _Links]:
 
 
 def _untangled(columns: list[list[_Spot]], before: _Links, after: _Links) -> list[list[_Spot]]:
-    """Sweeps to and fro, sorting each column by where its neighbours are, and keeps the best order that it saw."""
+    """Sweeps can settle on a poor order, so they start from several."""
+    chance, count = Random(0), min(_STARTS, _SPOTS_SWEPT // (1 + sum(map(len, columns))))
+    starts = [columns, *([chance.sample(column, len(column)) for column in columns] for _ in range(count))]
+    return min((each for start in starts for each in _sweeps(start, before, after)), key=lambda each: each[0])[1]
+
+
+def _sweeps(columns: list[list[_Spot]], before: _Links, after: _Links) -> Iterator[tuple[int, list[list[_Spot]]]]:
+    """To and fro, sorting each column by where its neighbours are. Yields each order after its count of crossings."""
     rank = {spot: number for column in columns for number, spot in enumerate(column)}
-    seen = []
     for links, step in ((before, 1), (after, -1)) * _SWEEPS:
         for column in columns[::step]:
             linked = iter(sorted((s for s in column if links[s]), key=lambda s: fmean(rank[n] for n in links[s])))
             column[:] = [next(linked) if links[spot] else spot for spot in column]
             rank |= {spot: number for number, spot in enumerate(column)}
-        seen.append((sum(_crossings(column, after, rank) for column in columns), [list(each) for each in columns]))
-    return min(seen, key=lambda each: each[0])[1]
+        yield sum(_crossings(column, after, rank) for column in columns), [list(each) for each in columns]
 
 
 def _crossings(column: Sequence[_Spot], after: _Links, rank: Mapping[_Spot, int]) -> int:

@@ -21,7 +21,7 @@ BY_CONCERN = (
     *(State.FAILED, State.DRIFTED, State.DEPLOYING, State.SKIPPED),
     *(State.PENDING, State.ORPHANED, State.DEPLOYED),
 )
-_LONGEST_LABEL = 17
+_LONGEST_LABEL = 15
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Box:
         return name if len(name) <= _LONGEST_LABEL else f"{name[:half]}…{name[-half:]}"
 
 
-def word_for(status: StackStatus) -> State | str:
+def word_for(status: StackStatus) -> str:
     if status.stack.current is None:
         return "unreleased"
     counts = status.counts
@@ -71,7 +71,9 @@ def frame(actor: Actor, status: StackStatus, tab: str) -> Context:
 def graph(resources: Sequence[ResourceStatus]) -> Context:
     """Of a large stack, it has what is not deployed, worst first, and then the neighbours of that."""
     by_key = {each.resource.key: each for each in resources}
-    requires = {key: [] if each.resource.orphaned else each.resource.requires for key, each in by_key.items()}
+    requires: dict[str, list[str]] = {
+        key: [] if each.resource.orphaned else each.resource.requires for key, each in by_key.items()
+    }
     unsettled = [key for key, each in by_key.items() if each.state is not State.DEPLOYED]
     wanted = list(by_key)
     if len(wanted) > MAX_DRAWN:
@@ -82,11 +84,13 @@ def graph(resources: Sequence[ResourceStatus]) -> Context:
         wanted = list(dict.fromkeys([*unsettled, *parents, *children]))
     shown = set(wanted[:MAX_DRAWN])
     drawn = layout.lay_out({key: [parent for parent in requires[key] if parent in shown] for key in sorted(shown)})
+    boxes = [Box(by_key[key], *corner) for key, corner in drawn.corners.items()]
     return {
         "layout": drawn,
         "box_width": layout.WIDTH,
         "box_height": layout.HEIGHT,
-        "boxes": [Box(by_key[key], *corner) for key, corner in drawn.corners.items()],
+        "boxes": boxes,
+        "pressing": min(boxes, key=lambda box: BY_CONCERN.index(box.status.state), default=None),
         "lines": [(line, by_key[line.source].state) for line in drawn.lines],
         "partial": len(by_key) > MAX_DRAWN,
         "left_out": len(wanted) - len(shown),

@@ -51,7 +51,8 @@ def overview(request: HttpRequest, actor: Actor, name: str, namespace: str) -> H
         if state in ("", each.state) and kind in ("", each.resource.kind) and search in each.resource.key.lower()
     ]
     shown = paged(request, found)
-    context = frame(actor, status, "overview") | {
+    context = frame(actor, status, "overview")
+    context |= {
         "graph": graph(status.resources),
         "orphans": status.counts[State.ORPHANED],
         "filters": filters,
@@ -72,7 +73,7 @@ def resource(request: HttpRequest, actor: Actor, name: str, namespace: str, key:
     row, shown = this.resource, paged(request, sorted(this.nodes, key=lambda each: BY_CONCERN.index(each.state)))
     drifted = row.copies.filter(node_id__in=[each.node.id for each in shown if each.state is State.DRIFTED])
     differences = {copy.node_id: copy.differences for copy in drifted}
-    context = frame(actor, status, "resource") | _with_targets(actor, status.stack, [this])[0]
+    context = frame(actor, status, "overview") | _with_targets(actor, status.stack, [this])[0]
     context |= {
         "requires": [] if row.removed else [by_key[each] for each in row.requires],
         "required_by": [
@@ -91,8 +92,8 @@ def resource(request: HttpRequest, actor: Actor, name: str, namespace: str, key:
 def attempt_list(request: HttpRequest, actor: Actor, name: str, namespace: str) -> HttpResponse:
     status, key = status_of(commands.get(actor, namespace, name), explain_jobs=False), request.GET.get("resource", "")
     shown = paged(request, attempts(status.stack, key))
-    context = {"page": shown, "attempts": _with_nodes(shown), "key": key}
-    context["keys"] = {each.resource.key for each in status.resources}
+    keys = {each.resource.key for each in status.resources}
+    context = {"page": shown, "attempts": _with_nodes(shown), "key": key, "keys": keys}
     return render(request, "dashboard/stack_attempts.html", frame(actor, status, "attempts") | context)
 
 

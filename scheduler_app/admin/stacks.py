@@ -1,7 +1,7 @@
 """Stacks, and what they have done. A stored intent holds sealed values and keyed hashes, so none is shown."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from django.contrib import admin
 from django.db.models import QuerySet
@@ -54,7 +54,7 @@ class StackAdmin(RemovableAdmin):
     list_display = ("name", "namespace", "current", "paused", MODIFIED)
     list_filter = ("paused", by_name("namespace", Namespace))
     search_fields = ("name",)
-    fields = (
+    fields: ClassVar[Any] = (
         *(("name", "namespace"), ("current", "paused")),
         tuple(column(name, name.replace("_", " "), format_duration) for name in ("retry_every", "repair_every")),
         *(when("release_at", "automatic release"), when("due_at", "next timer")),

@@ -1,5 +1,6 @@
 import "./controls.js";
 import "./editor.js";
+import "./graph.js";
 import "./output.js";
 import "./shared-forms.js";
 import "./time-left.js";

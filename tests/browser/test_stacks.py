@@ -23,4 +23,4 @@ def test_the_graph_changes_live_and_keeps_the_focus(page, server):
     expect(states).to_have_text(["deployed", "deployed"])
     assert page.evaluate("window.neverReloaded")
     page.keyboard.press("Enter")
-    expect(page.locator("#subject h2")).to_have_text("variable.db deployed")
+    expect(page.locator("#subject > h2")).to_have_text("variable.db deployed")
