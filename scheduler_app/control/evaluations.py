@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import asdict
 from itertools import islice
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from scheduler_app.bus import Table
 from scheduler_app.control.database import chunks
@@ -140,7 +140,8 @@ def wake_all(change: Change) -> None:
 def wake_owned(change: Change) -> None:
     """What the jobs of some stack require has changed."""
     change.cluster.capacity_index = change.index
-    change.doorbell |= Evaluation.objects.filter(status=EvalStatus.BLOCKED, job__owned=True).update(ready_at=0) > 0
+    concerned = Q(job__owned=True) | ~Q(job__parent_slug="")
+    change.doorbell |= Evaluation.objects.filter(concerned, status=EvalStatus.BLOCKED).update(ready_at=0) > 0
 
 
 def delete(actor: Actor, evaluation_ids: Collection[str]) -> int:

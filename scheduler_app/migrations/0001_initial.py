@@ -708,6 +708,7 @@ class Migration(migrations.Migration):
                 ),
                 ("key", scheduler_app.models.base.KeyField(verbose_name="resource")),
                 ("node_id", scheduler_app.models.base.KeyField(blank=True, verbose_name="node")),
+                ("target", models.TextField(blank=True)),
                 ("version", models.IntegerField(null=True)),
                 ("action", models.TextField()),
                 ("urgency", models.IntegerField()),
@@ -790,7 +791,10 @@ class Migration(migrations.Migration):
                 ("node_id", scheduler_app.models.base.KeyField(blank=True, verbose_name="node")),
                 ("urgency", models.IntegerField(help_text="That of its queued attempt, if it has one.", null=True)),
                 ("serial", models.BigIntegerField(default=0, help_text="The commit that queued it.")),
-                ("ended_at", models.BigIntegerField(help_text="When its last attempt ended.", null=True)),
+                (
+                    "ended_at",
+                    models.BigIntegerField(help_text="When its last attempt at its present target ended.", null=True),
+                ),
                 (
                     "changed",
                     models.BooleanField(

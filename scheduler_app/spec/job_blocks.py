@@ -10,6 +10,8 @@ from scheduler_app.spec.job_schema import Key, Nested, Schema
 from scheduler_app.spec.limits import MAX_PROBLEMS, excess_of
 from scheduler_app.spec.wire import Json, wire_name
 
+_FILE = "the file"
+_OTHER_FILES = {"job": "corral run", "stack": "corral stack apply"}
 _ONLY_IF_SET = ("CSIPluginConfig", "MaxRunDuration")  # Nomad's JSON has no null for these.
 
 
@@ -23,7 +25,7 @@ def decode_job(document: Body, filename: str) -> Json:
 def decode_one(document: Body, filename: str, kind: str, schema: Schema) -> Json:
     """A file that holds one block of this kind, whose label becomes `Label`."""
     decoder, file = _Decoder(filename), Schema({kind: Nested(schema, "Found", many=True, label="Label")})
-    found = decoder.fields(Block("the file", (), document, 1), file)["Found"] or []
+    found = decoder.fields(Block(_FILE, (), document, 1), file)["Found"] or []
     if len(found) != 1 and not decoder.problems:
         decoder.refuse(document.blocks[1].line if found else 1, f"a {kind} file must hold exactly one {kind} block")
     if decoder.problems:
@@ -140,7 +142,10 @@ class _Decoder:
         return entries
 
     def _refuse_unknown(self, kind: str, name: str, line: int, owner: Block, schema: Schema) -> None:
-        self.refuse(line, f"{owner.type} has no {kind} {quoted(name)}{did_you_mean(name, schema.members)}")
+        if owner.type == _FILE and name in _OTHER_FILES:
+            self.refuse(line, f"this is a {name} file, which is for `{_OTHER_FILES[name]}`")
+        else:
+            self.refuse(line, f"{owner.type} has no {kind} {quoted(name)}{did_you_mean(name, schema.members)}")
 
 
 def _free_form(body: Body) -> Json:

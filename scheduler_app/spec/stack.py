@@ -12,6 +12,8 @@ from scheduler_app.spec.wire import Json
 
 RESTART_KEY = "corral_restart"  # A new value in a job's meta replaces its allocations.
 
+OPTIONS = frozenset({"requires", "on_change", "on_remove", "drift", "timeout"})  # No part of the intent.
+
 
 class Kind(StrEnum):
     JOB = "job"
@@ -26,7 +28,7 @@ class Resource(Frozen):
     intent: Json  # A canonical job, or the keys of the block. A variable has only keyed hashes of its values here.
     digest: str  # Of the key and the intent.
     sealed: str = ""  # A variable's items, encrypted.
-    target: str  # Names the real thing, which only one resource may own.
+    target: str  # Names the real thing, which on any one node only one resource may own.
     selector: str = ""  # `node:NAME` or `pool:NAME`, for what lives on nodes.
     requires: tuple[str, ...] = ()
     on_change: Literal["none", "restart"] = "none"

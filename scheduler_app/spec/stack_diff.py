@@ -8,7 +8,7 @@ import orjson
 
 from scheduler_app.spec.job import Job
 from scheduler_app.spec.protocol import Difference
-from scheduler_app.spec.stack import RESTART_KEY, Definition, Kind, Resource
+from scheduler_app.spec.stack import OPTIONS, RESTART_KEY, Definition, Kind, Resource
 
 MISSING = (Difference(field="exists", new="yes"),)
 REMOVED = (Difference(field="exists", old="yes"),)
@@ -16,7 +16,6 @@ MASK = "(hidden)"
 
 _SHOWN = 100
 _LONGEST = 1_000
-_OPTIONS = {"requires", "on_change", "on_remove", "drift", "timeout"}
 
 
 class Edit(NamedTuple):
@@ -69,7 +68,7 @@ def edits(old: Definition | None, new: Definition) -> Iterator[Edit]:
 
 
 def _edit(old: Resource, new: Resource) -> Edit:
-    found = _compare(*(each.model_dump(include=_OPTIONS) for each in (old, new)))
+    found = _compare(*(each.model_dump(include=set(OPTIONS)) for each in (old, new)))
     if old.digest == new.digest:
         return Edit(new.key, "changed", found)
     found += _compare(*({**each.intent, "items": None, "content": None} for each in (old, new)))

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
-from typing import Literal, NamedTuple, TypeAlias
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 from pydantic import Field
 
@@ -16,7 +16,7 @@ from scheduler_app.spec.report import Report
 from scheduler_app.spec.stack import Definition, Kind, Resource, Timers, digest_of, job_target
 from scheduler_app.spec.units import HOUR, MINUTE, SECOND, Nanos
 from scheduler_app.spec.variables import check_variable
-from scheduler_app.spec.volumes import check_path
+from scheduler_app.spec.volumes import VOLUME_NAME, VOLUME_NAME_RULE, check_path
 from scheduler_app.spec.wire import Json, Wire
 
 MAX_RESOURCES = 10_000
@@ -25,10 +25,13 @@ MAX_CONTENT_BYTES = 2**20
 # Gives a keyed hash for each item, and all of them encrypted.
 Sealer: TypeAlias = Callable[[Mapping[str, str]], tuple[dict[str, str], str]]
 
+_LONGEST_NODE_NAME = 255
+_HINTS = 5  # Each compares a name with every other.
 _NAME = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9_-]{0,127}")
 
 
 class _Declared(Wire):
+    kind: ClassVar[Kind]
     name: str = ""
     requires: tuple[str, ...] = ()
     on_remove: Literal["orphan", "destroy"] = "orphan"
@@ -37,17 +40,20 @@ class _Declared(Wire):
 
 
 class _Job(_Declared):
+    kind = Kind.JOB
     job: Json | None = None
     on_change: Literal["none", "restart"] = "none"
     drift: Literal["repair", "report"] = "report"
 
 
 class _Variable(_Declared):
+    kind = Kind.VARIABLE
     path: str = ""
     items: dict[str, str] = Field(default_factory=dict)
 
 
 class _Directory(_Declared):
+    kind = Kind.DIRECTORY
     node: str = ""
     node_pool: str = ""
     volume: str = ""
@@ -56,6 +62,7 @@ class _Directory(_Declared):
 
 
 class _File(_Directory):
+    kind = Kind.FILE
     mode: str = "0644"
     content: str | None = None
 
@@ -114,7 +121,7 @@ class _Loader:
         if len(members) > MAX_RESOURCES:
             raise SpecError(f"stack: has more than the limit of {MAX_RESOURCES:,} resources")
         for declared in members:
-            kind = Kind(type(declared).__name__.lstrip("_").lower())
+            kind = declared.kind
             place = self._report.inside(kind, declared.name)
             _check_name(declared.name, place.at("name"))
             if facts := self._facts(declared, place):
@@ -162,8 +169,10 @@ def _on_nodes(declared: _Directory, place: Report) -> Json:
         place.refuse("needs either node or node_pool")
     elif declared.node_pool and not re.fullmatch(POOL_NAME, declared.node_pool):
         place.at("node_pool").refuse(f"{quoted(declared.node_pool)} is not the name of a pool")
-    if not declared.volume:
-        place.at("volume").refuse("is required")
+    elif len(declared.node) > _LONGEST_NODE_NAME:
+        place.at("node").refuse(f"is longer than the limit of {_LONGEST_NODE_NAME} characters")
+    if not re.fullmatch(VOLUME_NAME, declared.volume):
+        place.at("volume").refuse(f"must be {VOLUME_NAME_RULE}")
     if problem := check_path(declared.path):
         place.at("path").refuse(problem)
     if not (octal := re.fullmatch("0?([0-7]{3})", declared.mode)):
@@ -176,7 +185,7 @@ def _on_nodes(declared: _Directory, place: Report) -> Json:
             place.refuse("needs either content or source")
         elif len(declared.content.encode()) > MAX_CONTENT_BYTES:
             place.at("content").refuse("is larger than the limit of 1 MiB")
-    target = f'"{declared.path}" in volume "{declared.volume}" of {selector.replace(":", " ", 1)}'
+    target = f'"{declared.path}" in volume "{declared.volume}"'
     return {"intent": intent, "target": target, "selector": selector, "timeout": 5 * MINUTE}
 
 
@@ -186,15 +195,16 @@ def _check_name(name: str, report: Report) -> None:
 
 
 def _check_graph(resources: list[Resource], report: Report) -> None:
-    keys, owners = Counter(resource.key for resource in resources), dict[str, str]()
+    keys, owners = Counter(resource.key for resource in resources), dict[tuple[str, str], str]()
     for resource in resources:
         place = report.inside(resource.kind, resource.key.partition(".")[2])
         if keys[resource.key] > 1:
             place.refuse("is defined more than once")
-        elif (owner := owners.setdefault(resource.target, resource.key)) != resource.key:
+        elif (owner := owners.setdefault((resource.target, resource.selector), resource.key)) != resource.key:
             place.refuse(f"{resource.target} is already set by {owner}")
         for key in (key for key in resource.requires if key not in keys):
-            place.at("requires").refuse(f"{quoted(key)} is not in this stack{did_you_mean(key, keys)}")
+            hint = did_you_mean(key, keys) if len(report.problems) < _HINTS else ""
+            place.at("requires").refuse(f"{quoted(key)} is not in this stack{hint}")
     report.problems[:] = dict.fromkeys(report.problems)
     try:
         TopologicalSorter({resource.key: resource.requires for resource in resources}).prepare()

@@ -1,6 +1,6 @@
 import pytest
 
-from scheduler_app.control import history, jobs, retention
+from scheduler_app.control import history, jobs, launches, retention
 from scheduler_app.control.stacks import commands
 from scheduler_app.models import Node
 from scheduler_app.spec.units import MINUTE
@@ -52,7 +52,8 @@ def test_the_database_comes_first_then_the_migration_and_then_the_api(shop):
         "migrate": "pending",
         "api": "pending",
     }
-    assert (shop.job("migrate"), shop.detail("job.db")) == (None, "1 allocation of g placed, but not running yet.")
+    assert shop.job("migrate") is None
+    assert shop.detail("job.db").startswith("1 allocation of g placed, but not running yet.")
 
     shop.healthy("db")
     assert (shop.states()["migrate"], shop.job("api")) == ("deploying", None)
@@ -330,3 +331,65 @@ def test_a_node_that_returns_gets_the_job_only_once_it_has_the_file(cluster, sho
 
     shop.drain("n2")
     assert cluster.by_node(shop.job("api")) == {"n1": 1, "n2": 1}
+
+
+def test_running_batch_work_that_is_removed_and_added_again_is_taken_over(shop):
+    shop.apply(job(batch()))
+    shop.apply()
+    assert not shop.status.busy
+
+    shop.apply(job(batch()))
+    shop.ends("work")
+
+    assert (shop.status.deployed, generations(shop, "work")) == (True, 1)
+
+
+def test_batch_work_that_has_no_room_does_not_hold_up_its_correction(cluster, shop):
+    shop.apply(job(batch(memory=1_000_000)))
+
+    shop.apply(job(batch()))
+
+    assert len(cluster.booked(shop.job("work"))) == 1
+
+
+def test_a_restart_that_is_owed_undoes_no_emergency_stop(cluster, deployed):
+    jobs.stop(cluster.admin, "default", "api")
+    deployed.disks["n1", "conf"] = "by hand"
+
+    for _ in range(2):
+        cluster.wait(60)
+        deployed.drain()
+
+    assert (deployed.disks["n1", "conf"], deployed.job("api").stopped) == ("1", True)
+
+
+def test_a_write_that_was_never_confirmed_still_earns_its_restart(cluster, deployed):
+    deployed.apply(*example(conf="2"))
+    late = deployed.order()
+    cluster.wait(300)
+    deployed.finish(order=late)
+
+    deployed.do(commands.deploy)
+    deployed.drain()
+    deployed.healthy("api")
+
+    assert generations(deployed, "api") == 2
+
+
+def test_a_timeout_says_what_the_job_was_waiting_for(cluster, shop):
+    shop.apply(job(service(memory=1_000_000)))
+
+    cluster.wait(900)
+
+    assert shop.detail("job.web").startswith("timed out after 15m0s. 1 allocation of g could not be placed.")
+
+
+def test_a_child_runs_only_where_its_parents_files_are(cluster, shop):
+    shop.join("n2")
+    shop.apply(file("conf", node="n2"), job(batch(count=2, Periodic={"Spec": "@daily"}), "file.conf"))
+    shop.drain("n2")
+
+    child = launches.force(cluster.admin, "default", "work").child
+    cluster.schedule()
+
+    assert cluster.by_node(child) == {"n2": 2}

@@ -186,7 +186,7 @@ def test_a_file_with_no_ready_target_is_not_deployed(shop):
     shop.apply(file("a", node="nowhere"), variable("b", "1", "file.a"))
 
     assert (shop.states(), shop.status.busy) == ({"a": "pending", "b": "pending"}, False)
-    assert shop.detail("file.a") == "it waits for a target node to be ready"
+    assert shop.detail("file.a") == 'it waits for a ready node named "nowhere"'
 
 
 def test_a_repeat_request_raises_the_urgency(cluster, shop):
@@ -299,3 +299,48 @@ def test_deleting_a_stack_frees_its_lanes(shop):
     shop.do(commands.delete)
 
     assert shop.drain() == ["blocker"]
+
+
+def test_a_destroy_spares_the_nodes_where_another_resource_has_taken_over(shop):
+    shop.apply(file("old", node=None, Path="a", OnRemove="destroy"))
+    shop.drain("n1")
+    shop.drain("n2")
+
+    shop.apply(file("new", Path="a"))
+    shop.drain("n1")
+    shop.drain("n2")
+
+    assert (shop.disks, shop.states()) == ({("n1", "a"): "1", ("n2", "a"): None}, {"new": "deployed"})
+
+
+def test_a_destroy_spares_what_the_stack_never_set(cluster, shop):
+    variables.save(cluster.admin, "default", "theirs", {"value": "precious"})
+    shop.apply(variable("a", OnRemove="destroy"))
+    shop.apply(file("slow"), variable("a", "1", "file.slow", Path="theirs", OnRemove="destroy"))
+
+    shop.apply()
+
+    assert variables.items_of("default", "theirs") == {"value": "precious"}
+
+
+def test_what_cannot_be_destroyed_can_be_forgotten(shop):
+    shop.apply(file("a", OnRemove="destroy"))
+    shop.finish()
+    shop.apply()
+    shop.finish(error="it is busy")
+    assert shop.states() == {"a": "failed"}
+
+    shop.do(commands.forget_orphans)
+
+    assert shop.status.deployed
+
+
+def test_an_attempt_on_a_node_that_left_the_pool_meanwhile_does_not_count(cluster, shop):
+    shop.apply(file("a", "1", node=None))
+    cluster.join("n1", node_pool="away")
+    cluster.sweep()
+    shop.apply(file("a", "2", node=None))
+    shop.join("n1")
+    cluster.sweep()
+
+    assert (shop.drain(), shop.disks["n1", "a"]) == (["a", "a"], "2")

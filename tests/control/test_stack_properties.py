@@ -11,7 +11,7 @@ import pytest
 from scheduler_app.control import leases, variables
 from scheduler_app.control.errors import ConflictError
 from scheduler_app.control.stacks import commands
-from scheduler_app.models import Attempt, Node
+from scheduler_app.models import Attempt, Copy, Node
 from scheduler_app.spec.units import MINUTE
 from tests.control.stacks import Shop, file, job, variable
 from tests.jobs import NO_RETRIES, batch
@@ -37,6 +37,9 @@ class History:
         steps |= {self.bounce_node: 1, self.restart_server: 1}
         self.random.choices(list(steps), list(steps.values()))[0]()
         self.check_new_attempts()
+        for copy in Copy.objects.exclude(outcome=""):
+            ended = Attempt.objects.filter(key=copy.resource.key, ended_at__isnull=False)
+            assert ended.filter(version__gte=self.births[copy.resource.key]).exists(), f"a stale result set {copy}"
         for each in self.shop.status.resources:
             assert each.state != "deployed" or self.is_deployed(each.resource.key), each.resource
 

@@ -38,6 +38,8 @@ def value(name):
         ([file("a", Require=["job.db"])], 'Require: is not a field that Corral knows; did you mean "Requires"'),
         ([file("a"), file("a", Path="b")], 'file "a": is defined more than once'),
         ([file("a"), file("b", Path="a")], "is already set by file.a"),
+        ([file("a"), file("b", node=None, Path="a")], 'file.b: "a" in volume "conf" belongs to file.a'),
+        ([file("a", Volume="a b")], "volume: must be 1 to 128"),
         ([file("a", Path="../x")], 'file "a": path: "../x" must not hold ".."'),
         ([file("a", Mode="rw")], 'file "a": mode: "rw" is not three octal digits'),
         ([file("a", NodePool="web")], "needs either node or node_pool"),
@@ -194,7 +196,8 @@ def test_a_versions_diff_shows_fields_and_a_patch(shop):
 
     assert {key: edit.action for key, edit in found.items()} == {
         **dict.fromkeys(("stack", "file.a", "job.web"), "changed"),
-        "file.new": "added", "file.gone": "removed",
+        "file.new": "added",
+        "file.gone": "removed",
     }
     assert "-y\n+z" in found["file.a"].patch
     assert [(each.field, each.new) for each in found["job.web"].differences] == [
@@ -218,8 +221,12 @@ class TestDryRun:
         shop.drain()
 
         assert self.actions(run) == {
-            "file.same n1": "none", "file.edited n1": "update", "file.new n1": "create",
-            "variable.gone": "remove", "job.web": "update", "job.work": "create",
+            "file.same n1": "none",
+            "file.edited n1": "update",
+            "file.new n1": "create",
+            "variable.gone": "remove",
+            "job.web": "update",
+            "job.work": "create",
         }
         assert next(entry.plan for entry in dry_runs.report(run) if entry.key == "job.web")["g"]["place"] == 2
         assert (shop.disks, shop.job("work"), shop.row.versions.count()) == (disks, None, 1)
@@ -237,3 +244,12 @@ class TestDryRun:
             ("unknown", "its node is down"),
         ]
         assert shop.order("n2") is None
+
+    def test_it_confirms_no_guess_at_a_variable_that_the_caller_may_not_read(self, cluster, shop):
+        shop.apply(variable("a", SECRET))
+        rules = 'capabilities = ["submit-job"]\nvariables { path "app/*" { capabilities = ["write"] } }'
+        writer = cluster.actor_with(f'namespace "default" {{ {rules} }}')
+
+        run = dry_runs.start(writer, commands.load(writer, written(variable("a", SECRET))).definition)
+
+        assert self.actions(run) == {"variable.a": "unknown"}

@@ -27,8 +27,12 @@ def apply(client: Client, body: Json, *, wait: bool) -> int:
     uploaded = _upload(client, body)
     if uploaded["Version"] != uploaded["CurrentVersion"]:
         return _release(client, uploaded, uploaded["Version"], wait=wait, racing=True)
-    accepted = client.put(path(uploaded, "deploy"), {})
-    out.line(f"{_title(uploaded)} is unchanged at version {uploaded['Version']}. What is not deployed is tried again.")
+    # As a release would, it leaves what has drifted alone, so that an emergency stop holds.
+    stack = client.get(path(uploaded))
+    failed = [each["ID"] for each in stack["Resources"] if each["State"] == "failed"]
+    accepted = client.put(path(uploaded, "deploy"), {"Resources": failed}) if failed else stack
+    again = " What has failed is tried again." if failed else ""
+    out.line(f"{_title(uploaded)} is unchanged at version {uploaded['Version']}.{again}")
     return follow(client, uploaded, accepted, wait=wait)
 
 

@@ -1,7 +1,6 @@
 """`corral stack plan`."""
 
 from collections import Counter
-from graphlib import TopologicalSorter
 
 from scheduler_app.cli.client import Client
 from scheduler_app.cli.diffs import MARKS
@@ -10,7 +9,6 @@ from scheduler_app.cli.plan import group_changes
 from scheduler_app.cli.stacks.common import listed, print_differences
 from scheduler_app.cli.stacks.source import StackSource
 from scheduler_app.cli.terminal import err, out, warn
-from scheduler_app.spec.stack import Definition
 
 # Each with its mark, style and words. A resource that differs by node counts as the first that applies.
 _ACTIONS = {
@@ -29,7 +27,6 @@ def plan(client: Client, source: StackSource) -> int:
     for warning in run["Warnings"]:
         warn(warning)
     entries = _completed(client, run)["Resources"]
-    _mark_restarts(source.definition, entries)
     for alike in _grouped(entries):
         _print_entry(alike[0], [each["NodeName"] for each in alike if each["NodeName"]])
     ranked = sorted(entries, key=lambda each: list(_ACTIONS).index(each["Action"]), reverse=True)
@@ -50,17 +47,6 @@ def _completed(client: Client, run: Json) -> Json:
             told = True
         index = newer
     return run
-
-
-def _mark_restarts(definition: Definition, entries: list[Json]) -> None:
-    """A dry run judges each resource alone, so it does not know what `on_change` will add."""
-    changed = {each["ID"] for each in entries if each["Action"] in ("create", "update")}
-    unchanged = {each["ID"]: each for each in entries if each["Action"] == "none"}
-    causes = {each.key: each.requires for each in definition.resources if each.on_change == "restart"}
-    for key in TopologicalSorter(causes).static_order():
-        if key in unchanged and (found := [each for each in causes.get(key, ()) if each in changed]):
-            unchanged[key].update(Action="restart", Note=f"it restarts after the change to {listed(found)}")
-            changed.add(key)
 
 
 def _grouped(entries: list[Json]) -> list[list[Json]]:

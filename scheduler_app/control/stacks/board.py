@@ -64,13 +64,17 @@ class Board:
         steps = rules.walk(requires, lambda key: self.progress(key) or (_GONE if resources[key].removed else ()))
         return ((resources[key], holdup) for key, holdup in steps)
 
-    def startable(self) -> Iterator[Copy]:
+    def startable(self, *, on_nodes: bool) -> Iterator[Copy]:
         """What only its lane could keep from starting. What the caller ends meanwhile frees its dependents."""
-        if self.stack.paused or all(copy.urgency is None for copy in self.every_copy()):
+
+        def is_queued(copy: Copy) -> bool:
+            return copy.urgency is not None and bool(copy.node_id) == on_nodes and not self.attempt_at(copy)
+
+        if self.stack.paused or not any(map(is_queued, self.every_copy())):
             return
         for resource, holdup in self.walk():
             if holdup is None:
-                yield from (c for c in self.counted(resource.key) if c.urgency is not None and not self.attempt_at(c))
+                yield from filter(is_queued, self.counted(resource.key))
 
     def timer_of(self, copy: Copy) -> tuple[Nanos, Urgency] | None:
         """No timer runs a failed job again: it has policies of its own."""
@@ -97,11 +101,13 @@ class Board:
     def start(self, change: Change, copy: Copy) -> Attempt:
         """This is when it binds to the current intent. The caller saves it."""
         resource, urgency = copy.resource, Urgency(copy.urgency or 0)
-        looks = urgency is Urgency.TIMED_REPAIR and resource.drift == "report" and not copy.owes_restart
+        restarts = copy.owes_restart and not _is_left_alone(copy)
+        looks = urgency is Urgency.TIMED_REPAIR and resource.drift == "report" and not restarts
         attempt = self.running[resource.key, copy.node_id] = Attempt(
             stack=self.stack,
             key=resource.key,
             node_id=copy.node_id,
+            target=resource.target,
             version=self.stack.current,
             action="remove" if resource.removed else "check" if looks else "apply",
             urgency=urgency.value,
@@ -121,7 +127,9 @@ class Board:
         if (copy := self.copies[attempt.key].get(attempt.node_id)) is None:
             return
         copy.changed |= attempt.changed
-        copy.ended_at, copy.watched_since = change.now, None
+        copy.watched_since = None
+        if attempt.target == copy.resource.target:
+            copy.ended_at = change.now
         if not attempt.stale:
             self.conclude(change, copy, result, Urgency(attempt.urgency))
         else:
@@ -148,12 +156,20 @@ class Board:
     def drop(self, copy: Copy) -> None:
         """A resource that is being destroyed goes with its last copy."""
         resource = copy.resource
+        self.overtake(copy)
         del self.copies[resource.key][copy.node_id]
         self._dirty.discard(copy)
         self._touched = True
         copy.delete()
         if resource.removed and not self.copies[resource.key]:
             self.resources.pop(resource.key).delete()
+
+    def overtake(self, copy: Copy) -> Attempt | None:
+        """What is running for it, if anything, no longer counts."""
+        if attempt := self.attempt_at(copy):
+            attempt.stale = True
+            Attempt.objects.filter(id=attempt.id).update(stale=True)
+        return attempt
 
     def mark(self, copy: Copy) -> None:
         self._touched = True
@@ -183,7 +199,9 @@ class Board:
             there = Allocation.objects.filter(BOOKED, job=copy.job_id, node=source.node_id)
             if urgency is not Urgency.CATCH_UP or there.exists():
                 copy.owes_restart = True
-                self.request(change, copy, urgency)
+                self.mark(copy)
+                if not _is_left_alone(copy):
+                    self.request(change, copy, urgency)
 
     @cached_property
     def _restarted_by(self) -> defaultdict[str, list[Copy]]:
@@ -192,3 +210,8 @@ class Board:
             for key in resource.requires if resource.on_change == "restart" and not resource.removed else ():
                 dependents[key] += self.copies[resource.key].values()
         return dependents
+
+
+def _is_left_alone(job: Copy) -> bool:
+    """A restart that it is owed must not undo an emergency stop, or a failure that is meant to stick."""
+    return job.outcome == Outcome.FAILED or (job.outcome == Outcome.DRIFTED and job.resource.drift == "report")

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 import orjson
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from scheduler_app.control import evaluations, jobs, nodes, secrets
 from scheduler_app.control.database import snapshot
-from scheduler_app.control.errors import ConflictError, NotFoundError
+from scheduler_app.control.errors import ConflictError, DeniedError, NotFoundError
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.control.stacks import engine, releases
 from scheduler_app.control.stacks.board import Board
@@ -58,6 +58,8 @@ def version_of(stack: Stack, number: int | None = None) -> StackVersion:
 
 def load(actor: Actor, written: Json) -> LoadedStack:
     """Checks all that a release would, but for the owners of its targets."""
+    if not actor.namespaces(Right.SUBMIT_JOB):  # Before any work is spent on it.
+        raise DeniedError
     definition, warnings = load_stack(written, _seal)
     require_rights(actor, definition.namespace, definition.resources)
     if not Namespace.objects.filter(name=definition.namespace).exists():
@@ -69,6 +71,10 @@ def load(actor: Actor, written: Json) -> LoadedStack:
             except SpecError as error:
                 raise SpecError(*(f"{resource.key}: {problem}" for problem in error.problems)) from None
             warnings += tuple(f"{resource.key}: {note}" for note in notes)
+        selected = engine.selected_nodes()
+    for selector in sorted({each.selector for each in definition.resources if each.selector} - selected.keys()):
+        kind, _, name = selector.partition(":")
+        warnings += (f"no node is {'named' if kind == 'node' else 'in the pool'} {quoted(name)} at present",)
     return LoadedStack(definition, warnings)
 
 
@@ -163,13 +169,13 @@ def pause_lane(actor: Actor, node_id: str, paused: bool = True) -> int:
 
 
 def forget_orphans(actor: Actor, namespace: str, name: str) -> Stack:
-    """They are no longer listed. The real things stay."""
+    """They, and whatever could not be destroyed, are no longer listed. The real things stay."""
     with write() as change:
         stack = get(actor, namespace, name, Right.SUBMIT_JOB)
-        stack.resources.filter(removed=True, on_remove="orphan").delete()
+        stack.resources.filter(Q(on_remove="orphan") | Q(copies__outcome=Outcome.FAILED), removed=True).delete()
         change.touch_stack(stack)
         change.audit(actor, "forget orphans", stack)
-        stack.save()
+        engine.advance(change, Board(stack))
     return stack
 
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from graphlib import TopologicalSorter
 from typing import Literal
 
 import orjson
@@ -38,9 +39,10 @@ class Entry(Frozen):
 
     key: str
     node: str = ""  # Its name.
-    action: Literal["create", "update", "remove", "none", "unknown", "asking"]
+    action: Literal["create", "update", "restart", "remove", "none", "unknown", "asking"]
     note: str = ""
     differences: tuple[Difference, ...] = ()
+    restarts_after: tuple[str, ...] = ()  # The resources whose changes restart it.
     plan: dict[str, dict[str, int]] = Field(default_factory=dict)  # A job's changes, by group.
 
 
@@ -80,7 +82,8 @@ def report(run: DryRun) -> list[Entry]:
     """It is complete when no entry is still `asking`."""
     names = dict(Node.objects.values_list("id", "name"))
     answers = (_answer(attempt, names.get(attempt.node_id, "")) for attempt in run.attempts.defer("order"))
-    return sorted([*map(Entry.model_validate, run.entries), *answers], key=lambda entry: (entry.key, entry.node))
+    entries = _with_restarts([*map(Entry.model_validate, run.entries), *answers])
+    return sorted(entries, key=lambda entry: (entry.key, entry.node))
 
 
 def expire() -> None:
@@ -94,6 +97,17 @@ def expire() -> None:
                 results.end(change, attempt, results.failure("its node did not answer in time"))
             change.touch(Table.STACKS)
             engine.advance(change, free_lanes={attempt.node_id for attempt in given_up})
+
+
+def _with_restarts(entries: list[Entry]) -> list[Entry]:
+    changed = {entry.key for entry in entries if entry.action in ("create", "update")}
+    idle = {entry.key: entry for entry in entries if entry.restarts_after and entry.action == "none"}
+    for key in TopologicalSorter({key: entry.restarts_after for key, entry in idle.items()}).static_order():
+        if key in idle and (causes := [each for each in idle[key].restarts_after if each in changed]):
+            note = f"it restarts after the change to {', '.join(causes[:3])}"
+            idle[key] = idle[key].model_copy(update={"action": "restart", "note": note})
+            changed.add(key)
+    return [idle.get(entry.key, entry) for entry in entries]
 
 
 def _closed(node: Node) -> str:
@@ -127,12 +141,20 @@ def _on_servers(actor: Actor, definition: Definition, current: QuerySet[StackRes
     outcomes, planned = dict(achieved.values_list("resource__digest", "outcome")), 0
     for resource in definition.resources:
         if resource.kind is Kind.VARIABLE:
-            stored = variables.items_of(definition.namespace, resource.intent["path"])
-            yield _entry(resource.key, item_differences(stored, orjson.loads(secrets.unseal(resource.sealed))))
+            yield _variable(actor, definition.namespace, resource)
         elif resource.kind is Kind.JOB:
             entry = _job(actor, resource, outcomes.get(resource.digest, ""), with_plan=planned < JOBS_PLANNED)
             planned += entry.action != "none"
-            yield entry
+            yield entry.model_copy(update={"restarts_after": resource.requires * (resource.on_change == "restart")})
+
+
+def _variable(actor: Actor, namespace: str, resource: Resource) -> Entry:
+    if not actor.may_variable(
+        "read", namespace, resource.intent["path"]
+    ):  # The answer would confirm a guess at its value.
+        return Entry(key=resource.key, action="unknown", note="you may not read this variable")
+    stored = variables.items_of(namespace, resource.intent["path"])
+    return _entry(resource.key, item_differences(stored, orjson.loads(secrets.unseal(resource.sealed))))
 
 
 def _job(actor: Actor, resource: Resource, outcome: str, *, with_plan: bool) -> Entry:
@@ -145,6 +167,8 @@ def _job(actor: Actor, resource: Resource, outcome: str, *, with_plan: bool) -> 
     found = job_differences(live, wanted)
     note = {Outcome.FAILED.value: "it has failed, and a release tries it again"}.get(outcome, "")
     note = "it has drifted, which takes a repair rather than a release" if found and outcome and not note else note
+    if outcome == Outcome.FAILED and not found:
+        return Entry(key=resource.key, action="update", note=note)
     if not (found and with_plan):
         return _entry(resource.key, found, note=note)
     try:

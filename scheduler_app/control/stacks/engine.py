@@ -107,7 +107,7 @@ def _pass(change: Change, board: Board) -> bool:
     for copy in board.every_copy():
         if (timer := board.timer_of(copy)) and timer[0] <= change.now:
             board.request(change, copy, timer[1])
-    for count, copy in enumerate(each for each in board.startable() if not each.node_id):
+    for count, copy in enumerate(board.startable(on_nodes=False)):
         if count == STARTS_PER_PASS:
             return False
         _start(change, board, copy)
@@ -118,13 +118,16 @@ def _end_overdue(change: Change, board: Board) -> None:
     for attempt in list(board.running.values()):
         copy = board.copies[attempt.key].get(attempt.node_id)
         if attempt.node_id and attempt.node_id not in board.ready_nodes:
+            attempt.changed = attempt.action == "apply"  # With no answer, there is no knowing.
             board.finish(change, attempt, failure("its node went down"))
             if copy:
                 board.request(change, copy, Urgency.CATCH_UP)
         elif attempt.deadline is not None and attempt.deadline <= change.now:
             since = copy.watched_since if copy else None
             took = format_duration(attempt.deadline - (attempt.started_at or 0))
-            board.finish(change, attempt, failure(f"timed out after {took}"))
+            attempt.changed |= bool(attempt.node_id) and attempt.action == "apply"
+            holdup = job_attempts.holdup(copy.job) if copy and copy.job else ""
+            board.finish(change, attempt, failure(f"timed out after {took}. {holdup}".removesuffix(". ")))
             if copy and not attempt.stale and attempt.action != "remove":
                 copy.watched_since = since  # A job that turns healthy late recovers by itself.
 
@@ -156,7 +159,7 @@ def _start(change: Change, board: Board, copy: Copy) -> None:
         logger.exception("stack %s: %s", board.stack, attempt)
         result = failure(f"{type(error).__name__} in the server; its log has the details")
     # A restart that was never made is still owed.
-    copy.owes_restart &= result is not None and result.outcome is Outcome.FAILED
+    copy.owes_restart &= attempt.action == "check" or (result is not None and result.outcome is Outcome.FAILED)
     if result:
         board.finish(change, attempt, result)
     else:

@@ -7,6 +7,7 @@ from scheduler_app.control.rights import Actor
 from scheduler_app.control.stacks.ownership import EDITED, drift_of, runs_once
 from scheduler_app.control.stacks.results import Result, compared, failure
 from scheduler_app.control.status import unfinished
+from scheduler_app.control.why import why
 from scheduler_app.control.writing import Change
 from scheduler_app.models import Allocation, Attempt, Copy, Job
 from scheduler_app.models.allocation import BOOKED, ENDED_IN_SLOT, FINISHED, LIVE
@@ -19,6 +20,7 @@ from scheduler_app.spec.deployment import DeploymentStatus
 from scheduler_app.spec.stack import RESTART_KEY
 from scheduler_app.spec.stack_diff import REMOVED, as_scaled, job_differences, with_restart
 
+SUPERSEDED = Result(Outcome.NONE, "superseded by a release")
 _DEPLOYED = Result(Outcome.DEPLOYED)
 
 
@@ -34,7 +36,8 @@ def begin(change: Change, actor: Actor, copy: Copy, attempt: Attempt) -> Result 
             jobs.stop(actor, job.namespace, job.slug)
         _watch(change, copy, job)
         return None
-    restart, live = copy.owes_restart and not wanted.is_template, job.latest.spec if job else None
+    restart = copy.owes_restart and attempt.action == "apply" and not wanted.is_template
+    live = job.latest.spec if job else None
     if runs_once(wanted) and copy.outcome == Outcome.DEPLOYED and not restart:
         return _DEPLOYED
     wanted = as_scaled(wanted, live) if copy.outcome else wanted
@@ -63,7 +66,9 @@ def judge(copy: Copy, job: Job | None, attempt: Attempt | None) -> Result | None
     if attempt and attempt.action == "remove":
         return None if job and job.allocations.filter(LIVE).exists() else _DEPLOYED
     if attempt and attempt.stale:
-        return _completion(job) if job else Result(Outcome.NONE, "the job is gone")
+        # Work that waits for room or for a retry has no end to run to, and the new version may be its cure.
+        running = job and (_is_unevaluated(job) or job.allocations.filter(LIVE).exists())
+        return (job and _completion(job)) or (None if running else SUPERSEDED)
     failed = job and job.deployments.filter(status=DeploymentStatus.FAILED, create_index__gte=copy.watched_since or 0)
     if failed and (deployment := failed.first()):
         return failure(deployment.description)
@@ -72,6 +77,11 @@ def judge(copy: Copy, job: Job | None, attempt: Attempt | None) -> Result | None
     if job.is_template:
         return _DEPLOYED
     return _completion(job) if job.latest.spec.type.runs_to_completion else _health(job)
+
+
+def holdup(job: Job) -> str:
+    reason = next((each for each in why(job).reasons if each.waiting), None)
+    return " ".join((reason.summary, *reason.details[:3])) if reason else ""
 
 
 def _watch(change: Change, copy: Copy, job: Job) -> None:

@@ -58,9 +58,8 @@ def dispatch(change: Change, boards: Sequence[Board], freed: Collection[str]) ->
 def _startable(boards: Iterable[Board]) -> defaultdict[str, list[tuple[Board, Copy]]]:
     waiting: defaultdict[str, list[tuple[Board, Copy]]] = defaultdict(list)
     for board in boards:
-        for copy in board.startable() if any(c.node_id and c.urgency for c in board.every_copy()) else ():
+        for copy in board.startable(on_nodes=True):
             waiting[copy.node_id].append((board, copy))
-    waiting.pop("", None)
     return waiting
 
 

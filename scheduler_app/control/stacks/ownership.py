@@ -12,8 +12,9 @@ from scheduler_app.spec.stack_diff import as_scaled, job_differences
 EDITED = "the job was changed outside the stack"
 
 
-def owner(job: Job) -> StackResource | None:
-    resources = StackResource.objects.filter(target=job_target(job.namespace, job.slug), removed=False)
+def owner(job: Job, *, of_parent: bool = False) -> StackResource | None:
+    target = job_target(job.namespace, job.parent_slug if of_parent else job.slug)
+    resources = StackResource.objects.filter(target=target, removed=False)
     return resources.select_related("stack").first()
 
 
@@ -45,8 +46,8 @@ def note_edit(change: Change, job: Job) -> tuple[str, ...]:
 
 
 def nodes_with_files(job: Job) -> dict[str, frozenset[str]]:
-    """For each file or directory that the job requires, the nodes on which it is deployed."""
-    if not job.owned or (resource := owner(job)) is None:
+    """For each file or directory that the job or its parent requires, the nodes on which it is deployed."""
+    if not (job.owned or job.parent_slug) or (resource := owner(job, of_parent=bool(job.parent_slug))) is None:
         return {}
     needed = resource.stack.resources.filter(key__in=resource.requires).exclude(selector="").only("key")
     deployed = Copy.objects.filter(outcome=Outcome.DEPLOYED).values_list("node_id", flat=True)

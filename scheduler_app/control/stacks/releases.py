@@ -1,7 +1,7 @@
 """Making a version the current one."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import orjson
 from django.db.models import Q
@@ -11,33 +11,38 @@ from scheduler_app.control.database import chunks
 from scheduler_app.control.rights import Actor
 from scheduler_app.control.stacks import engine
 from scheduler_app.control.stacks.board import Board
+from scheduler_app.control.stacks.job_attempts import SUPERSEDED
 from scheduler_app.control.stacks.ownership import runs_once
 from scheduler_app.control.stacks.results import Result
 from scheduler_app.control.writing import Change
 from scheduler_app.models import Attempt, Copy, Stack, StackResource, StackVersion
 from scheduler_app.scheduling.stacks import Outcome, Urgency
 from scheduler_app.spec.errors import SpecError
-from scheduler_app.spec.stack import Definition, Resource
+from scheduler_app.spec.limits import MAX_PROBLEMS
+from scheduler_app.spec.stack import OPTIONS, Definition, Resource
 
-_OPTIONS = ("requires", "on_change", "on_remove", "drift", "timeout")
 _OWNING = Q(removed=False) | Q(on_remove="destroy")
 
 
 def check_targets(definition: Definition) -> None:
-    keys = {resource.target: resource.key for resource in definition.resources}
+    """No two resources, of this stack or of any, may set one thing on one node."""
+    selected, claims = engine.selected_nodes(), defaultdict[str, list[tuple[str, str]]](list)
     others = StackResource.objects.filter(_OWNING).exclude(
         stack__namespace=definition.namespace, stack__name=definition.name
     )
-    problems = [
-        f"{keys[target]}: {target} belongs to "
-        + (f'stack "{name}"' if namespace == definition.namespace else "a stack of another namespace")
-        for targets in chunks(keys)
-        for target, namespace, name in others.filter(target__in=targets).values_list(
-            "target", "stack__namespace", "stack__name"
-        )
-    ]
+    for targets in chunks({resource.target for resource in definition.resources}):
+        rows = others.filter(target__in=targets).values_list("target", "selector", "stack__namespace", "stack__name")
+        for target, selector, namespace, name in rows:
+            owner = f'stack "{name}"' if namespace == definition.namespace else "a stack of another namespace"
+            claims[target].append((selector, owner))
+    problems = []
+    for each in definition.resources:
+        for selector, owner in claims[each.target]:
+            if selector == each.selector or selected[selector] & selected[each.selector]:
+                problems.append(f"{each.key}: {each.target} belongs to {owner}")
+        claims[each.target].append((each.selector, each.key))
     if problems:
-        raise SpecError(*sorted(problems)[:100])
+        raise SpecError(*problems[:MAX_PROBLEMS])
 
 
 def release(change: Change, actor: Actor, stack: Stack, version: StackVersion) -> None:
@@ -51,7 +56,8 @@ def release(change: Change, actor: Actor, stack: Stack, version: StackVersion) -
     for copy in board.every_copy():
         if copy.outcome in (Outcome.NONE, Outcome.FAILED):
             board.request(change, copy, Urgency.RELEASE)
-    stack.current, stack.retry_every, stack.repair_every = version.number, *dict(definition.timers).values()
+    stack.current = version.number
+    stack.retry_every, stack.repair_every = definition.timers.retry_every, definition.timers.repair_every
     if not stack.versions.filter(number__gt=version.number).exists():
         stack.release_at = stack.unreleased_since = None
     stack.versions.filter(pk=version.pk).update(released_by=actor.name, release_time=change.now)
@@ -66,44 +72,50 @@ def _remove(change: Change, board: Board, wanted: Mapping[str, Resource]) -> Non
     for row in board.resources.values():
         for key in () if row.removed else row.requires:
             dependents[key].append(row.key)
-    targets = {resource.target for resource in wanted.values()}
+    selected, taken = engine.selected_nodes() | {"": {""}}, defaultdict[str, set[str]](set)
+    for resource in wanted.values():
+        taken[resource.target] |= selected[resource.selector]
     for row in [row for row in board.resources.values() if row.key not in wanted]:
-        copies = board.copies[row.key]
-        tried = [copy for copy in copies.values() if copy.ended_at is not None or board.attempt_at(copy)]
-        if not row.removed or row.target in targets:
-            _overtake(change, board, row)
-        if row.target in targets or not (tried or row.removed):
-            # Another resource has taken the real thing over, or there never was one.
-            _forget(board, row)
+        copies = list(board.copies[row.key].values())
+        # Only what it has itself tried to set, and no other resource has taken over, is its to leave or destroy.
+        own = [copy for copy in copies if _was_tried(board, copy) and copy.node_id not in taken[row.target]]
+        gone = bool(taken[row.target]) if row.orphaned else not own
+        kept = own if row.on_remove == "destroy" else []
+        if row.removed and not gone and len(kept) == len(copies):
+            continue
+        _overtake(change, board, row, kept)
+        row.copies.exclude(pk__in=[copy.pk for copy in kept]).delete()
+        board.copies[row.key] = {copy.node_id: copy for copy in kept}
+        if gone:
+            board.resources.pop(row.key).delete()
         elif not row.removed:
-            kept = tried if row.on_remove == "destroy" else []
-            row.copies.exclude(pk__in=[copy.pk for copy in kept]).delete()
-            board.copies[row.key] = {copy.node_id: copy for copy in kept}
-            row.removed, row.requires = True, dependents[row.key]
-            row.save(update_fields=["removed", "requires"])
+            _update(row, {"removed": True, "requires": dependents[row.key]})
 
 
-def _forget(board: Board, row: StackResource) -> None:
-    del board.resources[row.key], board.copies[row.key]
-    row.delete()
+def _was_tried(board: Board, copy: Copy) -> bool:
+    attempt = board.attempt_at(copy)
+    return copy.ended_at is not None or (attempt is not None and attempt.target == copy.resource.target)
 
 
 def _store(change: Change, board: Board, resources: Iterable[Resource]) -> list[StackResource]:
     """Returns those whose intent is new. One that was removed and is back counts as new."""
     added, changed = [], []
     for resource in resources:
-        options = {name: getattr(resource, name) for name in _OPTIONS} | {"requires": list(resource.requires)}
+        options = {name: getattr(resource, name) for name in OPTIONS} | {"requires": list(resource.requires)}
         row = board.resources.get(resource.key)
         if row is None:
             board.resources[resource.key] = row = StackResource(stack=board.stack, **_intent(resource), **options)
             added.append(row)
         elif row.removed or row.digest != resource.digest:
-            _overtake(change, board, row)
+            copies = board.copies[row.key].values()
+            _overtake(change, board, row, copies)
+            for copy in copies if row.target != resource.target else ():
+                copy.ended_at = None
             changed.append(_update(row, _intent(resource) | options | {"removed": False}))
         elif any(getattr(row, name) != value for name, value in options.items()):
             _update(row, options)
     for targets in chunks(row.target for row in (*added, *changed)):
-        StackResource.objects.filter(~_OWNING, target__in=targets).delete()  # Other stacks' orphans.
+        StackResource.objects.filter(~_OWNING, target__in=targets).exclude(stack=board.stack).delete()  # Adopted.
     return StackResource.objects.bulk_create(added) + changed
 
 
@@ -119,18 +131,15 @@ def _update(row: StackResource, values: Mapping[str, object]) -> StackResource:
     return row
 
 
-def _overtake(change: Change, board: Board, row: StackResource) -> None:
+def _overtake(change: Change, board: Board, row: StackResource, staying: Collection[Copy]) -> None:
     """Its intent is no longer wanted, so neither what is running nor what has been achieved counts."""
     for copy in board.copies[row.key].values():
         Result(Outcome.NONE).write_to(copy)
         board.mark(copy)
-        if (attempt := board.attempt_at(copy)) is None:
+        if (attempt := board.overtake(copy)) is None:
             copy.watched_since = None
-            continue
-        attempt.stale = True
-        Attempt.objects.filter(id=attempt.id).update(stale=True)
-        if not (attempt.node_id or _runs_to_its_end(copy, attempt)):
-            board.finish(change, attempt, Result(Outcome.NONE, "superseded by a release", attempt.differences))
+        elif not (attempt.node_id or (copy in staying and _runs_to_its_end(copy, attempt))):
+            board.finish(change, attempt, SUPERSEDED._replace(differences=attempt.differences))
 
 
 def _runs_to_its_end(copy: Copy, attempt: Attempt) -> bool:

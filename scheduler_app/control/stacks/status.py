@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from django.db.models import QuerySet
 
 from scheduler_app.control.database import snapshot
+from scheduler_app.control.stacks import job_attempts
 from scheduler_app.control.stacks.board import Board
-from scheduler_app.control.why import why
 from scheduler_app.models import Attempt, Copy, Node, Stack, StackResource
 from scheduler_app.scheduling import stacks as rules
 from scheduler_app.scheduling.stacks import Holdup, State
@@ -56,8 +56,8 @@ def status_of(stack: Stack, *, explain_jobs: bool = True) -> StackStatus:
         board = Board(stack)
         reader = _Reader(board, _JOBS_EXPLAINED * explain_jobs)
         resources = [reader.resource(resource, holdup) for resource, holdup in board.walk()]
-        lanes_open = (not copy.node_id or not reader.nodes[copy.node_id].lane_paused for copy in board.startable())
-        busy = bool(board.running) or any(lanes_open)
+        lanes_open = (not reader.nodes[copy.node_id].lane_paused for copy in board.startable(on_nodes=True))
+        busy = bool(board.running) or any(board.startable(on_nodes=False)) or any(lanes_open)
         newest = stack.versions.order_by("number").values_list("number", flat=True).last()
     return StackStatus(stack, newest or 0, resources, busy)
 
@@ -86,7 +86,7 @@ class _Reader:
         state = rules.state(board.progress(resource.key), holdup)
         parts = {copy: self._part(copy, holdup) for copy in board.copies[resource.key].values()}
         worst = next((copy for copy in counted if parts[copy][0] is state), None)
-        detail = parts[worst][1] if worst else _waits_for(holdup) or "it waits for a target node to be ready"
+        detail = parts[worst][1] if worst else _waits_for(holdup) or _no_target(resource)
         on_nodes = [OnNode(node, *part) for copy, part in parts.items() if (node := self.nodes.get(copy.node_id))]
         if worst and worst.node_id and detail and not holdup:
             detail = f"on {self.nodes[worst.node_id].name}: {detail}"
@@ -108,7 +108,7 @@ class _Reader:
             return "it is being destroyed"
         if self._jobs_to_explain and copy.job is not None:
             self._jobs_to_explain -= 1
-            return next((reason.summary for reason in why(copy.job).reasons if reason.waiting), "")
+            return job_attempts.holdup(copy.job)
         return ""
 
     def _obstacle(self, copy: Copy) -> str:
@@ -120,6 +120,11 @@ class _Reader:
         if copy.node_id and copy.node_id not in self._board.ready_nodes:
             return "the node is down"
         return "the node's lane is paused" if node and node.lane_paused else "it waits its turn"
+
+
+def _no_target(resource: StackResource) -> str:
+    kind, _, name = resource.selector.partition(":")
+    return f'it waits for a ready node {"named" if kind == "node" else "in pool"} "{name}"'
 
 
 def _waits_for(holdup: Holdup | None) -> str:
