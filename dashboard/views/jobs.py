@@ -76,7 +76,7 @@ def overview(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> H
         "reasons": [reason for reason in why(job).reasons if reason.summary not in told_in_cards],
         "exclusions": exclusions.of_job(job).defer("node__document")[:PAGE_SIZE],
         "exclusion_count": job.exclusions.count(),
-        "given_up": not job.stopped and job.allocations.filter(ENDED_IN_SLOT, given_up=True, forced=False).exists(),
+        "given_up": not job.stopped and job.allocations.filter(ENDED_IN_SLOT, given_up=True).exists(),
         "groups": [(group, counts.get(group.name, Counter())) for group in job.latest.spec.task_groups],
         "allocations": latest,
         "runs": runs,
