@@ -11,6 +11,7 @@ import traceback
 from pydantic import TypeAdapter
 
 from scheduler_app.server.link import Link
+from scheduler_app.server.loading import loading
 from scheduler_app.spec.config import MAX_WORKERS
 
 _PR_SET_PDEATHSIG = 1
@@ -29,17 +30,18 @@ def main() -> None:
 
 def run_scheduler(link: Link) -> None:
     """Celery's workers and beat. They have a process to themselves because planning would stall the web threads."""
-    import django
-
-    django.setup()
     os.environ["CELERY_SKIP_CHECKS"] = "1"  # They would load every view into this process.
+    with loading():
+        import django
 
-    from celery.beat import Scheduler, Service
+        django.setup()
 
-    from scheduler_app import bus, tasks
-    from scheduler_app.control import leases
-    from scheduler_app.server import broker
-    from scheduler_app.server.celery import make_app
+        from celery.beat import Scheduler, Service
+
+        from scheduler_app import bus, tasks
+        from scheduler_app.control import leases
+        from scheduler_app.server import broker
+        from scheduler_app.server.celery import make_app
 
     threading.excepthook = _exit_with_thread
     app = make_app()
@@ -59,8 +61,9 @@ def run_scheduler(link: Link) -> None:
 
 
 def run_local_agent(link: Link) -> None:
-    from scheduler_app.agent.config import AgentConfig, AgentError
-    from scheduler_app.agent.main import run_agent
+    with loading():
+        from scheduler_app.agent.config import AgentConfig, AgentError
+        from scheduler_app.agent.main import run_agent
 
     try:
         run_agent(TypeAdapter(AgentConfig).validate_python(next(link.messages())))

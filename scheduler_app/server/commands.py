@@ -13,6 +13,7 @@ import psutil
 from scheduler_app.agent.identity import DirectoryInUseError, claim, is_agent_directory
 from scheduler_app.agent.main import AgentError, stop_tasks
 from scheduler_app.server.home import Home, ServerError
+from scheduler_app.server.loading import loading
 from scheduler_app.server.options import UpOptions
 
 _STOP_TIMEOUT_S = 30
@@ -29,7 +30,8 @@ def up(options: UpOptions) -> None:
         if options.tls_cert:
             os.environ["CORRAL_TLS"] = "1"
         with _django(options.home):
-            from scheduler_app.server.embedded import serve
+            with loading():
+                from scheduler_app.server.embedded import serve
 
             serve(options, listener)
 
@@ -87,7 +89,8 @@ def _django(home: Home) -> Iterator[None]:
 
     os.environ["CORRAL_DATA_DIR"] = str(home.path)
     os.environ["DJANGO_SETTINGS_MODULE"] = "scheduler_app.server.settings"
-    django.setup()
+    with loading():
+        django.setup()
     try:
         yield
     except DatabaseError as error:
