@@ -19,7 +19,8 @@ def test_a_node_lists_its_gpus_and_an_allocation_its_own(api, cluster):
 
 def test_a_failed_member_shows_its_gang_its_line_and_the_verdict(api, cluster):
     join(cluster, n1=8)
-    _, member = cluster.booked(cluster.run(training(count=2, gang=True, **EXCLUDING)))
+    peer, member = cluster.booked(cluster.run(training(count=2, gang=True, **EXCLUDING)))
+    cluster.report([peer, member], "pending", prepared=True)
 
     prints(cluster, member, f"CUDA error: {ECC}")
 

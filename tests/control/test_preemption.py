@@ -68,7 +68,7 @@ def test_a_dry_run_names_the_victim_and_the_real_run_links_the_two(cluster):
     ]
     sent = {each.id: (each.desired, each.evicted_ids) for each in agents.work_for([node.id]).by_node[node.id]}
     assert sent == {victim.id: ("evict", ()), winner.id: ("run", (victim.id,))}
-    assert f"by allocation {winner}, of a higher priority, for lack of memory" in why(a).reasons[0].details[0]
+    assert f"by allocation {winner}, which goes before it, for lack of memory" in why(a).reasons[0].details[0]
 
 
 def test_victims_come_back_linked_and_need_no_reschedule_attempt(cluster):

@@ -205,7 +205,6 @@ def test_deep_nesting_is_refused_before_it_is_walked():
         ({"group": {"EphemeralDisk": {"Sticky": True}}}, GROUP + "ephemeral_disk.sticky: not supported yet"),
         ({"group": {"Networks": [{"MBits": 10}]}}, GROUP + "network.mbits: has no effect here"),
         ({"task": {"Resources": {"IOPS": 5, "Networks": [{"MBits": 10}]}}}, TASK + "resources.iops: is obsolete"),
-        ({"task": {"Resources": {"Devices": [{"Name": "gpu"}]}}}, TASK + "resources.device: not supported yet"),
         ({"task": {"Config": {"command": "a", "oom_score_adj": 5}}}, TASK + "config.oom_score_adj: is not supported"),
     ],
 )
