@@ -1,5 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# One more than there are cores, because tests of real processes spend much of their time waiting.
+WORKERS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
+PYTEST = $(BIN)/pytest --numprocesses $(WORKERS)
+
+# Without bytecode, every process would compile the tests and pytest's plugins again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run install test test-postgres lint format soak bench lock
 
@@ -17,11 +23,11 @@ install: .venv/installed
 	@touch $@
 
 test: install
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
-# The tests that use the database, on a PostgreSQL that is started for them.
+# The tests of the write path and the API, on a PostgreSQL that is started for them.
 test-postgres: install
-	$(BIN)/python -m tests.postgres $(BIN)/pytest tests/control tests/api tests/admin tests/dashboard $(ARGS)
+	CORRAL_TEST_SEEDS=1 $(BIN)/python -m tests.postgres $(PYTEST) tests/control tests/api $(ARGS)
 
 lint: install
 	$(BIN)/ruff check
@@ -33,10 +39,11 @@ format: install
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
 
-# The property and differential tests, with far more seeds and examples.
+# The property, differential and large tests, with far more seeds and examples, and at their full size.
 soak: install
-	HYPOTHESIS_PROFILE=soak CORRAL_TEST_SEEDS=300 $(BIN)/pytest --timeout 0 tests/spec tests/scheduling \
-		tests/control/test_properties.py tests/control/test_rollout_properties.py tests/differential $(ARGS)
+	CORRAL_TEST_SOAK=1 CORRAL_TEST_SEEDS=300 $(PYTEST) --timeout 0 tests/spec tests/scheduling \
+		tests/control/test_properties.py tests/control/test_rollout_properties.py \
+		tests/control/test_training_properties.py tests/differential tests/end_to_end/test_operator_controls.py $(ARGS)
 
 bench: install
 	$(BIN)/python -m benchmarks.bulk $(ARGS)

@@ -56,6 +56,6 @@ class System:
 @contextmanager
 def corral(directory: Path, fleet: Fleet) -> Iterator[System]:
     """`corral up` with default settings: SQLite with fsync on commit, and a token on every request."""
-    with Server(directory, "--no-agent", config="") as server:
+    with Server(directory, "--no-agent", config="", from_scratch=True) as server:
         server.simulate(fleet.nodes, "--passive", "--cpu", fleet.cpu, "--memory", fleet.memory_mb)
         yield System("Corral", server.http, server.process.popen.pid)

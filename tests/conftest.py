@@ -6,11 +6,12 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.harness import Server
+from tests.soak import SOAKING
 
 _untimed = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow], "print_blob": True}
-settings.register_profile("quick", max_examples=60, derandomize=True, database=None, **_untimed)
+settings.register_profile("quick", max_examples=25, derandomize=True, database=None, **_untimed)
 settings.register_profile("soak", max_examples=5_000, derandomize=False, **_untimed)
-settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+settings.load_profile("soak" if SOAKING else "quick")
 
 
 def _tool(found, name):
@@ -28,7 +29,9 @@ def nomad_binary():
 
 @pytest.fixture(scope="session")
 def chromium_binary():
-    return _tool(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
+    """The headless shell comes first: it opens a page for a tenth of the CPU time."""
+    found = filter(None, map(shutil.which, ("chromium-headless-shell", "chromium", "chromium-browser")))
+    return _tool(next(found, None), "Chromium")
 
 
 @pytest.fixture(scope="module")

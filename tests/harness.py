@@ -4,8 +4,10 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import httpx
@@ -16,25 +18,39 @@ from scheduler_app.spec.units import MILLISECOND
 ROOT = Path(__file__).parent.parent
 CORRAL = (sys.executable, "-m", "scheduler_app.cli")
 
-QUICK_SWEEPS = 'server {\n  sweep_interval = "200ms"\n}\n'
-QUICK_HEARTBEATS = 'server {\n  sweep_interval = "200ms"\n  min_heartbeat_ttl = "1s"\n  heartbeat_grace = "3s"\n}\n'
+QUICK_SWEEPS = 'server {\n  sweep_interval = "500ms"\n}\n'
+QUICK_HEARTBEATS = 'server {\n  sweep_interval = "500ms"\n  min_heartbeat_ttl = "1s"\n  heartbeat_grace = "3s"\n}\n'
 QUICKLY_HEALTHY = {"MinHealthyTime": 100 * MILLISECOND}  # For `update` and `migrate`, in place of ten seconds.
 
 
 def eventually(probe, timeout=45):
-    """Poll until `probe` gives something true, and return that."""
-    deadline = time.monotonic() + timeout
+    """Poll until `probe` gives something true, and return that. It slows down, to leave the CPU to what it awaits."""
+    deadline, pause = time.monotonic() + timeout, 0.05
     while not (result := probe()):
         assert time.monotonic() < deadline, f"still {result!r} after {timeout} s"
-        time.sleep(0.05)
+        time.sleep(pause)
+        pause = min(1.5 * pause, 0.3)
     return result
 
 
 def clean_environment(**extra):
-    inherited = {
-        key: value for key, value in os.environ.items() if not key.startswith(("CORRAL_", "NOMAD_", "DJANGO_"))
-    }
+    # Without bytecode, every start would compile each file that has changed since the install.
+    dropped = ("CORRAL_", "NOMAD_", "DJANGO_", "PYTHONDONTWRITEBYTECODE")
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith(dropped)}
     return inherited | {"CHECKPOINT_DISABLE": "1", "NO_COLOR": "1", **{key: str(value) for key, value in extra.items()}}
+
+
+def manage(data_dir, *args):
+    command = [sys.executable, ROOT / "manage.py", *args]
+    return subprocess.run(command, env=clean_environment(CORRAL_DATA_DIR=data_dir), capture_output=True, text=True)
+
+
+@cache
+def _migrated_database():
+    with tempfile.TemporaryDirectory(prefix="corral-migrated-") as directory:
+        result = manage(directory, "migrate", "--skip-checks")
+        assert result.returncode == 0, result.stderr
+        return Path(directory, "corral.db").read_bytes()
 
 
 class Process:
@@ -72,11 +88,17 @@ class Process:
 
 
 class Server:
-    """`corral up` in a directory of its own. As a context manager it leaves no process behind, tasks included."""
+    """`corral up` in a directory of its own. As a context manager it leaves no process behind, tasks included.
 
-    def __init__(self, directory, *args, config=QUICK_SWEEPS, env=None, command=CORRAL):
+    Unless it starts `from_scratch`, it is given a database that has been migrated, which saves a quarter of its start.
+    """
+
+    def __init__(self, directory, *args, config=QUICK_SWEEPS, env=None, command=CORRAL, from_scratch=False):
         self.directory, self.data_dir = directory, directory / "data"
         directory.mkdir(parents=True, exist_ok=True)
+        if not (from_scratch or self.data_dir.exists()):
+            self.data_dir.mkdir()
+            (self.data_dir / "corral.db").write_bytes(_migrated_database())
         (directory / "server.hcl").write_text(config)
         self._command = command
         self._base_env = clean_environment(CORRAL_DATA_DIR=self.data_dir, **(env or {}))
@@ -181,7 +203,15 @@ class Server:
     def login_link(self):
         result = self.corral("login-link")
         assert result.returncode == 0, result.stderr
-        return next(word for word in result.stdout.split() if word.startswith("http"))
+        return _login_link_in(result.stdout)
+
+    def first_login_link(self):
+        """The one that the first start prints. It works once."""
+        return _login_link_in(self.process.output)
 
     def _process(self, name, *args, env):
         return Process(self.directory / f"{name}.log", *args, env=env, command=self._command, cwd=self.directory)
+
+
+def _login_link_in(output):
+    return next(word for word in output.split() if "/ui/login/" in word)

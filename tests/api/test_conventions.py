@@ -17,18 +17,20 @@ def populated(cluster):
         cluster.report(cluster.booked(cluster.run(service(name, count=2, NodePool=name))), "running")
 
 
-@pytest.mark.parametrize("reverse", [False, True])
-@pytest.mark.parametrize("path", LISTS)
-def test_the_pages_of_a_list_add_up_to_the_whole(api, populated, path, reverse):
-    whole = api.get(path).json()
-    paged, token = [], ""
-    while token is not None:
-        response = api.get(path, per_page=3, next_token=token, reverse=reverse)
-        paged += response.json()
-        token = response.get("X-Nomad-NextToken")
+def test_the_pages_of_a_list_add_up_to_the_whole(api, populated):
+    def paged(path, reverse):
+        token = ""
+        while token is not None:
+            response = api.get(path, per_page=3, next_token=token, reverse=reverse)
+            yield from response.json()
+            token = response.get("X-Nomad-NextToken")
 
-    assert len(whole) > 3
-    assert paged == (whole[::-1] if reverse else whole)
+    for path in LISTS:
+        whole = api.get(path).json()
+
+        assert len(whole) > 3, path
+        assert list(paged(path, reverse=False)) == whole, path
+        assert list(paged(path, reverse=True)) == whole[::-1], path
 
 
 def test_a_filter_applies_before_paging_and_sees_the_whole_job(api, populated):
@@ -49,14 +51,13 @@ def test_prefixes_and_order_are_bytewise(api, populated):
     assert (ids(""), ids("b"), ids("a_")) == (["B", "a", "a_", "ab", "b"], ["b"], ["a_"])
 
 
-@pytest.mark.parametrize("path", LISTS)
-def test_a_longer_list_takes_no_more_queries(api, populated, path):
-    def queries(per_page):
+def test_a_longer_list_takes_no_more_queries(api, populated):
+    def queries(path, per_page):
         with CaptureQueriesContext(connection) as captured:
             api.get(path, per_page=per_page)
         return len(captured)
 
-    assert queries(1) == queries(100)
+    assert {path: queries(path, 1) for path in LISTS} == {path: queries(path, 100) for path in LISTS}
 
 
 def test_reads_carry_the_headers_that_nomads_clients_need(api):

@@ -15,7 +15,7 @@ from tests.jobs import batch, service, system
 CONFIG = "operator/scheduler/configuration"
 SERVER_CONFIG = """
 server {
-  sweep_interval    = "200ms"
+  sweep_interval    = "500ms"
   min_heartbeat_ttl = "1s"
   heartbeat_grace   = "3s"
   default_scheduler_config {

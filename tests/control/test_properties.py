@@ -12,7 +12,7 @@ from scheduler_app.models import Allocation, Evaluation, Job, Node
 from scheduler_app.models.allocation import BOOKED, LIVE
 from tests.jobs import job
 
-SEEDS = range(int(os.environ.get("CORRAL_TEST_SEEDS", "4")))
+SEEDS = range(int(os.environ.get("CORRAL_TEST_SEEDS", "2")))
 STEPS = 80
 TYPES = {"a": "service", "b": "service", "c": "batch", "d": "system", "e": "service"}
 

@@ -26,7 +26,7 @@ from tests.control.training import (
     training,
 )
 
-SEEDS = range(int(os.environ.get("CORRAL_TEST_SEEDS", "3")))
+SEEDS = range(int(os.environ.get("CORRAL_TEST_SEEDS", "1")))
 STEPS = 90
 NODES = {"n0": 4, "n1": 4, "n2": 2}
 

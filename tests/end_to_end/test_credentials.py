@@ -2,6 +2,7 @@
 
 import re
 import uuid
+from functools import cache
 
 import pytest
 from django.urls import URLResolver, get_resolver
@@ -23,9 +24,16 @@ def routes(resolver, prefix="/"):
         yield from routes(entry, path) if isinstance(entry, URLResolver) else [path]
 
 
-def turned_away(response):
+@cache
+def destination(client, path):
+    return client.get(path, follow_redirects=True).url.path
+
+
+def turned_away(client, response):
     """Refused, or led to the sign-in page. A 404 would mean that the walk missed the route."""
-    return response.status_code in (403, 405) or (bool(response.history) and response.url.path == "/ui/login")
+    if response.next_request:
+        return destination(client, response.next_request.url.path) == "/ui/login"
+    return response.status_code in (403, 405)
 
 
 @pytest.mark.parametrize("token", [None, str(uuid.uuid4())], ids=["no token", "unknown token"])
@@ -34,13 +42,9 @@ def test_nothing_but_health_login_and_bootstrap_answers_a_stranger(server, token
     assert {"/v1/jobs", "/v1/docs", "/ui/submit", "/admin/scheduler_app/job/"} <= set(paths)
 
     with server.client(token) as stranger:
-        replies = {
-            (method, path): stranger.request(method, path, follow_redirects=True)
-            for path in paths
-            for method in METHODS
-        }
+        replies = {(method, path): stranger.request(method, path) for path in paths for method in METHODS}
 
-    assert {key: reply.status_code for key, reply in replies.items() if not turned_away(reply)} == {}
+        assert {key: reply.status_code for key, reply in replies.items() if not turned_away(stranger, reply)} == {}
 
 
 def test_the_open_routes_give_nothing_away(server):

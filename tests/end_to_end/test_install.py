@@ -45,9 +45,10 @@ def test_an_install_runs_the_example_and_a_styled_dashboard(repository, tmp_path
     installed = {path.name for path in packages.iterdir() if path.is_dir() and path.suffix != ".dist-info"}
     assert installed == {"scheduler_app", "dashboard"}
 
-    with Server(tmp_path / "run", command=[tmp_path / "venv/bin/corral"]) as server, server.client() as browser:
+    command = [tmp_path / "venv/bin/corral"]
+    with Server(tmp_path / "run", command=command, from_scratch=True) as server, server.client() as browser:
         result = server.corral("run", shutil.copy(ROOT / "examples/hello.nomad.hcl", tmp_path), "--wait")
-        page = browser.get(server.login_link(), follow_redirects=True)
+        page = browser.get(server.first_login_link(), follow_redirects=True)
         assets = re.findall(r'(?:href|src)="(/static/[^"]+)"', page.text)
 
         assert (result.returncode, result.stdout[:12]) == (0, "Hello, world")

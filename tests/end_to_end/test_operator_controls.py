@@ -1,10 +1,8 @@
 """The pool, the configuration and preemption, on real servers."""
 
 import json
-import os
 import random
 import signal
-import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +10,7 @@ import pytest
 
 from tests.harness import Server, eventually
 from tests.jobs import job, service, system
+from tests.soak import SOAKING
 
 POOL = "agent/schedulers/config"
 CONFIG = "operator/scheduler/configuration"
@@ -157,27 +156,19 @@ def meddle(server, rng):
 
 
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize("seed", range(1 + int(os.environ.get("CORRAL_TEST_SEEDS", "0")) // 30))
-def test_a_thousand_jobs_are_each_placed_once_while_the_pool_is_reshaped_at_random(tmp_path, seed):
-    names = [f"job-{number}" for number in range(1_000)]
-    with Server(tmp_path, "--no-agent") as server, ThreadPoolExecutor(5) as threads:
+@pytest.mark.parametrize("seed", range(10 if SOAKING else 1))
+def test_many_jobs_are_each_placed_once_while_the_pool_is_reshaped_at_random(tmp_path, seed):
+    names = [f"job-{number}" for number in range(1_000 if SOAKING else 100)]
+    with Server(tmp_path, "--no-agent") as server, ThreadPoolExecutor(4) as threads:
         # Just enough room, so that workers fight over it.
-        server.simulate(100, "--passive", "--memory", 1_000)
-        rng, submitted = random.Random(seed), threading.Event()
+        server.simulate(len(names) // 10, "--passive", "--memory", 1_000)
+        rng = random.Random(seed)
 
-        def keep_meddling():
-            changes = 0
-            while not submitted.wait(0.02):
-                meddle(server, rng)
-                changes += 1
-            return changes
-
-        meddler = threads.submit(keep_meddling)
-        try:
-            list(threads.map(lambda name: server.submit(job(name, TYPES[int(name[4:]) % 2], memory=100)), names))
-        finally:
-            submitted.set()
-        assert meddler.result() > 10
+        for first in range(0, len(names), 4):
+            some = [job(name, TYPES[int(name[4:]) % 2], memory=100) for name in names[first : first + 4]]
+            submitting = threads.map(server.submit, some)
+            meddle(server, rng)
+            list(submitting)
         server.call("PUT", CONFIG, {})
         server.call("PUT", POOL, {"num_schedulers": 3, "enabled_schedulers": [*TYPES, "_core"]})
         eventually(lambda: not server.get("evaluations", status="pending", per_page=1), timeout=200)
@@ -185,5 +176,5 @@ def test_a_thousand_jobs_are_each_placed_once_while_the_pool_is_reshaped_at_rand
         placed = server.get("allocations")
         assert Counter(each["JobID"] for each in placed) == Counter(names)
         assert set(Counter(each["NodeID"] for each in placed).values()) == {10}
-        assert Counter(each["Status"] for each in server.get("evaluations")) == {"complete": 1_000}
-        assert "corral_placements_total 1000.0" in server.http.get("/v1/metrics?format=prometheus").text
+        assert Counter(each["Status"] for each in server.get("evaluations")) == {"complete": len(names)}
+        assert f"corral_placements_total {len(names)}.0" in server.http.get("/v1/metrics?format=prometheus").text

@@ -5,21 +5,19 @@ import sqlite3
 import ssl
 import stat
 import subprocess
-import sys
 from contextlib import closing
 
 import httpx
 import pytest
 
-from tests.harness import ROOT, Server, clean_environment, eventually
+from tests.harness import ROOT, Server, eventually, manage
 from tests.jobs import service
 
 
-def manage(data_dir, *args, **env):
-    command = [sys.executable, ROOT / "manage.py", *args]
-    return subprocess.run(
-        command, env=clean_environment(CORRAL_DATA_DIR=data_dir, **env), capture_output=True, text=True
-    )
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("server"), from_scratch=True) as running:
+        yield running
 
 
 def mode(path):
@@ -63,7 +61,7 @@ def test_manage_py_works_on_the_same_data_directory(tmp_path):
     assert [(each.returncode, each.stderr) for each in results] == [(0, "")] * 3
     assert "corral up" in manage(data_dir, "runserver").stderr
     with Server(tmp_path, "--no-agent") as server, server.client() as browser:
-        assert "ada" in browser.get(server.login_link(), follow_redirects=True).text
+        assert "ada" in browser.get(server.first_login_link(), follow_redirects=True).text
 
 
 def test_the_database_is_copied_before_it_is_migrated_and_refused_if_newer(tmp_path):

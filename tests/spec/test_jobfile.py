@@ -9,6 +9,7 @@ import pytest
 from scheduler_app.spec.canonical import load_job
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.jobfile import parse_job_file
+from tests.soak import SOAKING
 from tests.spec.jobs import loaded, written
 
 ROOT = Path(__file__).parents[2]
@@ -61,10 +62,11 @@ def test_public_job_files_parse_as_nomad_parses_them(nomad_binary):
     variables_by_file = json.loads((PUBLIC_JOB_FILES / "variables.json").read_text())
     assert variables_by_file
 
-    for name, variables in variables_by_file.items():
+    for number, (name, variables) in enumerate(variables_by_file.items()):
         path = PUBLIC_JOB_FILES / name
         ours = parse_job_file(path.read_bytes(), filename=name, variables=variables)
-        assert ours == parsed_by_nomad(nomad_binary, path, variables), name
+        if SOAKING or number % 5 == 0:  # Starting nomad is what takes the time.
+            assert ours == parsed_by_nomad(nomad_binary, path, variables), name
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
