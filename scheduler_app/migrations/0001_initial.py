@@ -1,7 +1,8 @@
 import django.db.models.deletion
-import scheduler_app.models.base
 from django.conf import settings
 from django.db import migrations, models
+
+import scheduler_app.models.base
 
 
 class Migration(migrations.Migration):
