@@ -46,7 +46,7 @@ _TONES = {
     **dict.fromkeys((EVICTING, EVICTED, "exiting", rollouts.AWAITS_PROMOTION), "ousted"),
     **dict.fromkeys((State.DEPLOYED, "create", "added"), "good"),
     **dict.fromkeys((State.SKIPPED, "unreleased"), "wait"),
-    **dict.fromkeys(("update", "changed"), "done"),
+    **dict.fromkeys(("update", "restart", "changed"), "done"),
     **dict.fromkeys(("remove", "removed"), "bad"),
     State.DRIFTED: "ousted",
 }

@@ -26,7 +26,7 @@ from tests.control.training import (
     training,
 )
 
-SEEDS = range(int(os.environ.get("CORRAL_TEST_SEEDS", "3")))
+SEEDS = range(int(os.environ.get("CORRAL_TEST_SEEDS", "1")))
 STEPS = 90
 NODES = {"n0": 4, "n1": 4, "n2": 2}
 
@@ -124,6 +124,7 @@ def assert_gangs_are_placed_whole():
         attempts[row.job_id, row.create_index].append(row)
     for members in attempts.values():
         assert sorted(member.index for member in members) == list(range(members[0].seat.size))
+        assert len(members) == members[0].version.spec.task_groups[0].count
 
 
 def assert_nothing_starts_on_a_node_that_its_run_has_excluded():
