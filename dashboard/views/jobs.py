@@ -12,7 +12,7 @@ from django.shortcuts import redirect, render
 
 from dashboard.filters import Filters
 from dashboard.job_rows import by_status, frame, rows
-from dashboard.pages import PAGE_SIZE, action, job_url, page, paged, refusal_as_message
+from dashboard.pages import PAGE_SIZE, action, job_url, page, paged, refusal_as_message, warn
 from dashboard.rollouts import rollout_of
 from dashboard.topics import HOLDUPS, standing_topic
 from dashboard.victims import EVICTED
@@ -76,7 +76,7 @@ def overview(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> H
         "reasons": [reason for reason in why(job).reasons if reason.summary not in told_in_cards],
         "exclusions": exclusions.of_job(job).defer("node__document")[:PAGE_SIZE],
         "exclusion_count": job.exclusions.count(),
-        "given_up": not job.stopped and job.allocations.filter(ENDED_IN_SLOT, given_up=True, forced=False).exists(),
+        "given_up": not job.stopped and job.allocations.filter(ENDED_IN_SLOT, given_up=True).exists(),
         "groups": [(group, counts.get(group.name, Counter())) for group in job.latest.spec.task_groups],
         "allocations": latest,
         "runs": runs,
@@ -137,8 +137,7 @@ def without_namespace(request: HttpRequest, actor: Actor, slug: str) -> HttpResp
 @action
 def start(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> HttpResponse:
     accepted = jobs.start(actor, namespace, slug)
-    for warning in accepted.warnings:
-        messages.warning(request, warning)
+    warn(request, accepted.warnings)
     return redirect(job_url(accepted.job))
 
 
@@ -166,13 +165,16 @@ def clear_exclusions(request: HttpRequest, actor: Actor, slug: str, namespace: s
 
 @action
 def stop(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> HttpResponse:
-    return redirect(job_url(jobs.stop(actor, namespace, slug).job))
+    accepted = jobs.stop(actor, namespace, slug)
+    warn(request, accepted.warnings)
+    return redirect(job_url(accepted.job))
 
 
 @action
 def purge(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> HttpResponse:
-    jobs.stop(actor, namespace, slug, purge=True)
+    accepted = jobs.stop(actor, namespace, slug, purge=True)
     messages.success(request, f"Purged {slug}.")
+    warn(request, accepted.warnings)
     return redirect("dashboard:jobs")
 
 

@@ -1,6 +1,7 @@
 import "./controls.js";
 import "./editor.js";
 import "./files.js";
+import "./graph.js";
 import "./output.js";
 import "./shared-forms.js";
 import "./time-left.js";
