@@ -63,9 +63,7 @@ class Evaluation(Indexed):
     snapshot_index = models.BigIntegerField(default=0)
     changes = models.JSONField(default=dict, help_text="What each group needed.")
     unplaced = models.JSONField(default=dict, help_text="Why, for each group that was not placed in full.")
-    queued = models.BooleanField(
-        default=False, help_text="It waits only for a queue, so room does not wake it."
-    )
+    queued = models.BooleanField(default=False, help_text="It waits only for a queue, so room does not wake it.")
 
     ready_at = models.BigIntegerField(null=True, help_text="From when it may be claimed. Empty if asleep or finished.")
     deliveries = models.IntegerField(default=0)

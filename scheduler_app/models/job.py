@@ -33,9 +33,7 @@ class Job(Indexed):
     is_template = models.BooleanField(default=False)
     rebalances = models.BooleanField(default=False, help_text="Some group of it has opted in to rebalancing.")
     queued_groups = models.JSONField(null=True, help_text="Those that a queue would hold, and which are preemptible.")
-    run_index = models.BigIntegerField(
-        default=0, help_text="The commit that began its run: its place in a queue."
-    )
+    run_index = models.BigIntegerField(default=0, help_text="The commit that began its run: its place in a queue.")
     parent_slug = KeyField("parent job ID", blank=True)
     idempotency_token = models.TextField(blank=True, help_text="That of the dispatch which made it.")
     next_launch = models.BigIntegerField(null=True, help_text="When a periodic job is next due.")
