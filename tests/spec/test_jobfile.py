@@ -245,7 +245,8 @@ def test_a_stack_and_its_jobs_each_read_files_beside_themselves(beside_files):
       }}
     }}"""
 
-    stack = parse_stack_file(source, lambda name: Path(name).read_bytes(), filename=f"{beside_files.parent}/sub/s.hcl")
+    filename = f"{beside_files.parent}/sub/s.hcl"
+    stack = parse_stack_file(source, lambda name: Path(name).read_bytes(), filename=filename).stack
 
     assert stack["Variables"][0]["Items"] == {"here": "true"}
     assert stack["Jobs"][0]["Job"]["Meta"]["text"].startswith("é")
