@@ -3,9 +3,7 @@
 import asyncio
 import base64
 import re
-from collections.abc import Callable
 from contextlib import aclosing, suppress
-from functools import partial
 from typing import Annotated
 
 import orjson
@@ -71,7 +69,8 @@ async def serve(scope: Scope, receive: Receive, send: Send) -> None:
             await first_of(
                 _speak(send, allocation, request, inputs),
                 _listen(receive, inputs),
-                _beat(send, partial(_check_again, handshake, request)),
+                _beat(send),
+                _check_rights(handshake, request),
             )
         except RefusedError as error:
             code, reason = _FAILURE, str(error).encode()[:_LONGEST_REASON].decode(errors="ignore")
@@ -130,11 +129,17 @@ async def _listen(receive: Receive, inputs: asyncio.Queue[ExecInput]) -> None:
             await inputs.put(ExecInput(data=frame.stdin.data or b"", close=frame.stdin.close))
 
 
-async def _beat(send: Send, check: Callable[[], None]) -> None:
-    """A session ends with its token's rights. Sending also finds out a client that left while its input was held up."""
+async def _check_rights(handshake: Handshake, request: ExecRequest) -> None:
+    """A session ends with its token's rights. This sends nothing, or a client could hold it up by not reading."""
     while True:
         await asyncio.sleep(_HEARTBEAT_S)
-        await in_thread(check)
+        await in_thread(_check_again, handshake, request)
+
+
+async def _beat(send: Send) -> None:
+    """Sending finds out a client that left while its input was held up."""
+    while True:
+        await asyncio.sleep(_HEARTBEAT_S)
         await _say(send, {})
 
 
