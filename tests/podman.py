@@ -1,11 +1,14 @@
 """A Podman of the tests' own, and a registry on loopback that has one image: the machine's busybox."""
 
 import base64
+import fcntl
 import hashlib
 import io
 import json
 import os
 import platform
+import socket
+import struct
 import subprocess
 import tarfile
 import tempfile
@@ -32,6 +35,7 @@ cgroup_manager = "cgroupfs"
 events_logger = "file"
 tmp_dir = "{home}/tmp"
 """
+_SET_FLAGS, _DELETE_BRIDGE = 0x8914, 0x89A1
 _OCI = "application/vnd.oci.image"
 
 
@@ -131,6 +135,29 @@ def _end_monitors(home):
                 process.kill()
 
 
+def _own_bridge(home, stack):
+    """CNI's default one is the machine's, and is never removed. Netavark ignores this file, and cleans up by itself."""
+    name, number = f"corral{os.getpid()}", os.getpid() % 4096
+    subnet = f"10.{212 + number // 1024}.{number // 4 % 256}.{number % 4 * 64}/26"
+    addresses = {"type": "host-local", "dataDir": f"{home}/addresses", "ranges": [[{"subnet": subnet}]]}
+    plugins = [
+        {"type": "bridge", "bridge": name, "isGateway": True, "ipam": addresses | {"routes": [{"dst": "0.0.0.0/0"}]}},
+        {"type": "portmap", "capabilities": {"portMappings": True}},
+    ]
+    (home / "networks").mkdir()
+    (home / "networks/podman.conflist").write_text(
+        json.dumps({"cniVersion": "0.4.0", "name": "podman", "plugins": plugins})
+    )
+    stack.callback(_remove_bridge, name)
+
+
+def _remove_bridge(name):
+    if Path("/sys/class/net", name).exists():
+        with socket.socket() as control:
+            fcntl.ioctl(control, _SET_FLAGS, struct.pack("16s24x", name.encode()))  # It must be down.
+            fcntl.ioctl(control, _DELETE_BRIDGE, struct.pack("16s", name.encode()))
+
+
 @contextmanager
 def run_podman(binary, busybox):
     with ExitStack() as stack:
@@ -141,17 +168,18 @@ def run_podman(binary, busybox):
         stack.callback(registry.closing.set)
         (home / "containers.conf").write_text(_SETTINGS.format(home=home))
         (home / "registries.conf").write_text(f'[[registry]]\nlocation = "{registry.address}"\ninsecure = true\n')
+        _own_bridge(home, stack)
         env = {"PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin", "HOME": str(home)}
         env |= {"CONTAINERS_CONF": f"{home}/containers.conf", "CONTAINERS_REGISTRIES_CONF": f"{home}/registries.conf"}
         command = [binary, "--root", home / "root", "--runroot", home / "run", "--storage-driver", "vfs"]
-        socket = home / "engine.sock"
-        serve = [*command, "system", "service", "--time", "0", f"unix://{socket}"]
+        endpoint = home / "engine.sock"
+        serve = [*command, "system", "service", "--time", "0", f"unix://{endpoint}"]
         service = subprocess.Popen(serve, env=env, cwd=home)
         stack.callback(_end_monitors, home)
         stack.callback(subprocess.run, [*command, "rm", "--all", "--force", "--time", "0"], env=env, check=False)
         stack.callback(service.wait)
         stack.callback(service.kill)
-        http = httpx.Client(transport=httpx.HTTPTransport(uds=str(socket)), base_url="http://engine", timeout=60)
-        podman = Podman(socket, registry, stack.enter_context(http))
+        http = httpx.Client(transport=httpx.HTTPTransport(uds=str(endpoint)), base_url="http://engine", timeout=60)
+        podman = Podman(endpoint, registry, stack.enter_context(http))
         eventually(podman.answers)
         yield podman
