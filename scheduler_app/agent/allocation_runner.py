@@ -203,7 +203,10 @@ class AllocationRunner:
 
     def _build_directories(self, previous_gone: bool) -> None:
         names, disk = list(self.tasks), self.group.ephemeral_disk
-        self.paths.build(names, other_users=any(map(task_user, self.group.tasks)))
+        # A container needs no way in, and may leave set-user-ID files that the node's users must not reach.
+        self.paths.build(
+            names, other_users=any(task_user(task) for task in self.group.tasks if task.driver != "docker")
+        )
         if self.assignment.previous_id and previous_gone and (disk.sticky or disk.migrate):
             previous = AllocationPaths(self.host.data_dir, self.assignment.previous_id)
             mounts.unlink_volumes(previous, names)

@@ -4,11 +4,11 @@ import asyncio
 import os
 import stat
 from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from scheduler_app.agent.logs import FOLLOW_INTERVAL, FRAME_BYTES
-from scheduler_app.agent.volumes import VolumeError, descend
+from scheduler_app.agent.volumes import VolumeError, reach, real_path
 from scheduler_app.spec.errors import quoted
 from scheduler_app.spec.protocol import FileEntry, FilesRequest, Listing, LogFrame, NotAvailable
 
@@ -43,25 +43,20 @@ async def answer(
     except (FileNotFoundError, NotADirectoryError) as error:
         yield NotAvailable(reason=f"{quoted(request.path)}: {error.strerror}")
     except VolumeError as error:
-        yield NotAvailable(reason=str(error))
+        yield NotAvailable(reason=str(error), status=400)
 
 
 @contextmanager
 def _opened(root: Path, path: str) -> Iterator[tuple[str, int]]:
     """Links are resolved and judged first. The result is then opened through none, so no swap can lead elsewhere."""
     root = root.resolve()
-    target = Path(os.path.realpath(root / path.lstrip("/")))
+    target = real_path(root / path.lstrip("/"))
     if not target.is_relative_to(root):
         raise _RefusedError(f"{quoted(path)} leads outside the allocation's directory", forbidden=True)
     parts = target.relative_to(root).parts
     if parts[1:2] == ("secrets",) and parts[0] != "alloc":
         raise _RefusedError(f"{quoted(path)} is secret: a task's secrets directory cannot be read", forbidden=True)
-    *parents, name = parts or (".",)
-    with ExitStack() as stack:
-        directory = stack.enter_context(descend(root, parents))
-        stack.callback(os.close, handle := os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=directory))
-        if stat.S_ISLNK(os.fstat(handle).st_mode):
-            raise _RefusedError(f"{quoted(path)} is a symbolic link that leads nowhere")
+    with reach(root, parts) as handle:
         yield target.name, handle
 
 

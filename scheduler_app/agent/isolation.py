@@ -26,7 +26,7 @@ _INFO_FD = 3
 _NS_GET_USERNS = 0xB701
 _PR_SET_NO_NEW_PRIVS = 38
 _CLONE_NEWNS = 0x20000
-_MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
+MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -52,10 +52,10 @@ class Sandbox:
             # Bubblewrap nests two user namespaces: the outer owns the others, and the inner has our own user ID.
             owner = fcntl.ioctl(fds["mnt"], _NS_GET_USERNS)
             os.set_inheritable(owner, False)
-            _call("setns", owner, 0)
+            call_libc("setns", owner, 0)
             if not os.path.sameopenfile(owner, fds["user"]):
                 self._namespaces.append(fds["user"])
-        _call("setns", fds["pid"], 0)
+        call_libc("setns", fds["pid"], 0)
         return entrance
 
     def enter(self) -> None:
@@ -63,8 +63,8 @@ class Sandbox:
         for fd in self._cgroups:
             os.write(fd, b"0")
         for fd in self._namespaces:
-            _call("setns", fd, 0)
-        _call("prctl", _PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+            call_libc("setns", fd, 0)
+        call_libc("prctl", _PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
     def locate(self, command: str, search_path: str) -> str:
         """In the child, once it sees what the task will."""
@@ -128,21 +128,21 @@ def _hold(bwrap: list[str]) -> int:
 def open_passage(closed: str, target: str) -> None:
     """Shows this process and its children a `closed` that anyone may enter, and that holds nothing but `target`."""
     try:
-        _call("unshare", _CLONE_NEWNS)
+        call_libc("unshare", _CLONE_NEWNS)
     except OSError:
         return  # The task can still use paths relative to where it starts.
-    _mount("none", "/", "", _MS_REC | _MS_SLAVE)
+    mount("none", "/", "", _MS_REC | _MS_SLAVE)
     source, umask = os.open(target, os.O_PATH), os.umask(0o022)
-    _mount("tmpfs", closed, "tmpfs", 0, "mode=755")
+    mount("tmpfs", closed, "tmpfs", 0, "mode=755")
     os.makedirs(target)
     os.umask(umask)
-    _mount(f"/proc/self/fd/{source}", target, "", _MS_BIND)
+    mount(f"/proc/self/fd/{source}", target, "", MS_BIND)
 
 
-def _mount(source: str, target: str, kind: str, flags: int, options: str = "") -> None:
-    _call("mount", os.fsencode(source), os.fsencode(target), kind.encode(), ctypes.c_ulong(flags), options.encode())
+def mount(source: str, target: str, kind: str, flags: int, options: str = "") -> None:
+    call_libc("mount", os.fsencode(source), os.fsencode(target), kind.encode(), ctypes.c_ulong(flags), options.encode())
 
 
-def _call(name: str, *arguments: object) -> None:
+def call_libc(name: str, *arguments: object) -> None:
     if getattr(_libc, name)(*arguments):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from scheduler_app.agent.confined import AGENT, PlaceError, TaskFiles
+from scheduler_app.agent.volumes import real_path
 from scheduler_app.spec.protocol import LogStream
 
 _LONGEST_NAME = 200  # Leaves room for `.stdout.N` in a file name of 255 bytes.
@@ -72,14 +74,13 @@ class AllocationPaths:
     def deliver(self, task: str, name: str, data: bytes) -> None:
         """Writes a file within the task's `local`, which may hold links that an earlier task left."""
         local = self.task(task) / "local"
-        target = Path(os.path.realpath(local / name))
+        target = real_path(local / name)
         if local not in target.parents:
             raise ValueError(f'the file "{name}" is outside the task\'s local directory')
-        for folder in reversed(target.relative_to(local).parents):
-            make_directory(local / folder, 0o755)
-        target.unlink(missing_ok=True)
-        target.write_bytes(data)
-        target.chmod(0o644)
+        try:
+            TaskFiles(self.root, path_name(task), {}).write(target.relative_to(self.root).parts, [data], 0o644, AGENT)
+        except PlaceError as error:
+            raise ValueError(f'the file "{name}" {error}') from None
 
 
 def task_state_directories(state: Path) -> list[Path]:

@@ -219,7 +219,7 @@ class TaskRunner:
         return [policy.pattern for policy in self._allocation.assignment.log_policies]
 
     def _driver(self) -> Driver:
-        if self.task.driver not in self._host.spec.drivers:
+        if self.task.driver not in (*self._host.spec.drivers, "docker"):  # That one waits for its engine.
             raise StartError(f'The driver "{self.task.driver}" is not enabled on this node')
         return self._host.drivers[self.task.driver]
 

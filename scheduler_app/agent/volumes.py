@@ -84,6 +84,30 @@ def descend(
         yield directory
 
 
+def real_path(path: Path) -> Path:
+    """Past a loop of links the result may still hold some, so open it only with `reach`."""
+    try:
+        return Path(os.path.realpath(path))
+    except RecursionError:
+        raise VolumeError("the path leads through too many symbolic links") from None
+    except ValueError:
+        raise VolumeError("the path holds a character that no file name can") from None
+
+
+@contextmanager
+def reach(root: Path, names: Sequence[str]) -> Iterator[int]:
+    """A handle on a file of any kind below `root`, through no link."""
+    *parents, name = names or (".",)
+    with descend(root, parents) as directory:
+        handle = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=directory)
+    try:
+        if stat.S_ISLNK(os.fstat(handle).st_mode):
+            raise VolumeError(f"{quoted('/'.join(names))} is a symbolic link that cannot be followed")
+        yield handle
+    finally:
+        os.close(handle)
+
+
 class DiskStore:
     def __init__(self, volumes: Mapping[str, HostVolume]) -> None:
         self._volumes = volumes

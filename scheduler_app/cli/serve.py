@@ -32,7 +32,7 @@ def up(options: UpOptions, config_file: Path | None, *, with_agent: bool, volume
     config = _config(config_file, "server", "`corral up` is a server; for a node alone, use `corral agent`")
     config.node = with_volumes(config.node, volumes)
     node = replace(AgentConfig(data_dir=options.home.agent_dir, address="", raw_exec=True), **config.node)
-    node = replace(node, hidden=(options.home.path,))
+    node = replace(node, hidden=(options.home.path, *filter(None, [options.tls_key])))
     with_agent = with_agent and "client" not in config.disabled
     if volumes and not with_agent:
         raise CliError("--volume is for the local node, which is switched off.")

@@ -16,12 +16,12 @@ from scheduler_app.agent.drivers.docker import driver
 from scheduler_app.spec import protocol
 from scheduler_app.spec.allocation import GrantedPort
 from scheduler_app.spec.devices import GrantedDevices
-from scheduler_app.spec.job import LogConfig, Network, Resources, Task, Volume, VolumeMount
+from scheduler_app.spec.job import Lifecycle, LogConfig, Network, Resources, Task, Volume, VolumeMount
 from scheduler_app.spec.log_policies import LogPolicy
 from scheduler_app.spec.node import HostVolume
 from scheduler_app.spec.service import Service
 from scheduler_app.spec.units import SECOND
-from tests.agent.harness import event, job, output, restarts, script_check, until, wait_for_file
+from tests.agent.harness import event, job, output, restarts, script_check, shell, until, wait_for_file
 from tests.podman import LOGIN
 
 
@@ -100,6 +100,8 @@ async def test_a_container_gets_its_settings_files_and_limits(server, start, box
         "touch: /alloc/logs/x: Read-only file system",
     ]
     assert event(report, "Terminated").exit_code == 3
+    assert "NVIDIA_VISIBLE_DEVICES=void" in made["Config"]["Env"]
+    assert agent.path(id).parent.stat().st_mode & 0o777 == 0o700
     limits = made["HostConfig"]
     assert (limits["Memory"], limits["CpuShares"], made["Config"]["Labels"]["team"]) == (40 * 2**20, 9000, "g")
     assert limits["CpuQuota"] == 100_000 * 9000 // server.hellos[0].node.mhz_per_core
@@ -269,6 +271,7 @@ async def test_power_over_the_node_is_refused_by_name_unless_it_is_allowed(serve
         ({"runtime": "other"}, "allow_runtimes"),
         ({"volumes": [f"{tmp_path}/outside:/x"]}, "volumes { enabled"),
         ({"volumes": ["..:/x"]}, "volumes { enabled"),
+        ({"mount": [{"type": "tmpfs", "target": "/x,dev"}]}, 'may not hold a ","'),
         ({"mount": [{"source": "named", "target": "/x"}]}, "volumes { enabled"),
     ]
     for config, setting in asks:
@@ -291,14 +294,54 @@ async def test_a_link_that_an_earlier_run_left_is_no_way_out(server, start, boxe
     assert 'does not allow the host path "local/in/here"' in event(report, "Driver Failure").message
 
 
-async def test_the_driver_is_offered_once_an_engine_answers(server, start, podman, tmp_path, monkeypatch):
+async def test_a_loop_of_links_is_no_way_out(server, start, boxed, tmp_path):
+    agent = await start()
+    (tmp_path / "outside").mkdir()
+    task = boxed("touch /x/reached", config={"volumes": ["local/loop/../out:/x"], "network_mode": "none"})
+    links = shell(f"ln -s loop ../main/local/loop; ln -s {tmp_path}/outside ../main/local/out", name="links")
+
+    report = await server.run(job(task, links.model_copy(update={"lifecycle": Lifecycle(hook="prestart")})))
+
+    assert not (tmp_path / "outside/reached").exists()
+    assert "symbolic link" in event(report, "Driver Failure").message
+    assert agent.path(report.id, "local/out").is_symlink()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can mount")
+async def test_a_link_that_is_swapped_in_after_the_check_is_no_way_out(server, start, boxed, tmp_path, monkeypatch):
+    agent, create = await start(), driver.Container.create
+    (tmp_path / "outside").mkdir()
+
+    async def swap_and_create(container, body):
+        (data,) = agent.data_dir.glob("alloc/*/alloc/data")
+        data.rename(data.with_name("checked"))
+        data.symlink_to(tmp_path / "outside")
+        await create(container, body)
+
+    monkeypatch.setattr(driver.Container, "create", swap_and_create)
+    task = boxed("touch /x/reached", config={"volumes": ["../alloc/data:/x"], "network_mode": "none"})
+    report = await server.run(job(task, shell("true", name="other")))
+
+    assert not (tmp_path / "outside/reached").exists()
+    assert agent.path(report.id, "checked/reached", "alloc").exists()
+    await until(lambda: not any((agent.data_dir / "containers").iterdir()))
+
+
+async def test_the_driver_is_offered_and_tasks_start_once_an_engine_answers(
+    server, start, boxed, podman, tmp_path, monkeypatch
+):
     monkeypatch.setattr(driver, "LOOK_AGAIN_SECONDS", 0.02)
     await start(endpoint=f"unix://{tmp_path}/late")
     await until(lambda: server.hellos)
     assert "docker" not in server.hellos[0].node.drivers
+    id = await server.assign(job(boxed("", config={"network_mode": "none"})))
+    await server.report(
+        id, lambda report: "Waiting for the container engine" in report.tasks["main"].events[-1].message
+    )
 
     (tmp_path / "late").symlink_to(podman.socket)
 
+    assert (await server.ended(id)).status == "complete"
     await until(lambda: "docker" in server.hellos[-1].node.drivers)
     assert server.hellos[-1].node.attributes["driver.docker.engine"] == "podman"
     assert server.hellos[-1].node.attributes["driver.docker.version"][0].isdigit()

@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from scheduler_app.agent.config import DockerConfig
 from scheduler_app.agent.drivers.cgroups import Limits, find_cgroups
 from scheduler_app.spec.devices import GrantedDevices
 from scheduler_app.spec.job import DispatchPayload, Resources, Volume, VolumeMount
@@ -59,6 +60,20 @@ async def test_volumes_are_really_read_only_and_show_no_data_directory(server, i
     seen = [place + name for place in ("/ro", "/var/rw") for name in ("", "/made", "/node", "/server")]
     assert output(report).split() == seen
     assert "Read-only file system" in output(report, stream="stderr")
+
+
+async def test_the_nodes_registry_logins_cannot_be_read(server, idle_agent, tmp_path):
+    for name in ("logins", "plain"):
+        (tmp_path / name).write_text(name)
+        (tmp_path / name).chmod(0o644)
+    tmp_path.chmod(0o755)
+    docker = DockerConfig(enabled=False, auth_file=tmp_path / "logins")
+    idle_agent.start(volumes={"all": HostVolume(path=str(tmp_path))}, docker=docker)
+    task = isolated("cat /v/logins /v/plain", volume_mounts=(VolumeMount(volume="v", destination="/v"),))
+
+    report = await server.run(job(task, group={"volumes": {"v": Volume(type="host", source="all")}}))
+
+    assert output(report) == "plain"
 
 
 async def test_signals_checks_and_stats_reach_a_task_that_a_new_agent_has_adopted(server, agent):

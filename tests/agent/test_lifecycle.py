@@ -178,6 +178,18 @@ async def test_a_payload_stays_in_the_tasks_local_directory(server, agent, file)
     assert not list(agent.data_dir.rglob("escape"))
 
 
+async def test_a_payload_is_not_written_through_a_loop_of_links(server, agent, tmp_path):
+    sticky = {"ephemeral_disk": EphemeralDisk(sticky=True)}
+    links = f"cd local; ln -s loop loop; ln -s {tmp_path} out; ln -s loop/../out link"
+    old = await server.run(job(shell(links), group=sticky))
+    task = shell("true", dispatch_payload=DispatchPayload(file="link/escape"))
+
+    report = await server.run(job(task, group=sticky, payload="eA=="), previous_id=old.id)
+
+    assert not (tmp_path / "escape").exists()
+    assert '"link/escape" lies behind a symbolic link' in event(report, "Setup Failure").message
+
+
 async def test_a_replacement_runs_beside_a_predecessor_that_is_still_wanted_and_leaves_it_its_disk(server, agent):
     sticky = {"ephemeral_disk": EphemeralDisk(sticky=True)}
     old = await server.assign(job(shell(f"echo > local/mine; {FOREVER}"), group=sticky))

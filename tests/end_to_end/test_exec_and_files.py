@@ -155,6 +155,7 @@ def test_nothing_secret_or_outside_the_allocation_can_be_read(server, raw):
     routes = "ls", "stat", "cat", "readat", "stream"
     assert {status(route, path) for route in routes for path in (*outside, *secret)} == {403}
     assert [status("cat", f"main/local/{name}") for name in ("pipe", ".", "loop", "missing")] == [400, 400, 400, 404]
+    assert [status("ls", f"main/local/{name}") for name in ("loop/../out", "loop/../out/etc", "\0")] == [400] * 3
     assert server.http.get(f"/v1/client/fs/ls/{raw}?path=main/tmp").json() == []
     for capability, expected in (("read-logs", 403), ("read-fs", 200)):
         with server.client(token_with(server, capability)) as client:

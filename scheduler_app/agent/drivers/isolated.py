@@ -56,7 +56,7 @@ class Exec:
 
     def detect(self, config: AgentConfig) -> dict[str, str]:
         """The node's attributes: none if it cannot isolate."""
-        self._hidden = [path.resolve() for path in (config.data_dir, *config.hidden)]
+        self._hidden = [path.resolve() for path in (config.data_dir, config.docker.auth_file, *config.hidden) if path]
         self._volumes = config.volumes
         self._bwrap = [shutil.which("bwrap") or "", "--die-with-parent", "--unshare-pid", "--unshare-ipc"]
         self._bwrap += ["--cap-drop", "ALL"] if os.geteuid() == 0 else ["--unshare-user"]
@@ -133,13 +133,13 @@ class Exec:
             yield source, mount.place, not (volume.read_only or mount.read_only)
 
     def _bind(self, source: Path, place: str, *, writable: bool) -> list[str]:
-        """A data directory that lies inside `source` is covered with an empty one."""
+        """A data directory or a file of keys that lies inside `source` is covered."""
         source = source.resolve()
         words = ["--bind" if writable else "--ro-bind", str(source), f"/{place}"]
         inside = {path for path in self._hidden if path.is_relative_to(source) and path.exists()}
         for path in sorted(path for path in inside if inside.isdisjoint(path.parents)):
             cover = str(Path("/", place, path.relative_to(source)))
-            words += ["--tmpfs", cover, "--remount-ro", cover]
+            words += ["--tmpfs", cover, "--remount-ro", cover] if path.is_dir() else ["--ro-bind", os.devnull, cover]
         return words
 
 

@@ -18,7 +18,7 @@ from scheduler_app.agent.drivers.supervised import SupervisedRun
 from scheduler_app.agent.drivers.terminals import WiredSession, Wiring
 from scheduler_app.agent.environment import inherited
 from scheduler_app.agent.logs import read_tail
-from scheduler_app.agent.volumes import VolumeError, descend
+from scheduler_app.agent.volumes import reach
 from scheduler_app.spec.job import Task
 from scheduler_app.spec.units import SECOND, Nanos
 from scheduler_app.spec.wire import Json
@@ -100,12 +100,9 @@ def make_executable(launch: Launch, root: Path) -> None:
     """The task's command, if it is a file of its own, such as a download. The task sees its directory at `root`."""
     command = Path(command_line(launch)[0])
     for path in (path for path in (root / "local" / command, root / command) if root in path.parents):
-        *parents, name = path.relative_to(root).parts
-        if ".." in parents:
+        if ".." in (names := path.relative_to(root).parts):
             return
-        with suppress(OSError, VolumeError, ValueError), ExitStack() as stack:
-            directory = stack.enter_context(descend(launch.paths.task(launch.task.name), parents))
-            stack.callback(os.close, file := os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=directory))
+        with suppress(OSError, ValueError), reach(launch.paths.task(launch.task.name), names) as file:
             status = os.fstat(file)
             if stat.S_ISREG(status.st_mode) and status.st_nlink == 1 and not status.st_mode & 0o111:
                 Path(f"/proc/self/fd/{file}").chmod(status.st_mode & 0o777 | (status.st_mode & 0o444) >> 2)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from scheduler_app.agent.config import DEFAULT_CAPS, DockerConfig
 from scheduler_app.agent.drivers.base import Launch, StartError
 from scheduler_app.agent.drivers.docker.engine import Engine
+from scheduler_app.agent.drivers.docker.ledger import Container
 from scheduler_app.agent.drivers.docker.mounts import Mounts
 from scheduler_app.spec.allocation import GrantedPort
 from scheduler_app.spec.docker import ContainerConfig, read_dns
@@ -35,8 +36,11 @@ def holder_body(launch: Launch, members: Sequence[ContainerConfig], settings: Do
     return network | {"Image": settings.infra_image, "Labels": _labels(launch), "HostConfig": host}
 
 
-def task_body(launch: Launch, config: ContainerConfig, settings: DockerConfig, engine: Engine, holder: str) -> Json:
+def task_body(
+    launch: Launch, config: ContainerConfig, settings: DockerConfig, container: Container, holder: str
+) -> Json:
     """`holder` names the container whose network it joins, if any."""
+    engine = container.engine
     mode = f"container:{holder}" if holder else config.network_mode or "bridge"
     ports = _ports(launch, config)
     host: Json = {}
@@ -48,8 +52,10 @@ def task_body(launch: Launch, config: ContainerConfig, settings: DockerConfig, e
     env = dict(launch.env) | {f"NOMAD_PORT_{label}": str(to) for label, to in config.port_map.items()}
     if gpus:  # It sees only its own, which CUDA counts from 0.
         env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(len(gpus))))
+    elif not (settings.allow_devices or settings.allow_privileged):
+        env["NVIDIA_VISIBLE_DEVICES"] = "void"  # NVIDIA's runtime adds whichever the job or the image names here.
     host |= _NO_LOGS | _limits(launch, config) | _rights(config, settings) | _devices(config, gpus, engine)
-    host |= Mounts(launch, config, settings).host_config | {"NetworkMode": mode, "Init": config.init}
+    host |= Mounts(launch, config, settings, container).host_config | {"NetworkMode": mode, "Init": config.init}
     body = network | {
         "Image": config.image,
         "Entrypoint": config.entrypoint,

@@ -29,6 +29,7 @@ from scheduler_app.spec.units import SECOND, Nanos
 from scheduler_app.spec.wire import Json
 
 LOOK_AGAIN_SECONDS = 10.0
+_ENGINE_PATIENCE_SECONDS = 300
 _SHIM = "container"  # Within the task's state, so that no other driver takes the run for its own.
 _OUTPUT_BYTES = 3_000
 
@@ -57,10 +58,9 @@ class ContainerRun(SupervisedRun):
 
 class Docker:
     def __init__(self) -> None:
-        """It can attach to runs at once, and start them once `detect` has succeeded."""
+        """It can attach to runs at once, and start them once `detect` has been called."""
         self._settings = DockerConfig(enabled=False)
         self._sockets: list[str] = []
-        self._engine: Engine | None = None
         self._network_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def detect(self, settings: DockerConfig) -> dict[str, str] | None:
@@ -76,13 +76,12 @@ class Docker:
                 return attributes
 
     async def _look(self) -> dict[str, str] | None:
-        self._engine = await find_engine(self._sockets)
-        if self._engine is None:
+        if (engine := await find_engine(self._sockets)) is None:
             return None
         return {
             "driver.docker": "1",
-            "driver.docker.engine": "podman" if self._engine.podman else "docker",
-            "driver.docker.version": self._engine.version,
+            "driver.docker.engine": "podman" if engine.podman else "docker",
+            "driver.docker.version": engine.version,
             "driver.docker.privileged.enabled": str(self._settings.allow_privileged).lower(),
             "driver.docker.volumes.enabled": str(self._settings.allow_volumes).lower(),
         }
@@ -91,17 +90,16 @@ class Docker:
         return {}  # The image has its own.
 
     async def start(self, launch: Launch) -> Run:
-        if (engine := self._engine) is None:
-            raise StartError("No container engine answers on this node", transient=True)
         config = _read(launch.config)
         check_permits(config, self._settings, launch.assignment.id)
+        engine = await self._await_engine(launch)
         container = Container.of(engine, launch.paths, launch.task.name)
         try:
             await provide_image(engine, config, self._settings, launch)
             holder = await self._hold_network(engine, launch) if bodies.shares_network(launch, config) else ""
             await container.remove()  # An agent may have died before starting it.
             open_directories(launch)
-            await container.create(bodies.task_body(launch, config, self._settings, engine, holder))
+            await container.create(bodies.task_body(launch, config, self._settings, container, holder))
         except EngineError as error:
             refused = error.status is not None and error.status < 500
             raise StartError(f"Cannot create the container: {error}", transient=not refused) from None
@@ -135,6 +133,20 @@ class Docker:
             except TimeoutError:
                 return Exit(time.time_ns(), problem="It timed out", interrupted=True), tail
         return Exit(time.time_ns(), code), tail
+
+    async def _await_engine(self, launch: Launch) -> Engine:
+        """It may be restarting, or start after the agent at boot. Neither is the task's fault."""
+        if not self._sockets:
+            raise StartError('The driver "docker" is not enabled on this node')
+        if engine := await find_engine(self._sockets):
+            return engine
+        launch.tell("Driver", "Waiting for the container engine")
+        deadline = time.monotonic() + _ENGINE_PATIENCE_SECONDS
+        while launch.wanted() and time.monotonic() < deadline:
+            await asyncio.sleep(LOOK_AGAIN_SECONDS / 10)
+            if engine := await find_engine(self._sockets):
+                return engine
+        raise StartError("No container engine answers on this node", transient=True)
 
     async def _hold_network(self, engine: Engine, launch: Launch) -> str:
         """Makes sure of the container whose network the group's others join, so that each can restart alone."""

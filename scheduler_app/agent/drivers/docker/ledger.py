@@ -11,6 +11,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from scheduler_app.agent.drivers.docker.engine import Engine, EngineError
+from scheduler_app.agent.drivers.docker.pins import unpin
 from scheduler_app.agent.layout import AllocationPaths, path_name, write_atomically
 from scheduler_app.spec.wire import Json
 
@@ -18,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 _NETWORK = "alloc"  # No task has this name.
 _FOLDER = "containers"
+_PINS = ".pins"
 
 
 class Container(BaseModel):
@@ -37,6 +39,10 @@ class Container(BaseModel):
     @classmethod
     def noted(cls, task_state: Path) -> "Container | None":
         return _read(task_state.parents[3] / _FOLDER / task_state.parents[1].name / f"{task_state.name}.json")
+
+    @property
+    def pins(self) -> Path:
+        return self.note.with_suffix(_PINS)
 
     async def create(self, body: Json) -> None:
         self.note.parent.mkdir(parents=True, exist_ok=True)
@@ -58,6 +64,7 @@ class Container(BaseModel):
                 with suppress(EngineError):  # Podman's forced removal would first wait for it to stop.
                     await self.engine.call(lambda client: client.kill(self.name))
             await self.engine.call(lambda client: client.remove_container(self.name, v=True, force=True))
+        unpin(self.pins)
         self.note.unlink(missing_ok=True)
 
     async def discard(self) -> None:
@@ -96,6 +103,8 @@ async def _clear(folder: Path) -> None:
     for note in sorted(folder.glob("*.json"), key=lambda each: each.stem == _NETWORK):  # The others depend on it.
         if container := _read(note):
             await container.discard()
+    for pins in folder.glob(f"*{_PINS}"):  # Those of a container that was never made.
+        unpin(pins)
     with suppress(OSError):
         folder.rmdir()
 

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from scheduler_app.agent.config import DockerConfig
 from scheduler_app.agent.drivers.base import Launch, StartError
+from scheduler_app.agent.drivers.docker.ledger import Container
 from scheduler_app.agent.drivers.docker.permits import forbidden
-from scheduler_app.agent.volumes import VolumeError, descend, volume_path
+from scheduler_app.agent.drivers.docker.pins import pin
+from scheduler_app.agent.volumes import VolumeError, descend, reach, real_path, volume_path
 from scheduler_app.spec.docker import ContainerConfig, Mount
 from scheduler_app.spec.errors import quoted
 from scheduler_app.spec.wire import Json
@@ -32,7 +34,8 @@ def open_directories(launch: Launch) -> None:
 class Mounts:
     """Of two for one place, the later counts."""
 
-    def __init__(self, launch: Launch, config: ContainerConfig, settings: DockerConfig) -> None:
+    def __init__(self, launch: Launch, config: ContainerConfig, settings: DockerConfig, container: Container) -> None:
+        self._container, self._alone = container, len(launch.group.tasks) == 1
         self._paths, self._home, self._settings = launch.paths, launch.paths.task(launch.task.name), settings
         self._by_target: dict[str, str | Json] = {}
         for source, target in (("../alloc", "/alloc"), ("local", "/local"), ("secrets", "/secrets")):
@@ -81,6 +84,8 @@ class Mounts:
             options = ["ro" if mount.readonly else "", mount.bind_options.propagation]
             self._add_path(mount.source, mount.target, list(filter(None, options)), must_exist=True)
             return
+        if "," in mount.target:  # Podman would read what follows as options.
+            raise StartError(f'The target of a {mount.type} mount may not hold a ",": {quoted(mount.target)}')
         entry: Json = {"Type": mount.type, "Target": _absolute(mount.target), "ReadOnly": mount.readonly}
         if mount.type == "tmpfs":
             entry["TmpfsOptions"] = {"SizeBytes": mount.tmpfs_options.size, "Mode": mount.tmpfs_options.mode}
@@ -95,18 +100,31 @@ class Mounts:
 
     def _add_path(self, written: str, target: str, options: list[str], *, must_exist: bool = False) -> None:
         """A task may have left links, so the real path decides. The agent relies on the top two levels and the logs."""
-        source, logs = Path(os.path.realpath(self._home / written)), self._paths.shared / "logs"
-        inside = source == self._paths.shared or self._paths.root in source.parents[1:]
-        if not inside and not self._settings.allow_volumes:
-            raise forbidden(f"the host path {quoted(written)}", _ALLOW)
-        if not source.exists():
-            if must_exist:
+        logs = self._paths.shared / "logs"
+        try:
+            source = real_path(self._home / written)
+            inside = source == self._paths.shared or self._paths.root in source.parents[1:]
+            if not inside and not self._settings.allow_volumes:
+                raise forbidden(f"the host path {quoted(written)}", _ALLOW)
+            if must_exist and not source.exists():
                 raise StartError(f"The source of the mount at {quoted(target)} does not exist: {quoted(written)}")
-            with suppress(PermissionError):  # Docker makes it then.
-                source.mkdir(parents=True)
-        self._bind(source, target, [*options, "ro"] if source.is_relative_to(logs) else options)
+            mounted = _made(source) if self._settings.allow_volumes else self._confined(source)
+        except VolumeError as error:
+            raise StartError(f"Cannot mount {quoted(written)}: {error}") from None
+        self._bind(mounted, target, [*options, "ro"] if source.is_relative_to(logs) else options)
         if source == self._paths.shared:
             self._bind(logs, f"{target}/logs", ["ro"])
+
+    def _confined(self, source: Path) -> Path:
+        """A path that will still lead there when the engine mounts it."""
+        root, names = self._paths.root, source.relative_to(self._paths.root).parts
+        if not os.path.lexists(source):
+            with descend(root, names, create=True):
+                pass
+        with reach(root, names) as handle:
+            if self._alone or source in (self._paths.shared, self._home / "local", self._home / "secrets"):
+                return source
+            return pin(handle, self._container.pins, self._container.engine) or source
 
     def _bind(self, source: Path, target: str, options: list[str]) -> None:
         if ":" in f"{source}{target}":
@@ -114,6 +132,12 @@ class Mounts:
         if self._settings.selinux_label and not set(_LABELS).intersection(options):
             options = [*options, self._settings.selinux_label]
         self._by_target[_absolute(target)] = f"{source}:{_absolute(target)}:{','.join(dict.fromkeys(options)) or 'rw'}"
+
+
+def _made(source: Path) -> Path:
+    with suppress(FileExistsError, PermissionError):  # Docker makes what the agent may not.
+        source.mkdir(parents=True)
+    return source
 
 
 def _absolute(target: str) -> str:
