@@ -108,6 +108,13 @@ def runs_to_completion(job: Json) -> bool:
     return job["Type"] in ("batch", "sysbatch")
 
 
+def launches(job: Json) -> str:
+    """How a job launches children, if it does. A dispatched child keeps its parent's block, though not in a list."""
+    if job["ParameterizedJob"] and not job.get("Dispatched"):
+        return "parameterized"
+    return "periodic" if job["Periodic"] else ""
+
+
 def runs_on_every_node(job_type: str) -> bool:
     return job_type in ("system", "sysbatch")
 

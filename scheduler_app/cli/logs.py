@@ -48,7 +48,7 @@ class Selection:
 
 
 def show(client: Client, job_id: str, selection: Selection) -> int:
-    job = jobs.find_job(client, job_id)
+    job = _find_job(client, job_id)
     tasks = selection.tasks(job, client.get(jobs.job_path(job["ID"], "allocations")))
     started = [entry for entry in tasks if entry[0]["TaskStates"]]
     if not started:
@@ -69,7 +69,7 @@ def show(client: Client, job_id: str, selection: Selection) -> int:
 
 def follow(client: Client, job_id: str, selection: Selection) -> int:
     """Until the job has ended, or the allocation if one was named."""
-    found = jobs.find_job(client, job_id)
+    found = _find_job(client, job_id)
     follower = output.Follower(client, selection.streams, selection.tail)
     news, followed = evictions.News(client), set[str]()
     for turn, (job, allocations) in enumerate(jobs.watch_job(client, found["ID"])):
@@ -87,6 +87,15 @@ def follow(client: Client, job_id: str, selection: Selection) -> int:
             break
     follower.finish()
     return _exit_code(followed, follower.unread)
+
+
+def _find_job(client: Client, job_id: str) -> Json:
+    job = jobs.find_job(client, job_id)
+    if kind := jobs.launches(job):
+        raise CliError(
+            f"The job is {kind}, so only its children have output. {jobs.command('status', job)} lists them."
+        )
+    return job
 
 
 def _exit_code(asked: set[str], unread: list[Json]) -> int:

@@ -44,7 +44,7 @@ def show_job(client: Client, job_id: str) -> None:
             out.line(f"{name:<11}{fact}")
     out.line()
     summary, why = (client.get(jobs.job_path(job["ID"], part)) for part in ("summary", "why"))
-    if _launches(job):
+    if jobs.launches(job):
         jobs.print_reasons(why, out)
         _print_children(client, job, summary["Children"])
         return
@@ -165,15 +165,8 @@ def _health(allocation: Json) -> str:
     return "unhealthy" if verdict is False else "healthy" if verdict and jobs.is_live(allocation) else "-"
 
 
-def _launches(job: Json) -> str:
-    """How a job launches children, if it does. A dispatched child keeps its parent's block, though not in a list."""
-    if job["ParameterizedJob"] and not job.get("Dispatched"):
-        return "parameterized"
-    return "periodic" if job["Periodic"] else ""
-
-
 def _type(job: Json) -> str:
-    return f"{job['Type']} ({kind})" if (kind := _launches(job)) else str(job["Type"])
+    return f"{job['Type']} ({kind})" if (kind := jobs.launches(job)) else str(job["Type"])
 
 
 def _status(job: Json) -> str:
@@ -181,7 +174,7 @@ def _status(job: Json) -> str:
 
 
 def _tally(stub: Json) -> str:
-    if _launches(stub):
+    if jobs.launches(stub):
         return f"children: {_listed(stub['JobSummary']['Children'])}"
     totals: Counter[str] = Counter()
     for counts in stub["JobSummary"]["Summary"].values():
