@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
@@ -194,6 +194,13 @@ def _check_name(name: str, report: Report) -> None:
         report.refuse("must be 1 to 128 letters, digits, dashes or underscores, and start with a letter or digit")
 
 
+def resource_hint(word: str, keys: Collection[str]) -> str:
+    """The usual slip is to leave the kind out, which is too far from the ID to pass for a typo."""
+    return did_you_mean(word, keys) or next(
+        (f"; did you mean {quoted(key)}?" for key in keys if key.partition(".")[2] == word), ""
+    )
+
+
 def _check_graph(resources: list[Resource], report: Report) -> None:
     keys, owners = Counter(resource.key for resource in resources), dict[tuple[str, str], str]()
     for resource in resources:
@@ -203,7 +210,7 @@ def _check_graph(resources: list[Resource], report: Report) -> None:
         elif (owner := owners.setdefault((resource.target, resource.selector), resource.key)) != resource.key:
             place.refuse(f"{resource.target} is already set by {owner}")
         for key in (key for key in resource.requires if key not in keys):
-            hint = did_you_mean(key, keys) if len(report.problems) < _HINTS else ""
+            hint = resource_hint(key, keys) if len(report.problems) < _HINTS else ""
             place.at("requires").refuse(f"{quoted(key)} is not in this stack{hint}")
     report.problems[:] = dict.fromkeys(report.problems)
     try:

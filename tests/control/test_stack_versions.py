@@ -34,6 +34,7 @@ def value(name):
         ),
         ([file("a", "", "file.a")], "goes in a circle: file.a requires file.a"),
         ([file("a", "", "job.dbb"), job(service("db"))], '"job.dbb" is not in this stack; did you mean "job.db"'),
+        ([file("a", "", "db"), job(service("db"))], '"db" is not in this stack; did you mean "job.db"'),
         ([file("a", Requires="job.db")], r"files\[0\].requires: must be a list"),
         ([file("a", Require=["job.db"])], 'Require: is not a field that Corral knows; did you mean "Requires"'),
         ([file("a"), file("a", Path="b")], 'file "a": is defined more than once'),

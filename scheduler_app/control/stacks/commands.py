@@ -18,9 +18,9 @@ from scheduler_app.models import Namespace, Stack, StackResource, StackVersion
 from scheduler_app.models.stack import RUNNING
 from scheduler_app.scheduling.stacks import Outcome, Urgency
 from scheduler_app.spec import job as spec
-from scheduler_app.spec.errors import SpecError, did_you_mean, quoted
+from scheduler_app.spec.errors import SpecError, quoted
 from scheduler_app.spec.stack import Definition, Kind, Resource
-from scheduler_app.spec.stack_loading import LoadedStack, load_stack
+from scheduler_app.spec.stack_loading import LoadedStack, load_stack, resource_hint
 from scheduler_app.spec.wire import Json
 
 logger = logging.getLogger(__name__)
@@ -131,7 +131,7 @@ def deploy(
         board = Board(stack)
         if unknown := next((key for key in keys if key not in board.resources), None):
             raise SpecError(
-                f"Resources: {quoted(unknown)} is not in this stack{did_you_mean(unknown, board.resources)}"
+                f"Resources: {quoted(unknown)} is not in this stack{resource_hint(unknown, board.resources)}"
             )
         if node_id and not any(node_id in copies for copies in board.copies.values()):
             raise SpecError(f"NodeID: this stack has nothing on the node {quoted(node_id)}")
