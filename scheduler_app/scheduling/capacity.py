@@ -62,7 +62,7 @@ def never_fits(
     if ask.slots:
         split = f"{members} members of {count_devices(ask.slots)}" if members > 1 else "on one node"
         text += f"it wants {count_devices(members * ask.slots)} ({split}), and {usable / WHOLE:g} are usable"
-        text += ", but not on nodes that it fits" if usable >= members * ask.slots else ""
+        text += ", but too few of them are on nodes with room for it" if usable >= members * ask.slots else ""
     else:
         text += "no node that is left can take it" if members == 1 else f"too few nodes are left for {members} members"
     named = (f"{node.spec.name} ({policy})" for key, policy in excluded.items() if (node := view.node(key)))

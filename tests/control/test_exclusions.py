@@ -240,7 +240,10 @@ def test_enough_gpus_in_all_is_not_a_fit(cluster):
     fail_with_ecc(cluster, job)
 
     assert has_ended(job)
-    assert "it wants 4 GPUs (on one node), and 4 are usable, but not on nodes that it fits" in explanation(job)
+    assert (
+        "it wants 4 GPUs (on one node), and 4 are usable, but too few of them are on nodes with room for it"
+        in explanation(job)
+    )
 
 
 def test_an_error_in_the_check_is_tried_again(cluster, monkeypatch):
