@@ -80,7 +80,7 @@ def _tell_standing(client: Client, job: Json) -> int:
         out.line(f"Its queue has let it in. {jobs.command('status', job)} shows where it runs.")
         return 0
     jobs.print_reasons(why, out)
-    out.line("The job stays submitted and starts in its turn. `corral queue` shows what else waits.")
+    out.line("The job stays submitted, and starts when it has its turn and fits. `corral queue` shows what else waits.")
     return _NOT_PLACED
 
 

@@ -1,4 +1,4 @@
-"""`corral stop`."""
+"""`corral stop` and `corral retry`."""
 
 from scheduler_app.cli import jobs, workers
 from scheduler_app.cli.client import Client
@@ -16,3 +16,9 @@ def stop(client: Client, job_id: str, *, purge: bool) -> None:
         out.line(f"{news} Scheduling is paused, so its tasks run on until `corral workers resume`.", "yellow")
     else:
         out.line(f"{news} Its tasks are being shut down.")
+
+
+def retry(client: Client, job_id: str) -> None:
+    job = jobs.find_job(client, job_id, exact=True)
+    client.put(jobs.job_path(job["ID"], "evaluate"), {"EvalOptions": {"ForceReschedule": True}})
+    out.line(f'Whatever of "{job["ID"]}" has failed is placed again. {jobs.command("status", job)} shows how it goes.')

@@ -72,7 +72,7 @@ def _tell_cleared(client: Client, job: Json, cleared: list[Json]) -> None:
     count = len({each["NodeID"] for each in cleared})
     out.line(f'Job "{job["ID"]}" may use {cleared[0]["NodeName"] if count == 1 else counted(count, "node")} again.')
     if any(each["GivenUp"] for each in jobs.current(client.get(jobs.job_path(job["ID"], "allocations")))):
-        out.line(f"What was given up stays failed until you press Try again at {jobs.link(client, job)}", "yellow")
+        out.line(f"What was given up stays failed until {jobs.command('retry', job)}.", "yellow")
 
 
 def _exclusion_row(exclusion: Json) -> list[str]:

@@ -126,9 +126,11 @@ def _failed(job: Job, subject: JobSubject, now: Nanos) -> Iterator[Reason]:
         else:
             outlook = f"will be replaced in {roughly(soonest - now)}" if soonest > now else "is due to be replaced"
         examples = Allocation.objects.filter(id__in=[allocation.id for allocation, _ in members[:EXAMPLES]])
-        details = tuple(_last_words(example, failure=True) for example in examples)
+        details = tuple(last_words(example, failure=True) for example in examples)
         if warning := next((allocation.verdict for allocation, _ in members if allocation.verdict and not never), ""):
             details += (f"As things stand, {warning}.",)
+        if any(allocation.given_up for allocation, _ in members):
+            details += ("That was the verdict at the time. `corral retry` places it again.",)
         yield Reason(f"{allocations(len(members))} of {name} failed, and {outlook}.", name, details, not never)
 
 
@@ -136,11 +138,11 @@ def _not_started(job: Job) -> Iterator[Reason]:
     for group in job.latest.spec.task_groups:
         pending = job.allocations.filter(BOOKED, group=group.name, client_status=ClientStatus.PENDING)
         if count := pending.count():
-            details = tuple(_last_words(example) for example in pending.order_by("index")[:EXAMPLES])
+            details = tuple(last_words(example) for example in pending.order_by("index")[:EXAMPLES])
             yield Reason(f"{allocations(count)} of {group.name} placed, but not running yet.", group.name, details)
 
 
-def _last_words(allocation: Allocation, *, failure: bool = False) -> str:
+def last_words(allocation: Allocation, *, failure: bool = False) -> str:
     where = f"{allocation} on {allocation.node.name}"
     if allocation.held and not failure and (awaited := held_back(allocation)):
         return f"{where}: {awaited}."

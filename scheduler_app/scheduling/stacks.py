@@ -61,7 +61,11 @@ class Holdup(NamedTuple):
     """An ancestor that keeps a resource from starting."""
 
     key: str
-    broken: bool  # It has failed or drifted, rather than having work left.
+    outcome: Outcome = Outcome.NONE  # FAILED or DRIFTED, unless it merely has work left.
+
+    @property
+    def broken(self) -> bool:
+        return self.outcome is not Outcome.NONE
 
 
 def requested(queued: Ticket | None, asked: Ticket) -> Ticket:
@@ -97,7 +101,8 @@ def _is_work(urgency: Urgency | None) -> bool:
 
 
 def _own_holdup(key: str, copies: Sequence[Progress]) -> Holdup | None:
-    if any(each.outcome in (Outcome.FAILED, Outcome.DRIFTED) for each in copies):
-        return Holdup(key, broken=True)
+    at_rest = {each.outcome for each in copies if not (_is_work(each.queued) or _is_work(each.running))}
+    if trouble := next((each for each in (Outcome.FAILED, Outcome.DRIFTED) if each in at_rest), None):
+        return Holdup(key, trouble)
     settled = copies and all(each == Progress(Outcome.DEPLOYED) for each in copies)
-    return None if settled else Holdup(key, broken=False)
+    return None if settled else Holdup(key)

@@ -19,7 +19,7 @@ SEARCHED_BYTES = 64 * 2**10  # Of each line.
 MAX_POLICIES = 32
 MAX_PATTERN_LENGTH = 1_000
 MAX_STORED_LINE = 1_000
-NO_PATTERN = "is an action with no pattern"
+NO_PATTERN = "is an action with no pattern; only cuda_oom and ecc_error have one built in, for groups with GPUs"
 
 BUILT_IN = {  # For groups that ask for devices.
     "corral_log_cuda_oom_pattern": "CUDA out of memory",

@@ -197,6 +197,7 @@ class Shortfall(Wire):
         if self.quota_exhausted and not self.ruled_out:
             return [f"It waits its turn in the {self.quota_exhausted[0]}."]
         gang = f"A gang is placed whole, and there is room for {self.gang_fitting} of its {self.gang_size} members."
+        gang += " For the next one, with those in place:" if self.gang_fitting else ""
         return [gang, *self._obstacles()] if self.gang_size > 1 else self._obstacles()
 
     def _obstacles(self) -> list[str]:
@@ -221,6 +222,8 @@ class Shortfall(Wire):
         if self.nodes_worth_waiting_for:
             names = _some(self.names_worth_waiting_for, self.nodes_worth_waiting_for, "or")
             return f"It will fit on {names} once enough of the work there ends."
+        if any(nodes.cause in (Cause.DOWN, Cause.INELIGIBLE) for nodes in self.ruled_out):
+            return "Waiting for other work to end will not help, but a node that is down or ineligible may have room."
         if any(nodes.cause is Cause.SERVED for nodes in self.ruled_out):
             return "To run on the nodes that lack it, the job must ask for less."
         return "Waiting for other work to end will not help: the job must ask for less, or another node must take it."

@@ -112,3 +112,7 @@ def test_an_excluded_node_is_listed_with_its_line_made_safe_and_then_cleared(cor
     cleared = corral("exclusions", "cursed", "--clear", "--node", "n1").out
     assert 'Job "cursed" may use n1 again.\nWhat was given up stays failed' in cleared
     assert "has no excluded nodes" in corral("exclusions", "cursed").out
+
+    before = len(server.allocations("cursed"))
+    assert "is placed again" in corral("retry", "cursed").out
+    eventually(lambda: len(server.allocations("cursed")) > before)

@@ -133,7 +133,7 @@ def test_failed_work_is_run_again_by_hand_but_by_no_timer(cluster, shop):
     cluster.wait(3_600)
     cluster.wait(3_600)
     assert (shop.detail("job.work"), generations(shop, "work")) == (
-        f"allocation {bad} did not complete: no retry is left",
+        f"allocation {bad} did not complete: no retry is left. {bad} on n1, task main: Terminated: Exit Code: 1",
         2,
     )
 

@@ -108,7 +108,7 @@ def test_a_failure_skips_descendants_until_a_timed_retry_succeeds(cluster, shop)
     shop.finish(error="disk full")
     shop.drain()
     assert shop.states() == {"a": "failed", "b": "skipped", "c": "skipped", "d": "deployed"}
-    assert [shop.detail(key) for key in ("file.a", "file.c")] == ["on n1: disk full", "file.a has failed or drifted"]
+    assert [shop.detail(key) for key in ("file.a", "file.c")] == ["on n1: disk full", "file.a has failed"]
     assert not shop.status.busy
 
     cluster.wait(599)

@@ -62,7 +62,7 @@ def test_the_pages_say_what_failed_waits_drifted_and_is_unreleased(eventful, ope
     assert "shop failed v3 unreleased 1 deployed, 1 failed, 1 drifted, 1 skipped, 1 orphaned" in listed
     assert "Version 3 is uploaded, but not released" in text_of(overview)
     assert f"file.conf failed on n1: {MARKUP}" in text_of(overview)
-    assert "file.late skipped file.conf has failed or drifted" in text_of(overview)
+    assert "file.late skipped file.conf has failed" in text_of(overview)
     for link in (f'href="{WEB}"', 'href="/ui/variables/var/app/db@default"', 'href="/ui/nodes/'):
         assert link in overview.text
     assert f'Meta.note: "{MARKUP}"' in text_of(operator.get(f"{SHOP}/resources/job.web"))

@@ -109,6 +109,14 @@ def stop(
 
 
 @app.command(rich_help_panel=_JOBS)
+def retry(job: WholeJobId, namespace: Namespace = "") -> None:
+    """Replace a job's failed allocations now, even if they have no attempt left."""
+    from scheduler_app.cli import client, stop
+
+    stop.retry(client.connect(namespace), job)
+
+
+@app.command(rich_help_panel=_JOBS)
 def exclusions(
     job: JobPrefix,
     clear: Annotated[bool, Option("--clear", help="Let the job use them again. Needs the job's whole ID.")] = False,

@@ -86,6 +86,7 @@ class _News:
         self._states: dict[str, str] = {}
         self._reasons: dict[str, str] = {}
         self._tally = ""
+        self._doomed: set[str] = set()
 
     def tell(self, stack: Json) -> None:
         resources = [each for each in stack["Resources"] if each["State"] != "orphaned"]
@@ -94,6 +95,9 @@ class _News:
                 self._tally = tally
                 out.line(f"{tally}.")
             return
+        for key in sorted(self._doomed - {each["ID"] for each in resources}):
+            out.line(f"{key} was destroyed", "yellow")
+        self._doomed = {each["ID"] for each in resources if each["Removed"]}
         if not self._states:
             self._states = {each["ID"]: "deployed" for each in resources if each["State"] == "deployed"}
         for each in (each for each in resources if self._states.get(each["ID"]) != each["State"]):
@@ -127,4 +131,7 @@ def _troubles(stack: Json) -> list[str]:
 
 def _sentence(resource: Json) -> str:
     state = "has failed" if resource["State"] == "failed" else f"is {resource['State']}"
+    if resource["Removed"]:
+        states = {"failed": "could not be destroyed", "deploying": "is being destroyed", "orphaned": state}
+        state = states.get(resource["State"], "is to be destroyed")
     return f"{resource['ID']} {state}" + (f": {resource['Detail']}" if resource["Detail"] else "")

@@ -7,7 +7,7 @@ from scheduler_app.control.rights import Actor
 from scheduler_app.control.stacks.ownership import EDITED, drift_of, runs_once
 from scheduler_app.control.stacks.results import Result, compared, failure
 from scheduler_app.control.status import unfinished
-from scheduler_app.control.why import why
+from scheduler_app.control.why import last_words, why
 from scheduler_app.control.writing import Change
 from scheduler_app.models import Allocation, Attempt, Copy, Job
 from scheduler_app.models.allocation import BOOKED, ENDED_IN_SLOT, FINISHED, LIVE
@@ -110,7 +110,8 @@ def _completion(job: Job) -> Result | None:
     for row in sorted(bad, key=lambda row: (not row.given_up, row.client_status != ClientStatus.FAILED)):
         if over or _has_no_retry(job, row):
             cause = "no retry is left" if row.client_status == ClientStatus.FAILED else "it was cut short"
-            return failure(f"allocation {row} did not complete: {row.verdict if row.given_up else cause}")
+            cause = row.verdict if row.given_up else f"{cause}. {last_words(row, failure=True)}"
+            return failure(f"allocation {row} did not complete: {cause}")
     return _DEPLOYED if over else None
 
 

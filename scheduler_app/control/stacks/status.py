@@ -130,4 +130,4 @@ def _no_target(resource: StackResource) -> str:
 def _waits_for(holdup: Holdup | None) -> str:
     if holdup is None:
         return ""
-    return f"{holdup.key} has failed or drifted" if holdup.broken else f"it waits for {holdup.key}"
+    return f"{holdup.key} has {holdup.outcome}" if holdup.broken else f"it waits for {holdup.key}"
