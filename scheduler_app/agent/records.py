@@ -40,6 +40,7 @@ class TaskRecord(BaseModel):
     restart_at: Nanos = 0
     in_order: bool = True  # Its next start waits for the tasks that come before it.
     interruption: Interruption | None = None
+    reloading: bool = False  # A template is restarting it.
     artifacts: int = 0  # How many have been fetched.
     started_run: str = ""  # The latest run whose start, and
     ended_run: str = ""  # the latest whose exit, `state` accounts for.

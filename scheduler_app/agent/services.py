@@ -81,7 +81,9 @@ class Services:
                 loop.cancel()
 
     def _is_up(self, offer: Offer) -> bool:
-        return bool(self._serving(offer.registration.task))
+        name, tasks = offer.registration.task, self._allocation.tasks.values()
+        reloading = not name and any(each.reloading and hook(each.task) == "main" for each in tasks)
+        return reloading or bool(self._serving(name))
 
     def _serving(self, name: str) -> list["TaskRunner"]:
         """The named task, or else the main ones, as far as they run and are to go on."""

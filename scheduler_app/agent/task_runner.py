@@ -71,6 +71,10 @@ class TaskRunner:
         return self.state.state == "running" and self._record.interruption is None and not self.unwanted
 
     @property
+    def reloading(self) -> bool:
+        return self._record.reloading and not (self.unwanted or self.dead)
+
+    @property
     def member(self) -> Member:
         if self.dead:
             return Member(self.task, Phase.DEAD, self.state.failed)
@@ -89,9 +93,14 @@ class TaskRunner:
             if delay := self._shutdown_delay():
                 self.note("Waiting for shutdown delay", f"Waiting {_duration(delay)} before stopping the task")
 
+    def reload(self) -> None:
+        """Restarts it with its group's services left up. Or tasks that list their peers would restart for ever."""
+        self._record.reloading = True
+        self.interrupt("restart")
+
     def start_over(self) -> None:
         """Whatever it is doing, it starts again in its turn."""
-        self._record.in_order, self._record.restart_at = True, 0
+        self._record.in_order, self._record.restart_at, self._record.reloading = True, 0, False
         if self.state.state == "running":
             self.interrupt("restart")
         elif self.dead:
@@ -225,7 +234,7 @@ class TaskRunner:
 
     async def _watch(self, run: Run) -> Exit:
         if run.pid is not None and run.id != self._record.started_run:
-            self._record.started_run, self._record.in_order = run.id, False
+            self._record.started_run, self._record.in_order, self._record.reloading = run.id, False, False
             self._set(state="running", pid=run.pid, started_at=run.started_at)
             self.note("Started", "Task started by client", time=run.started_at)
         self.current = run
@@ -276,6 +285,7 @@ class TaskRunner:
             self.note("Terminated", _describe(ending), time=ending.time, **details)
         interruption, self._record.interruption = self._record.interruption, None
         cause = interruption and interruption.cause
+        self._record.reloading &= cause == "restart"
         if match := self._blame(ending, printed, stuck=cause in ("overdue", "unhealthy")):
             self._give_up(_quote(match))
         elif self.unwanted or cause in ("overdue", "failed"):

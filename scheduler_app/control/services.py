@@ -21,7 +21,11 @@ from scheduler_app.spec.watches import rendezvous
 # A stop, a lost node or a promotion changes what is listed, and writes nothing to the registry.
 TABLES = (Table.SERVICES, Table.ALLOCATIONS, Table.DEPLOYMENTS)
 
-_SERVING = Q(allocation__desired_status=DesiredStatus.RUN, allocation__client_status=ClientStatus.RUNNING)
+# One that a template restarts is pending for a moment, and its agent still reports the group's services.
+_SERVING = Q(
+    allocation__desired_status=DesiredStatus.RUN,
+    allocation__client_status__in=(ClientStatus.RUNNING, ClientStatus.PENDING),
+)
 
 _Key = tuple[str, str, int]
 

@@ -2,6 +2,7 @@ import pytest
 
 from scheduler_app.agent.templates import manager, renderer
 from scheduler_app.spec import protocol
+from scheduler_app.spec.service import Service
 from scheduler_app.spec.task_files import ChangeScript, Template, Wait
 from scheduler_app.spec.units import HOUR, MILLISECOND
 from tests.agent.harness import FOREVER, event, event_types, hooked, job, output, restarts, shell, until
@@ -48,6 +49,24 @@ async def test_a_task_waits_for_its_variable_and_restarts_when_it_changes(server
     await server.ended(id)
     await until(lambda: not server.watches[id, "main"].queries)
     assert "hunter" not in "".join(report.model_dump_json() for report in server.reports)
+
+
+async def test_a_restart_by_a_template_leaves_only_the_groups_service_up(server, agent):
+    await server.put("app", word="one")
+    task = shell(FOREVER, templates=(template(),), services=(Service(name="own"),))
+    id = await server.assign(job(task, kind="service", group={"services": (Service(name="peers"),)}))
+    await server.running(id)
+    server.reports.clear()
+
+    await server.put("app", word="two")
+
+    await server.report(id, lambda report: report.tasks["main"].restarts and len(report.services) == 2)
+    assert {frozenset(each.name for each in report.services) for report in server.history(id)} == {
+        frozenset({"peers"}),
+        frozenset({"peers", "own"}),
+    }
+    await server.ask(protocol.RestartRequest(allocation_id=id))
+    await until(lambda: any(not report.services for report in server.history(id)))
 
 
 async def test_an_isolated_task_finds_its_files_where_it_would_look(server, agent, bwrap_binary):
@@ -187,7 +206,7 @@ async def test_no_template_follows_a_link_out_of_its_allocation(server, agent, t
     for refused, reason in [
         (template("x", "dir/kept"), "its destination lies behind a symbolic link"),
         (template("x", "${NOMAD_TASK_NAME}/../../../x"), "its destination leads outside"),
-        (template("", source_path="file"), "its source is a symbolic link"),
+        (template("", source_path="file"), "in the task's directory, is a symbolic link"),
         (template('{{ file "dir/kept" }}'), "the file lies behind a symbolic link"),
         (template('{{ file "pipe" }}'), "the file is not a plain file"),
         (template(f'{{{{ file "{outside}/kept" }}}}'), "the file cannot be read"),

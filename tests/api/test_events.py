@@ -90,16 +90,20 @@ def test_nodes_pools_and_tokens_are_seen_to_come_and_go_and_no_secret_is(cluster
     assert told(stream) == [("NodeDeregistration", node.id), ("NodePoolDeleted", "gpu"), ("ACLTokenDeleted", accessor)]
 
 
-def test_a_service_is_registered_once_it_runs_and_deregistered_when_it_is_stopped(cluster):
-    cluster.join()
-    web = cluster.run(service(group={"Services": [{"Name": "site", "Provider": "nomad"}]}))
+def test_a_service_leaves_and_returns_with_its_node_and_is_deregistered_when_it_is_stopped(cluster):
+    node = cluster.join()
+    patience = {"LostAfter": 10**12, "Replace": False}
+    web = cluster.run(service(group={"Services": [{"Name": "site", "Provider": "nomad"}], "Disconnect": patience}))
     stream = subscribe(cluster.token, "Service:site")
     offered = {"services": (Registration(name="site", address="127.0.0.1", port=0),)}
 
-    cluster.report(cluster.booked(web), "pending", **offered)
-    assert told(stream) == []
     cluster.report(cluster.booked(web), "running", **offered)
     ((kind, key),) = told(stream)
+    cluster.lose(node)
+    assert told(stream) == [("ServiceDeregistration", key)]
+    cluster.join()
+    cluster.report(cluster.booked(web), "running", **offered)
+    assert told(stream) == [("ServiceRegistration", key)]
     cluster.stop(web)
 
     assert (kind, told(stream)) == ("ServiceRegistration", [("ServiceDeregistration", key)])

@@ -57,6 +57,15 @@ def test_instances_are_listed_by_name_job_and_allocation(api, cluster, job):
     assert api.get("services", prefix="x").json() == listed(api, "service/other") == []
 
 
+def test_an_instance_stays_through_a_restart_for_as_long_as_its_agent_reports_it(api, cluster, job):
+    reloading, restarting, steady = cluster.booked(job)
+
+    cluster.report([reloading], "pending", services=up())
+    cluster.report([restarting], "pending")
+
+    assert set(listed(api)) == {reloading.id, steady.id}
+
+
 def test_an_instance_is_gone_as_soon_as_it_is_stopped_or_lost(api, cluster, job):
     index = int(api.get("service/web")["X-Nomad-Index"])
     stopped = cluster.booked(job)[0]

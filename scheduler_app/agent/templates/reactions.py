@@ -18,7 +18,10 @@ async def react(runner: "TaskRunner", changed: Sequence[Template], *, in_gang: b
         return
     if any(template.change_mode == "restart" for template in changed):
         runner.note("Restart Signaled", "Template with change_mode restart re-rendered")
-        runner.interrupt("unhealthy" if in_gang else "restart")
+        if in_gang:
+            runner.interrupt("unhealthy")
+        else:
+            runner.reload()
         return
     for name in sorted({template.change_signal.upper() for template in changed if template.change_mode == "signal"}):
         runner.note("Signaling", f"Template re-rendered, so the task is sent {name}")

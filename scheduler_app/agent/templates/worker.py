@@ -23,7 +23,9 @@ def carry_out(request: Request) -> Rendering:
     answers = {answer.query: answer for answer in request.answers}
     sources = Sources(answers, request.environment, read, strict=template.err_missing_key)
     try:
-        text = template.embedded_tmpl or read(template.source_path, "its source", MAX_TEMPLATE_BYTES)
+        text = template.embedded_tmpl or read(
+            template.source_path, "its source, a path in the task's directory,", MAX_TEMPLATE_BYTES
+        )
         text = render(text, template.delimiters, sources) if template.delimiters[0] in text else text
         content = text.encode(errors="surrogateescape")
     except TemplateError as failure:
