@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+import re
 import ssl
 import threading
 from collections.abc import Mapping
@@ -65,8 +66,12 @@ async def _download(
     trust = await asyncio.to_thread(ssl.create_default_context) if verify else False
 
     async def guard(request: httpx.Request) -> None:
-        """Headers often hold credentials, so they do not follow a redirect to another host."""
-        for name in headers if request.url.host != host else ():
+        """Headers often hold credentials, so they do not follow a redirect to another server."""
+        url, first = request.url, httpx.URL(download.url)
+        if not 0 < (url.port or 1) < 2**16:
+            raise ValueError("its port must be from 1 to 65535")
+        same_server = (url.host, url.port) == (first.host, first.port) and url.scheme in (first.scheme, "https")
+        for name in () if same_server else headers:
             request.headers.pop(name, None)
 
     client = httpx.AsyncClient(
@@ -107,8 +112,8 @@ async def _unpack(unpacker: Unpacker, file: IO[bytes], download: Download, *, as
 
 def _failure(artifact: Artifact, problem: str, transient: bool) -> StartError:
     """Names the source as it is written, less the parts that hold credentials."""
-    start, slashes, rest = artifact.getter_source.partition("?")[0].partition("//")
-    source = start + slashes + rest.rpartition("@")[2]
+    # A user's name or password, which may even hold a slash. An `@` in the path stays.
+    source = re.sub(r"//[^/]*@|//[^/:]*:(?!\d*/).*@", "//", artifact.getter_source.partition("?")[0], count=1)
     return StartError(
         f"Cannot fetch {quoted(source)}: {problem}", transient=transient, event="Failed Artifact Download"
     )

@@ -164,3 +164,22 @@ async def test_no_entry_reaches_outside(server, agent, site, tmp_path):
     before = shell(f"ln -s {outside} ../main/local/out", "before", lifecycle={"hook": "prestart"})
     assert "behind a symbolic link" in await failure(server, site.offer("a.tar", tar(("out/x", b"x"))), before)
     assert list(outside.iterdir()) == []
+
+
+async def test_a_port_that_cannot_exist_fails_the_task(server, agent, site):
+    assert "its port must be" in await failure(server, site.offer("a", "http://127.0.0.1:99999/a"))
+
+
+async def test_headers_do_not_follow_a_redirect_to_another_port(server, agent, site):
+    with Site() as other:
+        threading.Thread(target=other.handle_request, daemon=True).start()
+        artifact = site.offer("a", other.offer("b", b"b").getter_source, getter_headers={"X-Key": "hunter2"})
+        await server.run(job(shell("true", artifacts=(artifact,))))
+
+    assert (site.requests, other.requests) == ([("/a", "hunter2")], [("/b", None)])
+
+
+async def test_a_failure_names_a_path_that_holds_an_at_sign(server, agent, site):
+    artifact = site.offer("@scope/a", None)
+
+    assert artifact.getter_source in await failure(server, artifact, restart_policy=restarts(0))
