@@ -5,6 +5,7 @@ locals {
     import http.server, json, os, pathlib, socket, socketserver
 
     greeting = json.loads(pathlib.Path("shop/api.json").read_text())["greeting"]
+    password = os.environ["DB_PASSWORD"]  # A real database would ask for it.
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
@@ -58,6 +59,15 @@ job "shop-api" {
       volume_mount {
         volume      = "shop"
         destination = "/shop"
+      }
+
+      template {
+        destination = "secrets/env"
+        env         = true
+        change_mode = "noop"
+        data        = <<-EOT
+          {{ with nomadVar "nomad/jobs/shop-api" }}DB_PASSWORD={{ .password | toJSON }}{{ end }}
+        EOT
       }
 
       config {
