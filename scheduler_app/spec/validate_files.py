@@ -10,6 +10,8 @@ from scheduler_app.spec.limits import MAX_TEMPLATE_BYTES
 from scheduler_app.spec.report import Report
 from scheduler_app.spec.task_files import DIRECTORIES, OUTSIDE, Artifact, Template, locate
 
+_REFERENCE = re.compile(r"\$\{[^}]*\}")  # A digit can stand for one in a host, a port or a path.
+
 
 def check_files(task: Task, report: Report) -> None:
     taken = set()
@@ -75,7 +77,7 @@ def _check_artifact(artifact: Artifact, task: str, report: Report) -> None:
     elif not source.startswith("${"):  # What is filled in on the node is checked there.
         options = {key: value for key, value in artifact.getter_options.items() if "${" not in value}
         try:
-            read_source(re.sub(r"\?.*\$\{.*|\$\{[^}]*\}", "", source), options)
+            read_source(_REFERENCE.sub("1", re.sub(r"\?.*\$\{.*", "", source)), options)
         except UnsupportedError as error:
             report.warn(f"{error}, so the task will fail")
         except ValueError as error:

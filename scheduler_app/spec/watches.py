@@ -15,7 +15,8 @@ Kind = Literal["variable", "variables", "service", "services"]
 
 class Query(Frozen):
     kind: Kind
-    name: str = Field(default="", max_length=MAX_NAME)  # A variable's path or prefix may end in `@namespace`.
+    # A variable's path or prefix may end in `@namespace`. PostgreSQL would fail a whole batch of watches for one NUL.
+    name: str = Field(default="", max_length=MAX_NAME, pattern=r"^[^\x00]*$")
 
     @property
     def about_variables(self) -> bool:

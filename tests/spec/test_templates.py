@@ -15,6 +15,8 @@ ENDPOINTS = (
     Endpoint(id="b", name="db", address="10.0.0.2", port=2, status="critical"),
     Endpoint(id="c", name="db", address="10.0.0.3", port=3),
 )
+MEANT = 'did you mean "Address"?'
+MISTYPED = "an argument has the wrong type, such as text for a number"
 ANSWERS = (
     Answer(query=Query(kind="variable", name="app"), items={"user": "ada", "password": "hunter2", "n": "4"}),
     Answer(query=Query(kind="variable", name="app/db"), items={"conf.json": '{"a": [1, "<"]}'}),
@@ -44,6 +46,9 @@ def rendered(text, given=None):
             "[n password user] npassworduser",
         ),
         ('{{ (nomadVar "app").Metadata.Path }} {{ index (nomadVar "app") "n" }}', "app 4"),
+        ('[{{ index (nomadVar "app") "a-b" }}] {{ nomadVar "app" | contains "a-b" }}', "[] false"),
+        ('{{ range service "main.db" }}[{{ .ServiceMeta.a }}{{ index .ServiceMeta "a" }}]{{ end }}', "[]"),
+        ("{{ .Labels.name }}", "<no value>"),
         ('{{ nomadVar "nomad/jobs" | toJSON }}', '{"zone":"eu"}'),
         ('{{ range nomadVarList "app" }}{{ . }}:{{ .Path }} {{ end }}', "app:app app/db:app/db apple:apple "),
         ('{{ nomadVarExists "app" }} {{ nomadVarExists "none" }}', "true false"),
@@ -95,6 +100,9 @@ def test_one_pass_finds_all_that_is_missing():
         ('{{ key "app/password" | sprig_fail }}', "line 1: function 'sprig_fail' failed"),
         ('{{ (nomadVar "app").other }}', "line 1: missing key or attribute 'other'"),
         ('{{ (key "app/password").format }}', "line 1: method 'format' is not allowed"),
+        ('{{ range service "db" }}{{ .Adress }}{{ end }}', f'line 1: a service has no field "Adress"; {MEANT}'),
+        ('{{ key "app/password" | add 1 }}', f"line 1: function 'add' failed: {MISTYPED}"),
+        ("{{ nomadVar }}", "line 1: wrong number of args for nomadVar: want 1 got 0"),
         ("{{ nodes }}", 'line 1: the function "nodes" is not supported'),
     ],
 )
@@ -161,3 +169,14 @@ def test_what_only_nomad_can_do_is_warned_about(job, warning):
     (found,) = load_job(job).warnings
 
     assert warning in found
+
+
+def test_what_the_node_fills_into_an_address_is_not_warned_about():
+    job = with_artifact(GetterSource="https://${meta.host}:${meta.port}/${NOMAD_META_version}/a.zip?key=${meta.key}")
+
+    assert not load_job(job).warnings
+
+
+def test_a_query_cannot_hold_a_nul():
+    with pytest.raises(ValueError, match="name"):
+        Query(kind="variable", name="a\0")

@@ -115,7 +115,7 @@ class Templates:
                 continue
             if written and not again and written.inputs == _digest(self._asked[index], answers):
                 self._unsettled.pop(index, None)
-                self._told.pop(index, None)
+                self._told[index] = _absences(written.asked, template, answers)
             elif running and (due := self._settles_at(index, template, answers)) > time.time_ns():
                 alarms.append(due)
             else:
@@ -157,8 +157,7 @@ class Templates:
         elif problem := rendering.error or self._write(index, placed, files, rendering, answers, running=running):
             self._fail(index, problem)
         else:
-            denied = [(query, "") for query in rendering.asked if answers[query].denial]
-            self._tell(index, denied and f"Taken as absent: {_describe(denied, template, answers)}")
+            self._tell(index, _absences(rendering.asked, template, answers))
         self._unsettled.pop(index, None)
 
     def _write(
@@ -215,11 +214,11 @@ class Templates:
             raise StartError(message, event="Template Failed")
         self._tell(index, f"{message}. The file stays as it was")
 
-    def _tell(self, index: int, message: object) -> None:
+    def _tell(self, index: int, message: str) -> None:
         if message and message not in self._told.values():
-            self._runner.note("Template", str(message))
+            self._runner.note("Template", message)
             self._allocation.publish()
-        self._told[index] = str(message or "")
+        self._told[index] = message
 
     def _save(self) -> None:
         write_atomically(self._file, self._memory.model_dump_json())
@@ -228,6 +227,11 @@ class Templates:
 def _digest(queries: Iterable[Query], answers: Mapping[Query, Answer]) -> str:
     texts = sorted(answers[query].model_dump_json(exclude_defaults=True) for query in queries)
     return hashlib.sha256("".join(texts).encode()).hexdigest()
+
+
+def _absences(asked: Iterable[Query], template: Template, answers: Mapping[Query, Answer]) -> str:
+    denied = [(query, "") for query in asked if answers[query].denial]
+    return f"Taken as absent: {_describe(denied, template, answers)}" if denied else ""
 
 
 def _describe(wants: Iterable[tuple[Query, str]], template: Template, answers: Mapping[Query, Answer]) -> str:

@@ -1,4 +1,4 @@
-"""Checks and renders a template. Nothing else knows that `gotpl` does the work."""
+"""Checks and renders a template. `gotpl` does the work."""
 
 import re
 from collections.abc import Mapping
@@ -27,6 +27,7 @@ _UNDEFINED = re.compile(r"""function ['"](\w+)['"] (is )?not defined""")
 _HARMLESS = re.compile(
     r"function '\w+' failed(: (wrong number of args for \w+: [\w ]+|index out of range)$)?"
     r"|missing key or attribute '\w+'|range cannot iterate over \w+|non-callable command has arguments"
+    r"|wrong number of args for \w+: [\w ]+$"
     r"|(attribute|method|property) '\w+' is not allowed"
 )
 
@@ -54,7 +55,7 @@ def render(text: str, delimiters: tuple[str, str], sources: Sources) -> str:
     functions = _plain_functions() | sources.functions() | {name: _absent(name) for name in _ABSENT.split()}
     template = _compile(text, delimiters, functions, strict=sources.strict)
     try:
-        return template.render(None)
+        return template.render({})
     except gotpl.TemplateExecutionError as error:
         raise TemplateError((f"line {error.line}: " if error.line else "") + _explain(error)) from None
 
@@ -116,8 +117,10 @@ def _explain(error: gotpl.TemplateExecutionError) -> str:
         return str(error.__cause__)
     if isinstance(error, gotpl.BudgetExceededError):
         return f"it nests too deeply, or its output passes the limit of {MAX_RENDERED_BYTES:,} bytes"
-    harmless = _HARMLESS.match(error.message)
-    return harmless[0] if harmless else "it cannot be evaluated"
+    if not (harmless := _HARMLESS.match(error.message)):
+        return "it cannot be evaluated"
+    mistyped = harmless[0].endswith("failed") and isinstance(error.__cause__, TypeError | AttributeError)
+    return harmless[0] + (": an argument has the wrong type, such as text for a number" if mistyped else "")
 
 
 @cache

@@ -5,6 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import gotpl
+
+from scheduler_app.spec.errors import did_you_mean, quoted
 from scheduler_app.spec.gotemplate.helpers import Function, TemplateError
 from scheduler_app.spec.watches import MAX_NAME, MAX_QUERIES, Answer, Endpoint, Kind, Query, rendezvous
 
@@ -31,10 +34,32 @@ def _item(key: str, value: str) -> _Text:
     return _text(value, Key=key, Value=value)
 
 
-class _Items(dict[str, _Text]):
-    def __init__(self, items: Mapping[str, str], metadata: Mapping[str, str], *, strict: bool) -> None:
+@gotpl.TypedMap.register  # So that `index` gives its `zero`.
+class _Texts(dict[str, _Text]):
+    """What is missing reads as empty, and never as Go's `<no value>`."""
+
+    zero = _item("", "")
+
+    def __init__(self, items: Mapping[str, str], *, strict: bool) -> None:
         super().__init__((key, _item(key, items[key])) for key in sorted(items))
-        self._metadata, self._strict = dict(metadata), strict
+        self._strict = strict
+
+    def __gotemplate_lookup__(self, name: str) -> object:
+        return self[name] if self._strict else self.get(name, self.zero)
+
+
+class _Service(dict[str, Any]):
+    def __gotemplate_lookup__(self, name: str) -> object:
+        if name not in self:
+            problem = TemplateError(f"a service has no field {quoted(name)}{did_you_mean(name, self)}")
+            raise gotpl.TemplateExecutionError("") from problem  # Only this kind is given its line.
+        return self[name]
+
+
+class _Items(_Texts):
+    def __init__(self, items: Mapping[str, str], metadata: Mapping[str, str], *, strict: bool) -> None:
+        super().__init__(items, strict=strict)
+        self._metadata = dict(metadata)
 
     def __gotemplate_lookup__(self, name: str) -> object:
         methods = {
@@ -45,9 +70,7 @@ class _Items(dict[str, _Text]):
             "Metadata": self._metadata,
             "Parent": self._metadata | {"Items": dict(self)},
         }
-        if name in methods:
-            return methods[name]
-        return self[name] if self._strict else self.get(name, _item("", ""))
+        return methods[name] if name in methods else super().__gotemplate_lookup__(name)
 
 
 def _no_file(path: str) -> str:
@@ -151,12 +174,12 @@ class Sources:
         if len(arguments) == 3:
             count, key, _ = arguments
             found = sorted(found, key=lambda each: rendezvous(key, each.id))[: max(0, count)]
-        return [_shape(each) | {"Node": each.node_id} for each in found]
+        return [_shape(each, each.node_id, strict=self.strict) for each in found]
 
     def _consul_service(self, name: str, status: str = "") -> list[dict[str, Any]]:
         found, inline = self._endpoints(name)
         wanted = {each.strip() for each in (status or inline or "passing").split(",")}
-        return [_shape(each) for each in found if wanted & {"any", each.status}]
+        return [_shape(each, each.node_name, strict=self.strict) for each in found if wanted & {"any", each.status}]
 
     def _endpoints(self, name: str) -> tuple[list[Endpoint], str]:
         if not (parts := _SERVICE.fullmatch(name)):
@@ -208,19 +231,20 @@ def _consul_path(path: str) -> str:
     return path.partition("@")[0].strip("/")
 
 
-def _shape(endpoint: Endpoint) -> dict[str, Any]:
-    return {
+def _shape(endpoint: Endpoint, node: str, *, strict: bool) -> dict[str, Any]:
+    fields = {
         "ID": endpoint.id,
         "Name": endpoint.name,
         "Address": endpoint.address,
         "Port": endpoint.port,
         "Tags": list(endpoint.tags),
-        "ServiceMeta": endpoint.meta,
+        "ServiceMeta": _Texts(endpoint.meta, strict=strict),
         "Status": endpoint.status,
-        "Node": endpoint.node_name,
+        "Node": node,
         "NodeID": endpoint.node_id,
         "NodeAddress": endpoint.address,
         "Datacenter": endpoint.datacenter,
         "JobID": endpoint.job_id,
         "AllocID": endpoint.allocation_id,
     }
+    return _Service(fields)
