@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -10,6 +11,7 @@ from tests.podman import run_podman
 from tests.soak import SOAKING
 
 os.environ.update(NO_ENGINE)
+gc.set_threshold(50_000)  # Django makes objects at a rate that has the collector run all the time.
 
 _untimed = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow], "print_blob": True}
 settings.register_profile("quick", max_examples=25, derandomize=True, database=None, **_untimed)

@@ -20,6 +20,7 @@ CORRAL = (sys.executable, "-m", "scheduler_app.cli")
 
 NO_ENGINE = {"DOCKER_HOST": "unix:///dev/null"}  # Or an agent would find the machine's own container engine.
 
+ON_LOOPBACK = 'client { network_interface = "lo" }\n'  # Or tasks would listen on the machine's own address.
 QUICK_SWEEPS = 'server {\n  sweep_interval = "500ms"\n}\n'
 QUICK_HEARTBEATS = 'server {\n  sweep_interval = "500ms"\n  min_heartbeat_ttl = "1s"\n  heartbeat_grace = "3s"\n}\n'
 QUICKLY_HEALTHY = {"MinHealthyTime": 100 * MILLISECOND}  # For `update` and `migrate`, in place of ten seconds.
@@ -101,7 +102,7 @@ class Server:
         if not (from_scratch or self.data_dir.exists()):
             self.data_dir.mkdir()
             (self.data_dir / "corral.db").write_bytes(_migrated_database())
-        (directory / "server.hcl").write_text(config)
+        (directory / "server.hcl").write_text(f"{config}\n{ON_LOOPBACK}")
         self._command = command
         self._base_env = clean_environment(CORRAL_DATA_DIR=self.data_dir, **(env or {}))
         self.process = self._process("server", "up", "--config", directory / "server.hcl", *args, env=self._base_env)
@@ -186,6 +187,9 @@ class Server:
     def agent(self, name, *args, token=None):
         """A real agent with raw_exec. Returns once its node is ready."""
         self._agent_dirs.append(self.directory / name)
+        if "--config" not in args:
+            (self.directory / "agent.hcl").write_text(ON_LOOPBACK)
+            args = (*args, "--config", self.directory / "agent.hcl")
         process = self.spawn(
             name, "agent", "--data-dir", self.directory / name, "--name", name, "--raw-exec", *args, token=token
         )

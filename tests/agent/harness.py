@@ -29,7 +29,8 @@ AGENT_SCRIPT = """
 import pathlib, sys
 from scheduler_app.agent.config import AgentConfig
 from scheduler_app.agent.main import run_agent
-run_agent(AgentConfig(data_dir=pathlib.Path(sys.argv[1]), address=sys.argv[2], token=sys.argv[3], raw_exec=True))
+run_agent(AgentConfig(data_dir=pathlib.Path(sys.argv[1]), address=sys.argv[2], token=sys.argv[3], raw_exec=True,
+                      network_interface="lo"))
 """
 
 
@@ -290,7 +291,7 @@ class Agent:
         defaults = {"data_dir": self.data_dir, "address": self.server.address, "token": TOKEN, "raw_exec": True}
         # This machine's disk may be nearly full.
         defaults |= {"gc_disk_usage_threshold": 100, "gc_inode_usage_threshold": 100}
-        return AgentConfig(**defaults | settings)
+        return AgentConfig(**defaults | {"network_interface": "lo"} | settings)
 
     def start(self, **settings):
         self.task = asyncio.create_task(main.serve(self.config(**settings)))

@@ -9,7 +9,6 @@ from tests.harness import QUICK_SWEEPS, ROOT, Server, eventually
 
 def test_a_container_serves_its_template_and_restarts_when_the_variable_changes(podman, tmp_path, nomad_binary):
     config = f"""{QUICK_SWEEPS}
-    client {{ network_interface = "lo" }}
     plugin "docker" {{ config {{ endpoint = "{podman.endpoint}" }} }}
     """
     with Server(tmp_path, config=config) as server, httpx.Client(trust_env=False) as browser:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.harness import Server, eventually
+from tests.harness import ON_LOOPBACK, Server, eventually
 from tests.jobs import job, service, system
 from tests.soak import SOAKING
 
@@ -27,7 +27,7 @@ def workers(server):
 
 
 def reload(server, settings):
-    (server.directory / "server.hcl").write_text(f"server {{\n{settings}\n}}\n")
+    (server.directory / "server.hcl").write_text(f"server {{\n{settings}\n}}\n{ON_LOOPBACK}")
     before = server.process.output
     server.process.popen.send_signal(signal.SIGHUP)
     return eventually(lambda: server.process.output.removeprefix(before))
