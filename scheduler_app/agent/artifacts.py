@@ -74,14 +74,17 @@ async def _download(
         for name in () if same_server else headers:
             request.headers.pop(name, None)
 
-    client = httpx.AsyncClient(
-        verify=trust,
-        timeout=_SILENCE_S,
-        follow_redirects=True,
-        trust_env=host not in _LOOPBACK,
-        headers={"Accept-Encoding": "identity"},
-        event_hooks={"request": [guard]},
-    )
+    try:
+        client = httpx.AsyncClient(
+            verify=trust,
+            timeout=_SILENCE_S,
+            follow_redirects=True,
+            trust_env=host not in _LOOPBACK,
+            headers={"Accept-Encoding": "identity"},
+            event_hooks={"request": [guard]},
+        )
+    except (ImportError, ValueError, httpx.InvalidURL):  # Their messages quote the proxy's address.
+        raise ValueError("the agent's proxy is not a valid http:// or https:// address") from None
     try:
         async with client, client.stream("GET", download.url, headers=headers) as response:
             if not response.is_success:

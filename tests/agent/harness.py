@@ -214,7 +214,10 @@ class FakeServer:
             return await read_all(socket)
 
     async def _answer(self, watch):
-        answers = tuple(Answer(query=query, items=self.variables.get(query.name)) for query in watch.queries)
+        answers = tuple(
+            Answer(query=query, items=self.variables.get(query.name), denial="denied" * (query.name == "forbidden"))
+            for query in watch.queries
+        )
         await self.send(Answers(allocation_id=watch.allocation_id, task=watch.task, answers=answers).model_dump_json())
 
     def _key(self, job):

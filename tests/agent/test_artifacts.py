@@ -183,3 +183,14 @@ async def test_a_failure_names_a_path_that_holds_an_at_sign(server, agent, site)
     artifact = site.offer("@scope/a", None)
 
     assert artifact.getter_source in await failure(server, artifact, restart_policy=restarts(0))
+
+
+async def test_a_proxy_that_cannot_be_used_fails_the_task(server, agent, site, monkeypatch):
+    monkeypatch.setattr("scheduler_app.agent.artifacts._LOOPBACK", ())
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    await server.run(job(shell("true")))  # The agent has connected, so only the download sees the proxy.
+    monkeypatch.setenv("all_proxy", f"socks5://127.0.0.1:{site.server_port}")
+    monkeypatch.setenv("http_proxy", f"socks5://127.0.0.1:{site.server_port}")
+
+    assert "the agent's proxy" in await failure(server, site.offer("a", b"a"))

@@ -174,6 +174,19 @@ async def test_a_waiting_task_can_be_stopped_and_does_not_show_a_computed_name(s
     assert (await server.ended(id)).status == "complete"
 
 
+async def test_what_may_not_be_read_is_told_of_once(server, agent):
+    await server.put("app", word="one")
+    quiet = template(WORD + '{{ keyOrDefault "forbidden/a" "" }}', change_mode="noop")
+    id = await server.assign(running(FOREVER, quiet))
+    await server.running(id)
+
+    await server.put("app", word="two")
+    await holds(agent.path(id, "local/a"), "two")
+    await server.change(id, desired="stop")
+
+    assert event_types(await server.ended(id)).count("Template") == 1
+
+
 async def test_a_poststop_task_does_not_wait_for_ever(server, agent, monkeypatch):
     monkeypatch.setattr(manager, "POSTSTOP_PATIENCE", 0.1)
 
