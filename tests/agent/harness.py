@@ -29,7 +29,8 @@ AGENT_SCRIPT = """
 import pathlib, sys
 from scheduler_app.agent.config import AgentConfig
 from scheduler_app.agent.main import run_agent
-run_agent(AgentConfig(data_dir=pathlib.Path(sys.argv[1]), address=sys.argv[2], token=sys.argv[3], raw_exec=True))
+run_agent(AgentConfig(data_dir=pathlib.Path(sys.argv[1]), address=sys.argv[2], token=sys.argv[3], raw_exec=True,
+                      network_interface="lo"))
 """
 
 
@@ -213,7 +214,10 @@ class FakeServer:
             return await read_all(socket)
 
     async def _answer(self, watch):
-        answers = tuple(Answer(query=query, items=self.variables.get(query.name)) for query in watch.queries)
+        answers = tuple(
+            Answer(query=query, items=self.variables.get(query.name), denial="denied" * (query.name == "forbidden"))
+            for query in watch.queries
+        )
         await self.send(Answers(allocation_id=watch.allocation_id, task=watch.task, answers=answers).model_dump_json())
 
     def _key(self, job):
@@ -290,7 +294,7 @@ class Agent:
         defaults = {"data_dir": self.data_dir, "address": self.server.address, "token": TOKEN, "raw_exec": True}
         # This machine's disk may be nearly full.
         defaults |= {"gc_disk_usage_threshold": 100, "gc_inode_usage_threshold": 100}
-        return AgentConfig(**defaults | settings)
+        return AgentConfig(**defaults | {"network_interface": "lo"} | settings)
 
     def start(self, **settings):
         self.task = asyncio.create_task(main.serve(self.config(**settings)))
