@@ -62,29 +62,8 @@ async def _download(
     download: Download, headers: Mapping[str, str], file: IO[bytes], limits: ArtifactLimits, *, verify: bool
 ) -> None:
     algorithm, expected = download.checksum or ("sha256", "")
-    digest, host = hashlib.new(algorithm), urlsplit(download.url).hostname
-    trust = await asyncio.to_thread(ssl.create_default_context) if verify else False
-
-    async def guard(request: httpx.Request) -> None:
-        """Headers often hold credentials, so they do not follow a redirect to another server."""
-        url, first = request.url, httpx.URL(download.url)
-        if not 0 < (url.port or 1) < 2**16:
-            raise ValueError("its port must be from 1 to 65535")
-        same_server = (url.host, url.port) == (first.host, first.port) and url.scheme in (first.scheme, "https")
-        for name in () if same_server else headers:
-            request.headers.pop(name, None)
-
-    try:
-        client = httpx.AsyncClient(
-            verify=trust,
-            timeout=_SILENCE_S,
-            follow_redirects=True,
-            trust_env=host not in _LOOPBACK,
-            headers={"Accept-Encoding": "identity"},
-            event_hooks={"request": [guard]},
-        )
-    except (ImportError, ValueError, httpx.InvalidURL):  # Their messages quote the proxy's address.
-        raise ValueError("the agent's proxy is not a valid http:// or https:// address") from None
+    digest = hashlib.new(algorithm)
+    client = await _client(download.url, headers, verify=verify)
     try:
         async with client, client.stream("GET", download.url, headers=headers) as response:
             if not response.is_success:
@@ -100,6 +79,31 @@ async def _download(
         raise _PassingError(str(error) or type(error).__name__) from None
     if expected and digest.hexdigest() != expected:
         raise _PassingError(f"its {algorithm} checksum is {digest.hexdigest()}, not {expected}")
+
+
+async def _client(address: str, headers: Mapping[str, str], *, verify: bool) -> httpx.AsyncClient:
+    trust = await asyncio.to_thread(ssl.create_default_context) if verify else False
+
+    async def guard(request: httpx.Request) -> None:
+        """Headers often hold credentials, so they do not follow a redirect to another server."""
+        url, first = request.url, httpx.URL(address)
+        if not 0 < (url.port or 1) < 2**16:
+            raise ValueError("its port must be from 1 to 65535")
+        same_server = (url.host, url.port) == (first.host, first.port) and url.scheme in (first.scheme, "https")
+        for name in () if same_server else headers:
+            request.headers.pop(name, None)
+
+    try:
+        return httpx.AsyncClient(
+            verify=trust,
+            timeout=_SILENCE_S,
+            follow_redirects=True,
+            trust_env=urlsplit(address).hostname not in _LOOPBACK,
+            headers={"Accept-Encoding": "identity"},
+            event_hooks={"request": [guard]},
+        )
+    except (ImportError, ValueError, httpx.InvalidURL):  # Their messages quote the proxy's address.
+        raise ValueError("the agent's proxy is not a valid http:// or https:// address") from None
 
 
 async def _unpack(unpacker: Unpacker, file: IO[bytes], download: Download, *, as_file: bool) -> None:
