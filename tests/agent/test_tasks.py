@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from scheduler_app.agent.config import DockerConfig
 from scheduler_app.spec.allocation import GrantedPort
 from scheduler_app.spec.job import Resources
 from scheduler_app.spec.units import HOUR, MILLISECOND
@@ -99,7 +100,6 @@ async def test_a_service_that_exits_cleanly_is_restarted(server, agent):
         ({"env": {"A": "\0"}}, "null byte"),
         ({"user": "no-such-user"}, 'no user "no-such-user"'),
         ({"kill_signal": "SIGNOPE"}, 'kill_signal "SIGNOPE"'),
-        ({"driver": "docker"}, '"docker" is not enabled'),
     ],
 )
 async def test_a_task_that_cannot_start_says_why_and_is_not_retried(server, agent, settings, why):
@@ -107,6 +107,15 @@ async def test_a_task_that_cannot_start_says_why_and_is_not_retried(server, agen
 
     assert (report.status, report.tasks["main"].restarts) == ("failed", 0)
     assert why in event(report, "Driver Failure").message
+
+
+async def test_a_container_waits_for_no_engine_where_docker_is_switched_off(server, idle_agent):
+    idle_agent.start(docker=DockerConfig(enabled=False))
+
+    report = await server.run(job(shell("true", driver="docker", restart_policy=restarts(5))))
+
+    assert (report.status, report.tasks["main"].restarts) == ("failed", 0)
+    assert '"docker" is not enabled' in event(report, "Driver Failure").message
 
 
 async def test_raw_exec_is_off_unless_it_is_asked_for(server, idle_agent):

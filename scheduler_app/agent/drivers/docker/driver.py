@@ -90,6 +90,8 @@ class Docker:
         return {}  # The image has its own.
 
     async def start(self, launch: Launch) -> Run:
+        if not self._sockets:
+            raise StartError('The driver "docker" is not enabled on this node')
         config = _read(launch.config)
         check_permits(config, self._settings, launch.assignment.id)
         engine = await self._await_engine(launch)
@@ -136,8 +138,6 @@ class Docker:
 
     async def _await_engine(self, launch: Launch) -> Engine:
         """It may be restarting, or start after the agent at boot. Neither is the task's fault."""
-        if not self._sockets:
-            raise StartError('The driver "docker" is not enabled on this node')
         if engine := await find_engine(self._sockets):
             return engine
         launch.tell("Driver", "Waiting for the container engine")
