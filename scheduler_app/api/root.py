@@ -74,10 +74,14 @@ class JsonParser(Parser):
 
 class Api(NinjaAPI):
     def get_openapi_schema(self, **options: Any) -> OpenAPISchema:
-        """Each write is listed once, under PUT."""
+        """A route that answers to several methods is listed once: under PUT if it writes."""
         schema = super().get_openapi_schema(**options)
         for operations in schema["paths"].values():
-            operations.pop("post", None)
+            listed = operations.get("put", {}).get("operationId")
+            for method in [
+                name for name, each in operations.items() if name != "put" and each["operationId"] == listed
+            ]:
+                del operations[method]
         return schema
 
 

@@ -91,7 +91,8 @@ def test_work_with_no_node_says_why_and_runs_when_an_agent_joins(corral, server,
     assert waiting.popen.wait(60) == 0, waiting.output
     assert "on flag\n" in waiting.output
     assert server.get(f"node/{server.node('flag')['ID']}")["Meta"].items() >= {("rack", "r9"), ("row", "a")}
-    assert "flag dc1 default ready 0 / 700 0 / 800 raw_exec" in " ".join(corral("nodes").out.split())
+    listed = " ".join(corral("nodes").out.split()).replace(" exec,", " ")  # It is offered where bubblewrap works.
+    assert "flag dc1 default ready 0 / 700 0 / 800 raw_exec" in listed
 
 
 def test_a_service_is_waited_for_followed_and_stopped(corral, server):

@@ -30,7 +30,8 @@ def node(name, *, status=NodeStatus.READY, eligible=True, **spec):
 
 def group(name="g", count=1, *, cpu=100, cores=0, memory=100, disk=300, ports=(), driver="raw_exec", env=None, **more):
     resources = {"Cores": cores} if cores else {"CPU": cpu}
-    task = {"Name": "t", "Driver": driver, "Config": {"command": "true"}, "Env": env}
+    config = {"image": "busybox"} if driver == "docker" else {"command": "true"}
+    task = {"Name": "t", "Driver": driver, "Config": config, "Env": env}
     network = {
         "ReservedPorts": [port for port in ports if port["Value"]],
         "DynamicPorts": [port for port in ports if not port["Value"]],
