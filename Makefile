@@ -26,8 +26,9 @@ test: install
 	$(PYTEST) $(ARGS)
 
 # The tests of the write path and the API, on a PostgreSQL that is started for them.
+POSTGRES_TESTS ?= tests/control tests/api
 test-postgres: install
-	CORRAL_TEST_SEEDS=1 $(BIN)/python -m tests.postgres $(PYTEST) tests/control tests/api $(ARGS)
+	CORRAL_TEST_SEEDS=1 $(BIN)/python -m tests.postgres $(PYTEST) $(POSTGRES_TESTS) $(ARGS)
 
 lint: install
 	$(BIN)/ruff check

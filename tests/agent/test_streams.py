@@ -67,7 +67,7 @@ async def test_following_begins_before_the_task_and_spans_rotation_and_restarts(
     previous = await server.assign(job(shell(FOREVER)))
     await server.running(previous)
     task = shell("seq 120000; exit 1", restart_policy=restarts(1), log_config=LogConfig(max_file_size_mb=1))
-    id = await server.assign(job(task), previous_id=previous)
+    id = await server.assign(job(task), evicted_ids=(previous,))
 
     async with server.stream(logs(id, follow=True)) as socket:
         assert (await read(socket)).data == b""
