@@ -14,7 +14,7 @@ from scheduler_app.agent.layout import write_atomically
 from scheduler_app.agent.volumes import Entry, Store, VolumeError, volume_path, wrong_kind
 from scheduler_app.spec.errors import quoted
 from scheduler_app.spec.node import Frozen, HostVolume
-from scheduler_app.spec.protocol import Difference, Order, OrderResult
+from scheduler_app.spec.protocol import MISSING, REMOVED, Difference, Order, OrderResult
 from scheduler_app.spec.volumes import check_path
 
 logger = logging.getLogger(__name__)
@@ -110,7 +110,7 @@ class Orders:
             return _differences(found, Entry.wanted_by(order))
         if found and order.kind == "directory" and not self._store.is_empty(order):
             raise VolumeError(f"the directory {quoted(order.path)} is not empty")
-        return (Difference(field="exists", old="yes"),) if found else ()
+        return REMOVED if found else ()
 
     def _note(self, order: Order, note: _Note) -> None:
         with self._noting:
@@ -124,7 +124,7 @@ class Orders:
 
 def _differences(found: Entry | None, wanted: Entry) -> tuple[Difference, ...]:
     if found is None:
-        return (Difference(field="exists", new="yes"),)
+        return MISSING
     differences = []
     if found.mode != wanted.mode:
         differences.append(Difference(field="mode", old=f"{found.mode:04o}", new=f"{wanted.mode:04o}"))

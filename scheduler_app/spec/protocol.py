@@ -94,6 +94,10 @@ class Difference(Frozen):
     new: str = Field(default="", max_length=1_000)
 
 
+MISSING = (Difference(field="exists", new="yes"),)
+REMOVED = (Difference(field="exists", old="yes"),)
+
+
 class OrderResult(Frozen):
     """Sent again for as long as a `Sync` lists its order."""
 

@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 import orjson
 
 from scheduler_app.spec.job import Job
-from scheduler_app.spec.protocol import Difference
+from scheduler_app.spec.protocol import MISSING, Difference
 from scheduler_app.spec.stack import OPTIONS, RESTART_KEY, Definition, Kind, Resource
 
-MISSING = (Difference(field="exists", new="yes"),)
-REMOVED = (Difference(field="exists", old="yes"),)
 MASK = "(hidden)"
 
 _SHOWN = 100

@@ -4,8 +4,7 @@ from scheduler_app.control import agents
 from scheduler_app.control.stacks import commands, dry_runs, engine, status
 from scheduler_app.models import Job, Node
 from scheduler_app.spec.node import HostVolume
-from scheduler_app.spec.protocol import Difference, OrderResult
-from scheduler_app.spec.stack_diff import MISSING, REMOVED
+from scheduler_app.spec.protocol import MISSING, REMOVED, Difference, OrderResult
 
 _LISTS = {"job": "Jobs", "variable": "Variables", "file": "Files", "directory": "Directories"}
 

@@ -7,7 +7,7 @@ from typing import Any
 from django.db.models import QuerySet
 
 from scheduler_app.api.shapes import jobs
-from scheduler_app.api.shapes.common import rfc3339
+from scheduler_app.api.shapes.common import renamed, rfc3339
 from scheduler_app.control.database import chunks
 from scheduler_app.control.status import summarize
 from scheduler_app.models import Allocation, JobVersion, TaskRecord
@@ -15,7 +15,7 @@ from scheduler_app.models.allocation import read_grant
 from scheduler_app.spec.allocation import Grant, Move, TaskEvent, TaskState
 from scheduler_app.spec.devices import WHOLE, GrantedDevices
 from scheduler_app.spec.job import Group, Network, Port, Task
-from scheduler_app.spec.wire import Json, wire_name
+from scheduler_app.spec.wire import Json
 
 _COLUMNS = {
     "ID": "id",
@@ -88,9 +88,9 @@ def _read(
         stub["DeploymentID"] = deployment or ""
         stub["DesiredTransition"] = {"Migrate": Move(move).leaving or None} if move else {}
         if stub["Gang"]:
-            stub["Gang"] = _renamed(stub["Gang"]) | {"Rank": index}
+            stub["Gang"] = renamed(stub["Gang"]) | {"Rank": index}
         if stub["LogMatches"]:
-            stub["LogMatches"] = [_renamed(match) for match in stub["LogMatches"]]
+            stub["LogMatches"] = [renamed(match) for match in stub["LogMatches"]]
         stub["TaskStates"] = stub["DeploymentStatus"] = None
         if canary or healthy is not None:
             stub["DeploymentStatus"] = {"Canary": canary, "Healthy": healthy, "Timestamp": rfc3339(judged_at)}
@@ -106,10 +106,6 @@ def _read(
 def _versions(rows: Sequence[tuple[Json, tuple[Any, ...]]]) -> dict[int, JobVersion]:
     versions = JobVersion.objects.select_related("job__current").defer("submission", "job__current__submission")
     return versions.in_bulk({extra[0] for _, extra in rows})
-
-
-def _renamed(stored: Json) -> Json:
-    return {wire_name(key): value for key, value in stored.items()}
 
 
 def _reschedule(event: Mapping[str, Any]) -> Json:

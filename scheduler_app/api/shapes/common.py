@@ -1,8 +1,9 @@
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from scheduler_app.models.base import Indexed
 from scheduler_app.spec.units import SECOND, Nanos
-from scheduler_app.spec.wire import Json
+from scheduler_app.spec.wire import Json, wire_name
 
 
 def rfc3339(instant: Nanos | None) -> str | None:
@@ -14,6 +15,10 @@ def rfc3339(instant: Nanos | None) -> str | None:
 
 def indexes(row: Indexed) -> Json:
     return {"CreateIndex": row.create_index, "ModifyIndex": row.modify_index}
+
+
+def renamed(fields: Mapping[str, object]) -> Json:
+    return {wire_name(name): value for name, value in fields.items()}
 
 
 def query_meta(index: int) -> Json:

@@ -1,6 +1,6 @@
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
-from scheduler_app.api.shapes.common import indexes
+from scheduler_app.api.shapes.common import indexes, renamed
 from scheduler_app.control.stacks.dry_runs import Entry
 from scheduler_app.control.stacks.status import ResourceStatus, StackStatus, status_of
 from scheduler_app.models import Attempt, DryRun, Node, Stack, StackVersion
@@ -8,7 +8,7 @@ from scheduler_app.scheduling.stacks import Urgency
 from scheduler_app.spec.protocol import Difference
 from scheduler_app.spec.stack import Kind, Resource
 from scheduler_app.spec.stack_diff import MASK, Edit
-from scheduler_app.spec.wire import Json, wire_name
+from scheduler_app.spec.wire import Json
 
 
 def stubs(stacks: Iterable[Stack]) -> list[Json]:
@@ -38,7 +38,7 @@ def definition(row: StackVersion, edits: Iterable[Edit]) -> Json:
         {"ID": edit.key, "Action": edit.action, "Differences": _differences(edit.differences), "Patch": edit.patch}
         for edit in edits
     ]
-    return version(row) | _renamed(settings) | {"Resources": list(map(_declared, stack.resources)), "Diff": changes}
+    return version(row) | renamed(settings) | {"Resources": list(map(_declared, stack.resources)), "Diff": changes}
 
 
 def attempts(rows: Iterable[Attempt]) -> list[Json]:
@@ -73,7 +73,7 @@ def dry_run(run: DryRun, entries: list[Entry]) -> Json:
             "Action": entry.action,
             "Note": entry.note,
             "Differences": _differences(entry.differences),
-            "Plan": {group: _renamed(changes) for group, changes in entry.plan.items()},
+            "Plan": {group: renamed(changes) for group, changes in entry.plan.items()},
         }
         for entry in entries
     ]
@@ -123,14 +123,10 @@ def _declared(resource: Resource) -> Json:
     options = resource.model_dump(include={"kind", "requires", "on_change", "on_remove", "drift", "timeout"})
     return {
         "ID": resource.key,
-        **_renamed(options),
-        "Intent": intent if resource.kind is Kind.JOB else _renamed(intent),
+        **renamed(options),
+        "Intent": intent if resource.kind is Kind.JOB else renamed(intent),
     }
 
 
 def _differences(differences: Iterable[Difference]) -> list[Json]:
-    return [_renamed(each.model_dump()) for each in differences]
-
-
-def _renamed(fields: Mapping[str, object]) -> Json:
-    return {wire_name(name): value for name, value in fields.items()}
+    return [renamed(each.model_dump()) for each in differences]

@@ -22,9 +22,9 @@ from scheduler_app.scheduling.stacks import Outcome, Urgency
 from scheduler_app.spec import job as spec
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.node import Frozen, NodeStatus
-from scheduler_app.spec.protocol import Difference
+from scheduler_app.spec.protocol import MISSING, Difference
 from scheduler_app.spec.stack import RESTART_KEY, Definition, Kind, Resource
-from scheduler_app.spec.stack_diff import MISSING, as_scaled, item_differences, job_differences, with_restart
+from scheduler_app.spec.stack_diff import as_scaled, item_differences, job_differences, with_restart
 from scheduler_app.spec.units import MILLISECOND, SECOND
 
 PATIENCE = 30 * SECOND

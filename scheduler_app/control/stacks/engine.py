@@ -25,9 +25,9 @@ from scheduler_app.models.stack import RUNNING
 from scheduler_app.scheduling.stacks import Outcome, Urgency
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.policy import Permissions
-from scheduler_app.spec.protocol import OrderResult
+from scheduler_app.spec.protocol import REMOVED, OrderResult
 from scheduler_app.spec.stack import Kind
-from scheduler_app.spec.stack_diff import REMOVED, item_differences
+from scheduler_app.spec.stack_diff import item_differences
 from scheduler_app.spec.units import format_duration
 
 logger = logging.getLogger(__name__)
@@ -77,8 +77,8 @@ def record_results(reports: Iterable[tuple[str, OrderResult]]) -> None:
 
 
 def selected_nodes() -> defaultdict[str, set[str]]:
-    """By selector, whatever their status."""
-    selected: defaultdict[str, set[str]] = defaultdict(set)
+    """By selector, whatever their status. No selector gives the servers' lane, which has no ID."""
+    selected: defaultdict[str, set[str]] = defaultdict(set, {"": {""}})
     for node_id, name, pool in Node.objects.filter(purged=False).values_list("id", "name", "node_pool"):
         for selector in (f"node:{name}", f"pool:{pool}", f"pool:{EVERY_NODE}"):
             selected[selector].add(node_id)
@@ -87,7 +87,7 @@ def selected_nodes() -> defaultdict[str, set[str]]:
 
 def spread(change: Change, board: Board, resources: Iterable[StackResource], urgency: Urgency) -> None:
     """Gives each resource a copy on every lane that it belongs on, and on no other."""
-    selected = selected_nodes() | {"": {""}}
+    selected = selected_nodes()
     for resource in resources:
         wanted, copies = selected[resource.selector], board.copies[resource.key]
         for node_id in () if resource.removed else wanted - copies.keys():

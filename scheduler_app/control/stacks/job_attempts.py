@@ -17,8 +17,9 @@ from scheduler_app.scheduling.stacks import Outcome
 from scheduler_app.spec import job as spec
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
 from scheduler_app.spec.deployment import DeploymentStatus
+from scheduler_app.spec.protocol import REMOVED
 from scheduler_app.spec.stack import RESTART_KEY
-from scheduler_app.spec.stack_diff import REMOVED, as_scaled, job_differences, with_restart
+from scheduler_app.spec.stack_diff import as_scaled, job_differences, with_restart
 
 SUPERSEDED = Result(Outcome.NONE, "superseded by a release")
 _DEPLOYED = Result(Outcome.DEPLOYED)

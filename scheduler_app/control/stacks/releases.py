@@ -72,7 +72,7 @@ def _remove(change: Change, board: Board, wanted: Mapping[str, Resource]) -> Non
     for row in board.resources.values():
         for key in () if row.removed else row.requires:
             dependents[key].append(row.key)
-    selected, taken = engine.selected_nodes() | {"": {""}}, defaultdict[str, set[str]](set)
+    selected, taken = engine.selected_nodes(), defaultdict[str, set[str]](set)
     for resource in wanted.values():
         taken[resource.target] |= selected[resource.selector]
     for row in [row for row in board.resources.values() if row.key not in wanted]:
