@@ -1,0 +1,29 @@
+from django.urls import path
+from django.views.generic import RedirectView
+
+from dashboard.views import evaluations, queues, settings, variables, workers
+
+_VARIABLE = "ui/variables/var/<path:path>@<namespace>"
+
+_to_jobs = RedirectView.as_view(pattern_name="dashboard:jobs")
+
+urlpatterns = [
+    path("", _to_jobs),
+    path("ui/", _to_jobs),
+    path("ui/queue", queues.index, name="queue"),
+    path("ui/queue/<name>", queues.switch, name="switch_queue"),
+    path("ui/evaluations", evaluations.index, name="evaluations"),
+    path("ui/evaluations/<evaluation_id>", evaluations.detail, name="evaluation"),
+    path("ui/variables", variables.index, name="variables"),
+    path("ui/variables/new", variables.create, name="create_variable"),
+    path(_VARIABLE, variables.detail, name="variable"),
+    path(_VARIABLE + "/edit", variables.edit, name="edit_variable"),
+    path(_VARIABLE + "/delete", variables.delete, name="delete_variable"),
+    path("ui/workers", workers.index, name="workers"),
+    path("ui/workers/pause", workers.set_all_paused, {"paused": True}, name="pause_scheduling"),
+    path("ui/workers/resume", workers.set_all_paused, {"paused": False}, name="resume_scheduling"),
+    path("ui/workers/<worker_id>/pause", workers.set_paused, {"paused": True}, name="pause_worker"),
+    path("ui/workers/<worker_id>/resume", workers.set_paused, {"paused": False}, name="resume_worker"),
+    path("ui/settings", settings.index, name="settings"),
+    path("ui/settings/moves", settings.preview, name="moves"),
+]
