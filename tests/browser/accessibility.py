@@ -1,0 +1,15 @@
+from axe_playwright_python.sync_playwright import Axe
+
+# To preload, axe would fetch the style sheets again, and only rules that are off by default read them.
+_OPTIONS = {"resultTypes": ["violations"], "preload": False}
+
+
+def assert_accessible(page):
+    """Fails, naming each element, if axe finds a serious or critical fault in the page as it now stands."""
+    faults = [
+        f"{rule['id']}: {node['target'][0]}\n  {node['html'][:200]}\n  {' '.join(node['failureSummary'].split())}"
+        for rule in Axe().run(page, options=_OPTIONS).response["violations"]
+        for node in rule["nodes"]
+        if node["impact"] in ("serious", "critical")
+    ]
+    assert not faults, f"{page.url} has {len(faults)} accessibility faults:\n" + "\n".join(faults[:20])
