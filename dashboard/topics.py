@@ -71,6 +71,9 @@ def visible_state(actor: Actor, topic: str) -> object:
         case Table.NODES | Table.ALLOCATIONS:  # Whoever may read nodes sees all that is booked on them.
             actor.require(Right.READ_NODES)
             return table_index(Table(kind))
+        case Table.ACCESS:
+            actor.require(Right.MANAGE)
+            return table_index(Table.ACCESS)
         case "node":
             return nodes.visible(actor).filter(id=key).values_list("stamp", flat=True).first()
         case "job" | "standing":
