@@ -53,6 +53,8 @@ class Node(Protocol):
     def cut_off(self, since: Nanos) -> None:
         """A connection has ended or failed. The next `sync` says that the server is back."""
 
+    def used(self) -> protocol.MachineUse | None: ...
+
     def log_tails(self, allocation_id: str) -> tuple[protocol.LogTail, ...]: ...
 
     def end_acknowledged(self, allocation_id: str) -> None: ...
@@ -182,7 +184,7 @@ class Link:
         while True:
             # Early by a random amount, so that nodes that connected together drift apart.
             await asyncio.sleep(interval / SECOND * random.uniform(0.8, 1))
-            await socket.send(protocol.Heartbeat().model_dump_json())
+            await socket.send(protocol.Heartbeat(used=self._node.used()).model_dump_json())
             self._node.outbox.repeat(older_than=REPEAT_AFTER)
 
     async def _stream(self, opening: protocol.OpenStream) -> None:

@@ -51,6 +51,7 @@ class LocalNode:
         self._running: set[asyncio.Task[None]] = set()
         self._archive = Archive(config)
         self._synced = asyncio.Event()
+        self.used()  # Gives the first heartbeat something to compare with.
 
     async def recover(self) -> None:
         runners = []
@@ -126,6 +127,9 @@ class LocalNode:
         if record := self._record(allocation_id):
             record.acknowledged = True
             self._archive.save(record)
+
+    def used(self) -> protocol.MachineUse:
+        return stats.machine_use(self.spec.mhz_per_core)
 
     def log_tails(self, allocation_id: str) -> tuple[protocol.LogTail, ...]:
         """Read only when a report is sent, so that a long outage does not pile them up in memory."""

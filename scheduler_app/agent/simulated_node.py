@@ -16,6 +16,7 @@ from scheduler_app.agent.layout import AllocationPaths
 from scheduler_app.agent.offers import offers_of
 from scheduler_app.agent.orders import Orders
 from scheduler_app.agent.outbox import Outbox, next_sequence
+from scheduler_app.agent.pretence import PretendTask
 from scheduler_app.agent.task_runner import KEPT_EVENTS
 from scheduler_app.agent.templates.subscriptions import Subscriptions
 from scheduler_app.agent.volumes import MemoryStore
@@ -40,6 +41,7 @@ class SimulatedNode:
         self._reports: dict[str, AllocationReport] = {}
         self._job_keys: dict[str, int] = {}
         self._trials: dict[str, str] = {}  # The deployment that each awaits a verdict for.
+        self._running_tasks: dict[str, list[PretendTask]] = {}  # By allocation.
         self._began = time.monotonic()
 
     def sync(self, assignments: Sequence[Assignment], jobs: Mapping[int, Job]) -> None:
@@ -70,6 +72,13 @@ class SimulatedNode:
 
     def end_acknowledged(self, allocation_id: str) -> None:
         """It is forgotten when the server stops listing it."""
+
+    def used(self) -> protocol.MachineUse | None:
+        if not self.wants_work:
+            return None
+        now = time.time_ns()
+        uses = [task.use(now) for tasks in self._running_tasks.values() for task in tasks]
+        return protocol.MachineUse(cpu=round(sum(cpu for cpu, _ in uses)), memory_mb=round(sum(mb for _, mb in uses)))
 
     def log_tails(self, allocation_id: str) -> tuple[protocol.LogTail, ...]:
         report = self._reports.get(allocation_id)
@@ -119,6 +128,10 @@ class SimulatedNode:
             tasks = {task.name: state for task in group.tasks}
             self._put(AllocationReport(**first, status=ClientStatus.PENDING, description=WAITING_FOR_GANG, tasks=tasks))
             return
+        core_mhz = self.spec.mhz_per_core
+        self._running_tasks[assignment.id] = [
+            PretendTask.of(job.id, assignment.id, task, core_mhz) for task in group.tasks
+        ]
         started = TaskEvent(type="Started", time=now, message="Task started by client")
         victim = next((each for each in assignment.evicted_ids if each in exited), None)
         waited = [TaskEvent(type="Waiting", time=now, message=waiting_for_victim(victim))] if victim else []
@@ -197,6 +210,7 @@ class SimulatedNode:
 
     def _end(self, allocation_id: str, kind: str, message: str) -> None:
         if self._running(allocation_id):
+            self._running_tasks.pop(allocation_id, None)
             event = TaskEvent(type=kind, time=time.time_ns(), message=message, exit_code=0)
             tasks = {
                 name: _after(event, state, state="dead", finished_at=event.time)

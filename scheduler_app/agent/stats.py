@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from scheduler_app.spec.protocol import MachineUse
 from scheduler_app.spec.wire import Json
 
 _SAMPLE_SECONDS = 0.2
@@ -22,6 +23,12 @@ class Usage:
     user_percent: float = 0  # Of one core.
     system_percent: float = 0
     rss: int = 0
+
+
+def machine_use(core_mhz: int) -> MachineUse:
+    """Does not block: psutil compares with this thread's previous call."""
+    memory, percent = psutil.virtual_memory(), sum(psutil.cpu_percent(percpu=True))
+    return MachineUse(cpu=round(percent * core_mhz / 100), memory_mb=(memory.total - memory.available) // 2**20)
 
 
 def measure_host(data_dir: Path, core_mhz: int) -> Json:

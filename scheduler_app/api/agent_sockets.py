@@ -113,7 +113,9 @@ async def _listen(socket: Socket, session: Session) -> None:
         async with asyncio.timeout(2 * settings.CORRAL.heartbeat_period / SECOND):
             message = await socket.receive(protocol.FROM_AGENT)
         fleet.heard_from(session)
-        if isinstance(message, protocol.Report):
+        if isinstance(message, protocol.Heartbeat) and message.used:
+            fleet.report_use(session, message.used)
+        elif isinstance(message, protocol.Report):
             for report in message.allocations:
                 fleet.report(session, report)
         elif isinstance(message, protocol.OrderResult):

@@ -1,7 +1,7 @@
 """Nodes joining, returning and going silent."""
 
 import hmac
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from django.conf import settings
@@ -12,7 +12,7 @@ from scheduler_app.bus import Table
 from scheduler_app.control import evaluations
 from scheduler_app.control.access import UUID
 from scheduler_app.control.credentials import digest, token_actor
-from scheduler_app.control.database import chunks
+from scheduler_app.control.database import chunks, update
 from scheduler_app.control.errors import DeniedError, NotFoundError
 from scheduler_app.control.pools import EVERY_NODE
 from scheduler_app.control.rights import Actor, Right
@@ -25,6 +25,7 @@ from scheduler_app.spec.allocation import DesiredStatus
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.job import JobType
 from scheduler_app.spec.node import NodeSpec, NodeStatus
+from scheduler_app.spec.protocol import MachineUse
 from scheduler_app.spec.units import SECOND, Nanos
 
 MIN_SECRET_LENGTH = 16
@@ -97,8 +98,11 @@ def listening_interval() -> Nanos:
     return min(SECOND, period // 8)
 
 
-def record_heartbeats(node_ids: Collection[str], *, first: bool = False) -> None:
+def record_heartbeats(
+    node_ids: Collection[str], used: Mapping[str, MachineUse] | None = None, *, first: bool = False
+) -> None:
     """These agents have spoken since the last call. The call itself shows that a server is listening."""
+    measured = {node_id: (use.cpu, use.memory_mb, node_id) for node_id, use in (used or {}).items()}
     with write() as change:
         deadline = change.now + settings.CORRAL.heartbeat_period
         ready, gap = Node.objects.filter(status=NodeStatus.READY), change.now - change.cluster.listening_at
@@ -110,10 +114,13 @@ def record_heartbeats(node_ids: Collection[str], *, first: bool = False) -> None
             ready.update(heartbeat_deadline=Least(F("heartbeat_deadline") + gap, deadline))
         change.cluster.listening_at = change.now
         change.cluster.save(update_fields=["listening_at"])
+        shared = {"heartbeat_deadline": deadline, "used_time": change.now}
+        update(Node, shared, ("used_cpu", "used_memory_mb"), measured.values())
         for ids in chunks(node_ids):
-            heard = Node.objects.filter(id__in=ids)
-            heard.update(heartbeat_deadline=deadline)
-            if returned := list(heard.filter(status=NodeStatus.DOWN)):
+            Node.objects.filter(id__in=[each for each in ids if each not in measured]).update(
+                heartbeat_deadline=deadline
+            )
+            if returned := list(Node.objects.filter(id__in=ids, status=NodeStatus.DOWN)):
                 for node in returned:
                     _set_status(change, node, NodeStatus.READY, "Node reregistered by heartbeat")
                 tell_jobs(change, returned)

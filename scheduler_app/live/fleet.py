@@ -16,7 +16,7 @@ from scheduler_app.live.streams import OPEN_STREAM, unanswered
 from scheduler_app.live.threads import Threads, in_thread
 from scheduler_app.live.watches import Subscriber, Watches
 from scheduler_app.racing import first_of
-from scheduler_app.spec.protocol import Ack, AllocationReport, OrderResult, Sync
+from scheduler_app.spec.protocol import Ack, AllocationReport, MachineUse, OrderResult, Sync
 from scheduler_app.spec.units import SECOND
 
 logger = logging.getLogger(__name__)
@@ -82,6 +82,7 @@ class Fleet:
         self.sessions: dict[str, Session] = {}
         self.watches = Watches()
         self._heard: set[str] = set()
+        self._used: dict[str, MachineUse] = {}
         self._stale: dict[Session, None] = {}  # An ordered set.
         self._reports: dict[tuple[Session, str], AllocationReport] = {}
         self._results: dict[tuple[str, str], OrderResult] = {}  # By node and order.
@@ -119,6 +120,9 @@ class Fleet:
     def heard_from(self, session: Session) -> None:
         self._heard.add(session.node_id)
 
+    def report_use(self, session: Session, used: MachineUse) -> None:
+        self._used[session.node_id] = used
+
     def report(self, session: Session, report: AllocationReport) -> None:
         self._reports[session, report.id] = report
         self._any_reports.set()
@@ -136,9 +140,9 @@ class Fleet:
             session.open_stream(message["text"])
 
     async def _store_heartbeats(self) -> None:
-        heard, self._heard = self._heard, set()
+        heard, used, self._heard, self._used = self._heard, self._used, set(), {}
         try:
-            await _heartbeat_thread(nodes.record_heartbeats, heard, first=not self._has_listened)
+            await _heartbeat_thread(nodes.record_heartbeats, heard, used, first=not self._has_listened)
         except Exception:
             self._heard |= heard
             raise

@@ -17,6 +17,10 @@ class Node(Indexed):
     draining = models.BooleanField(default=False)
     drain_document = models.TextField(blank=True, help_text="Its latest drain, as JSON.")
     heartbeat_deadline = models.BigIntegerField()
+    # What the whole machine used at the last heartbeat that said so. Changes take no index.
+    used_cpu = models.IntegerField("used CPU (MHz)", null=True)
+    used_memory_mb = models.IntegerField("used memory (MB)", null=True)
+    used_time = models.BigIntegerField(null=True)
     stamp = models.BigIntegerField(db_index=True, help_text="The last commit to touch the node or its allocations.")
     # Copied from the document, for queries. The amounts leave out the reserved share.
     name = KeyField()

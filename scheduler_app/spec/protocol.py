@@ -49,8 +49,19 @@ class Hello(Frozen):
     wants_work: bool = True  # A passive simulated node is sent no `Sync`.
 
 
+Amount = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class MachineUse(Frozen):
+    """By everything that runs on the machine, tasks or not."""
+
+    cpu: Amount  # MHz, on average since the heartbeat before.
+    memory_mb: Amount
+
+
 class Heartbeat(Frozen):
     type: Literal["heartbeat"] = "heartbeat"
+    used: MachineUse | None = None
 
 
 class LogTail(Binary):

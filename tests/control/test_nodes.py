@@ -8,6 +8,7 @@ from scheduler_app.control.writing import cluster_index
 from scheduler_app.models import AuditRecord, Node, NodePool
 from scheduler_app.models.access import TokenType
 from scheduler_app.spec.node import NodeSpec
+from scheduler_app.spec.protocol import MachineUse
 from tests.cluster import NODE_SECRET
 from tests.jobs import NO_RETRIES, service, system
 
@@ -116,6 +117,23 @@ def test_heartbeats_and_reconnections_take_no_index(cluster):
     cluster.listen(5)
     cluster.join()
 
+    assert cluster_index() == before
+
+
+def test_what_machines_use_is_stored_with_their_heartbeats_and_takes_no_index(cluster):
+    busy, idle, old = (cluster.join(name) for name in ("busy", "idle", "old"))
+    before = cluster_index()
+    cluster.listen(1, silent=[busy, idle, old])
+
+    used = {busy.id: MachineUse(cpu=900, memory_mb=700), idle.id: MachineUse(cpu=0, memory_mb=50)}
+    nodes.record_heartbeats([busy.id, idle.id, old.id], used)
+
+    stored = {
+        node.name: (node.used_cpu, node.used_memory_mb, node.used_time is not None) for node in Node.objects.all()
+    }
+    assert stored == {"busy": (900, 700, True), "idle": (0, 50, True), "old": (None, None, False)}
+    (deadline,) = set(Node.objects.values_list("heartbeat_deadline", flat=True))
+    assert deadline > old.heartbeat_deadline
     assert cluster_index() == before
 
 
