@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from urllib.parse import urlencode
 
 from django import template
+from django.conf import settings
 from django.http import HttpRequest
 from django.template.loader import render_to_string
 from django.utils.html import format_html
@@ -106,6 +107,11 @@ def sections(request: HttpRequest) -> list[Context]:
         for each in _SECTIONS
         if each.is_open_to(actor)
     ]
+
+
+@register.inclusion_tag("dashboard/parts/demo.html")
+def demo_label() -> Context:
+    return {"demo": settings.DEMO}
 
 
 @register.simple_block_tag(takes_context=True)

@@ -3,6 +3,8 @@
 import logging
 import re
 import shlex
+import signal
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +22,7 @@ from scheduler_app.cli.inputs import pairs
 from scheduler_app.cli.target import Target, find_target
 from scheduler_app.cli.terminal import out, warn
 from scheduler_app.cli.volumes import with_volumes
+from scheduler_app.server.home import Home
 from scheduler_app.server.options import UpOptions
 from scheduler_app.spec.config import ServerConfig
 from scheduler_app.spec.errors import SpecError
@@ -41,6 +44,17 @@ def up(options: UpOptions, config_file: Path | None, *, with_agent: bool, volume
 
     reread = partial(_reread, config_file.absolute()) if config_file else None
     commands.up(replace(options, server=config.server, reread=reread, agent=node if with_agent else None))
+
+
+def demo(options: UpOptions, config_file: Path | None, volumes: list[str]) -> None:
+    """It has no local node, so nothing that is submitted to it ever runs."""
+    if options.home.named:
+        raise CliError("--demo keeps its data in a directory that it deletes at exit, so it takes no --data-dir.")
+    if not options.bootstrap:
+        raise CliError("--demo needs the admin user, so it cannot go with --no-bootstrap.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Cleans up even while the server is starting.
+    with tempfile.TemporaryDirectory(prefix="corral-demo-") as directory:
+        up(replace(options, home=Home.at(Path(directory)), demo=True), config_file, with_agent=False, volumes=volumes)
 
 
 def _reread(config_file: Path) -> ServerConfig:

@@ -29,6 +29,9 @@ def up(options: UpOptions) -> None:
             os.environ["CORRAL_PUBLIC_URL"] = options.public_url
         if options.tls_cert:
             os.environ["CORRAL_TLS"] = "1"
+        if options.demo:
+            os.environ["CORRAL_DEMO"] = "1"
+            os.environ.pop("CORRAL_DATABASE_URL", None)  # That database is somebody's real one.
         with _django(options.home):
             with loading():
                 from scheduler_app.server.embedded import serve

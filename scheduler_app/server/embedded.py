@@ -101,23 +101,23 @@ def serve(options: UpOptions, listener: socket.socket) -> None:
         )
 
     with ExitStack() as stack:
-        local_node = None
-        if options.agent:
-            if options.tls_cert:
-                # The certificate need not name loopback, so the local node gets a plain listener there.
-                private = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-                servers.append(WebServer(private))
-                address = _address(private, tls=False)
-            local_node = _local_node(replace(options.agent, address=address))
+        if options.tls_cert and (options.agent or options.demo):
+            # The certificate need not name loopback, so local nodes get a plain listener there.
+            private = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+            servers.append(WebServer(private))
+            address = _address(private, tls=False)
+        local_node = _local_node(replace(options.agent, address=address)) if options.agent else None
         # A link in a log hands the cluster to whoever reads logs, so later starts print one only to a terminal.
         with_link = first_start or (options.bootstrap and sys.stdout.isatty())
         gc.freeze()  # What is loaded by now lives for good; the collector need not visit it again.
-        uvloop.run(_run(options, servers, local_node, with_link))
+        uvloop.run(_run(options, servers, local_node, address, with_link))
 
     print(welcome.farewell(options.home))
 
 
-async def _run(options: UpOptions, servers: list[WebServer], local_node: Child | None, with_link: bool) -> None:
+async def _run(
+    options: UpOptions, servers: list[WebServer], local_node: Child | None, address: str, with_link: bool
+) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -131,6 +131,10 @@ async def _run(options: UpOptions, servers: list[WebServer], local_node: Child |
         while any(health.problems().values()):
             await asyncio.sleep(0.02)
         print(await in_thread(welcome.banner, options.home, with_link=with_link), flush=True)
+        if options.demo:
+            from scheduler_app.server.demo import story
+
+            await story.run(address)
         await asyncio.Future()
 
     # The children stop first, so that they never find the server gone.

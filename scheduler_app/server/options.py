@@ -21,3 +21,4 @@ class UpOptions:
     server: ServerConfig = field(default_factory=ServerConfig)
     reread: Callable[[], ServerConfig] | None = None  # For SIGHUP. It raises `SpecError`.
     agent: AgentConfig | None = None  # The local node. Its address and token are filled in at start.
+    demo: bool = False  # Run a simulated fleet. `home` is then a directory to throw away.

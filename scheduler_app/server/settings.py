@@ -13,6 +13,7 @@ from scheduler_app.spec.config import ServerConfig
 HOME = Home.at()
 CORRAL = ServerConfig.model_validate_json(os.environ.get("CORRAL_SERVER_CONFIG", "{}"))
 PUBLIC_URL = os.environ.get("CORRAL_PUBLIC_URL", "").rstrip("/")
+DEMO = "CORRAL_DEMO" in os.environ
 
 SECRET_KEY = os.environ.get("CORRAL_SECRET_KEY") or HOME.secret_key()
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *os.environ.get("CORRAL_ALLOWED_HOSTS", "").split()]

@@ -5,6 +5,8 @@ import shutil
 import sys
 from pathlib import Path
 
+from django.conf import settings
+
 from scheduler_app import __version__
 from scheduler_app.agent.main import running_tasks
 from scheduler_app.control import access, users
@@ -14,6 +16,7 @@ from scheduler_app.models.base import new_id
 from scheduler_app.server.home import Home, write_private
 
 LOGIN_LINK_PATH = "/ui/login/"
+_DEMO_NOTE = "This is a demo: its nodes are simulated, and run nothing. Ctrl-C stops it and deletes its data."
 
 
 def bootstrap(home: Home) -> bool:
@@ -46,10 +49,14 @@ def banner(home: Home, *, with_link: bool) -> str:
         lines += ["For the command line, in another terminal:", *_path_hint()]
         lines += [f"  export {name}_ADDR={home.address()} {name}_TOKEN={token}" for name in ("CORRAL", "NOMAD")]
         lines += [""]
+    if settings.DEMO:
+        return "\n".join([*lines, _DEMO_NOTE])
     return "\n".join([*lines, f"Ctrl-C stops the server and leaves tasks running. {home.command('down')} stops both."])
 
 
 def farewell(home: Home) -> str:
+    if settings.DEMO:
+        return "Stopped the demo."
     if home.is_going_down():
         return "Stopped by `corral down`."
     tasks, down = running_tasks(home.agent_dir), home.command("down")

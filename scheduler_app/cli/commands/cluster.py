@@ -31,6 +31,7 @@ def up(
     tls_cert: Annotated[Path | None, Option(exists=True, dir_okay=False, help="Serve HTTPS with it.")] = None,
     tls_key: Annotated[Path | None, Option(exists=True, dir_okay=False, help="The certificate's key.")] = None,
     volume: Volumes = None,
+    demo: Annotated[bool, Option("--demo", help="Show a simulated fleet at work, and keep nothing.")] = False,
 ) -> None:
     """Start the server, the scheduler, the dashboard and a node on this machine."""
     from scheduler_app.cli import serve
@@ -38,7 +39,10 @@ def up(
     from scheduler_app.server.options import UpOptions
 
     options = UpOptions(Home.at(data_dir), bind, port, public_url, tls_cert, tls_key, bootstrap=not no_bootstrap)
-    serve.up(options, config, with_agent=not no_agent, volumes=volume or [])
+    if demo:
+        serve.demo(options, config, volume or [])
+    else:
+        serve.up(options, config, with_agent=not no_agent, volumes=volume or [])
 
 
 @app.command(rich_help_panel=_CLUSTER)

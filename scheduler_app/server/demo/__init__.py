@@ -1,0 +1,1 @@
+"""`corral up --demo`: a simulated fleet, and work that keeps it busy."""

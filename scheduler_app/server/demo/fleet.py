@@ -1,0 +1,83 @@
+"""The demo's nodes. They join over the agents' protocol, like any others."""
+
+import asyncio
+from collections.abc import Iterator
+
+from scheduler_app.agent.config import DeclaredGpus
+from scheduler_app.agent.dialer import Dialer
+from scheduler_app.agent.fingerprint import node_attributes
+from scheduler_app.agent.gpus import declare
+from scheduler_app.agent.identity import Identity
+from scheduler_app.agent.link import Link
+from scheduler_app.agent.simulated_node import SimulatedNode
+from scheduler_app.models.base import new_id
+from scheduler_app.spec.allocation import ClientStatus
+from scheduler_app.spec.job import Job
+from scheduler_app.spec.node import HostNetwork, HostVolume, NodeSpec
+from scheduler_app.spec.protocol import Assignment
+
+GPU_POOL, VOLUME = "gpu", "config"
+_EXITED = "Terminated"
+
+
+class ScriptedNode(SimulatedNode):
+    """A job whose meta has `demo_seconds` exits after that long, with `demo_exit_code`."""
+
+    def _receive(self, assignment: Assignment, job: Job | None, exited: set[str]) -> None:
+        super()._receive(assignment, job, exited)
+        if job and self._reports[assignment.id].status == ClientStatus.RUNNING:
+            seconds, code = (job.meta.get(key, "") for key in ("demo_seconds", "demo_exit_code"))
+            if seconds.isdecimal() or job.type.runs_to_completion:
+                asyncio.get_running_loop().call_later(_number(seconds, 1), self._exit, assignment.id, _number(code, 0))
+
+    def _end(self, allocation_id: str, kind: str, message: str) -> None:
+        if kind != _EXITED:  # The script says when that is.
+            super()._end(allocation_id, kind, message)
+
+    def _exit(self, allocation_id: str, code: int) -> None:
+        if not self._running(allocation_id):
+            return
+        super()._end(allocation_id, _EXITED, f"Exit Code: {code}")
+        if code:
+            tasks = {}
+            for name, state in self._reports[allocation_id].tasks.items():
+                last = state.events[-1].model_copy(update={"exit_code": code, "fails_task": True})
+                tasks[name] = state.model_copy(update={"failed": True, "events": (*state.events[:-1], last)})
+            self._amend(allocation_id, status=ClientStatus.FAILED, description="Failed tasks", tasks=tasks)
+
+
+def links(address: str, token: str) -> list[Link]:
+    dialer, handshakes = Dialer(address, token, None), asyncio.Semaphore(8)
+    nodes = (ScriptedNode(Identity(id=new_id(), secret=new_id()), spec, wants_work=True) for spec in _specs())
+    return [Link(dialer, node, handshakes) for node in nodes]
+
+
+def _number(text: str, default: int) -> int:
+    return int(text) if text.isdecimal() and len(text) < 9 else default
+
+
+def _specs() -> Iterator[NodeSpec]:
+    for datacenter, count in (("east", 20), ("west", 16)):
+        for number in range(count):
+            yield _spec(f"sim-{datacenter}-{number + 1:02d}", datacenter, f"{datacenter}-r{number // 4 + 1}", cores=8)
+    for number in range(4):
+        yield _spec(f"sim-gpu-{number + 1:02d}", "east", "east-r6", cores=64, gpus=8)
+
+
+def _spec(name: str, datacenter: str, rack: str, *, cores: int, gpus: int = 0) -> NodeSpec:
+    node = NodeSpec(
+        name=name,
+        datacenter=datacenter,
+        node_pool=GPU_POOL if gpus else "default",
+        meta={"rack": rack},
+        drivers=("docker", "exec", "raw_exec"),
+        cpu=cores * 2_500,
+        cores=tuple(range(cores)),
+        memory_mb=cores * 4_096,
+        disk_mb=2**20,
+        networks=(HostNetwork(address="127.0.0.1", device="lo"),),
+        devices=declare([DeclaredGpus(count=gpus, model="H100", memory_mb=81_920)]),
+        volumes={VOLUME: HostVolume(path="/srv/config")},
+    )
+    marks = {"kernel.name": "linux", "os.name": "simulated", "corral.simulated": "true"}
+    return node.model_copy(update={"attributes": node_attributes(node) | marks})
