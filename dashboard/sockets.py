@@ -10,6 +10,7 @@ To the page:
 
 import asyncio
 import codecs
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from typing import Any
@@ -110,18 +111,24 @@ class PageConsumer(AsyncJsonWebsocketConsumer):
                 task.cancel()
 
     async def _watch(self) -> None:
-        """The first hint always goes out, to cover whatever changed between the page's render and now."""
-        woken, hinted = asyncio.Event(), None
+        """The first hint always goes out, to cover whatever changed between the page's render and now.
+
+        One command makes a few commits in quick succession, so the pause between looks grows only as a burst goes on.
+        """
+        woken, hinted, pause = asyncio.Event(), None, HINT_INTERVAL_S / 8
         with hub.watching([*sources(self._topics), Table.ACCESS], woken.set):
             while True:
                 woken.clear()
                 if (seen := await in_thread(self._look)) != hinted:
                     hinted = seen
                     await self.send_json({"type": "changed"})
-                await asyncio.sleep(HINT_INTERVAL_S)
+                looked = time.monotonic()
+                await asyncio.sleep(pause)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(RECHECK_INTERVAL_S):
                         await woken.wait()
+                was_quiet = time.monotonic() - looked > pause + HINT_INTERVAL_S
+                pause = HINT_INTERVAL_S / 8 if was_quiet else min(2 * pause, HINT_INTERVAL_S)
 
     def _look(self) -> object:
         """Check the session and every right in use. The result changes when the page would."""
