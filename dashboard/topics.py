@@ -7,6 +7,7 @@ from django.db.models import Count, Max
 from dashboard.holdups import holdups
 from scheduler_app.bus import Table
 from scheduler_app.control import (
+    audit,
     jobs,
     metrics,
     nodes,
@@ -27,9 +28,13 @@ from scheduler_app.models import Attempt, Copy, DryRun, Job, Stack
 
 MAX_TOPICS = 16  # For one page.
 HOLDUPS = "holdups"  # Not on the bus. A page that watches it also shows them.
+OVERVIEW = "overview"  # Not on the bus.
+AUDIT = "audit"
 
 _SOURCES: dict[str, tuple[str, ...]] = {
+    AUDIT: tuple(Table),
     HOLDUPS: (Table.WORKERS, Table.SETTINGS),
+    OVERVIEW: (Table.JOBS, Table.NODES, Table.STACKS, Table.QUEUES, Table.WORKERS, Table.SETTINGS),
     Table.WORKERS: (Table.WORKERS, Table.EVALUATIONS),
     Table.QUEUES: queues.TABLES,
     "standing": queues.TABLES,
@@ -98,10 +103,20 @@ def _of_cluster(actor: Actor, topic: str) -> object:
             return variables.visible(actor, ALL_NAMESPACES).aggregate(Count("pk"), Max("modify_index"))
         case Table.WORKERS:
             return _workers(actor)
+        case _ if topic == OVERVIEW:
+            return _overview(actor)
+        case _ if topic == AUDIT:
+            return audit.latest_index(actor)
         case _ if topic == HOLDUPS:
             return holdups()
         case _:
             raise DeniedError
+
+
+def _overview(actor: Actor) -> object:
+    """Only indexes, so that looking costs the same in any size of cluster."""
+    fleet = actor.may(Right.READ_NODES) and table_index(Table.NODES, Table.ALLOCATIONS)
+    return _last_change_to_jobs(actor, Right.READ_JOB), _of_cluster(actor, Table.STACKS), fleet, holdups()
 
 
 def _of_stack(actor: Actor, kind: str, key: str) -> object:

@@ -2,45 +2,21 @@
 
 from typing import Any
 
-from django import forms
-from django.contrib.admin.widgets import AdminTextareaWidget
-from django.contrib.auth.models import Group
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
 from scheduler_app.admin.base import EditableAdmin, StateAdmin
 from scheduler_app.admin.columns import CREATED, MODIFIED, SHORT_ID, STAMPS, brief, links, verbatim, when, words
 from scheduler_app.admin.filters import AgeFilter
-from scheduler_app.admin.forms import ControlForm, NamesField
+from scheduler_app.admin.forms import NamesField
 from scheduler_app.control import access
 from scheduler_app.control.rights import Actor
-from scheduler_app.fields import DurationField
+from scheduler_app.forms import WORKLOAD_FIELDS, ControlForm, IssueForm, PolicyForm
 from scheduler_app.models import Policy, Token
-from scheduler_app.models.access import TokenType, Workload
+from scheduler_app.models.access import TokenType
 
 _EXPIRES = when("expires_at", "expires")
 _TIME = when("create_time", "time")
-
-_WORKLOAD = ("job_namespace", "job_id", "job_group", "job_task")
-
-
-class PolicyForm(ControlForm):
-    rules = forms.CharField(
-        widget=AdminTextareaWidget(attrs={"rows": 20, "class": "vLargeTextField code"}),
-        strip=False,
-        help_text="In Nomad's ACL policy language.",
-    )
-    groups = forms.ModelMultipleChoiceField(
-        Group.objects.order_by("name"),
-        required=False,
-        widget=forms.CheckboxSelectMultiple,
-        help_text="Their users get this policy.",
-    )
-
-    def store(self, actor: Actor, data: dict[str, Any]) -> Policy:
-        rules = data["rules"].replace("\r\n", "\n")  # As browsers send it.
-        workload = Workload(*(data[name].strip() for name in _WORKLOAD))
-        return access.save_policy(actor, self.instance.name, data["description"], rules, data["groups"], workload)
 
 
 class PolicyAdmin(EditableAdmin):
@@ -48,7 +24,7 @@ class PolicyAdmin(EditableAdmin):
     list_display = ("name", brief("description", "description"), links("groups", "groups"), MODIFIED)
     list_filter = ("groups",)
     search_fields = ("name", "description", "rules")
-    fields = ("name", "description", "rules", "groups", *_WORKLOAD)
+    fields = ("name", "description", "rules", "groups", *WORKLOAD_FIELDS)
     fixed = ("name",)
     details = STAMPS
     removal_warning = "Tokens and groups lose what a deleted policy gave them, at once."
@@ -67,14 +43,8 @@ class TokenForm(ControlForm):
         return access.update_token(actor, self.instance.id, data["name"], TokenType(data["type"]), data["policies"])
 
 
-class NewTokenForm(TokenForm):
-    lifetime = DurationField(required=False, help_text="Such as 30m or 720h. If empty, the token never expires.")
-
-    def store(self, actor: Actor, data: dict[str, Any]) -> Token:
-        limits = {"node_pool": data["node_pool"], "lifetime": data["lifetime"]}
-        issued = access.create_token(actor, data["name"], TokenType(data["type"]), data["policies"], **limits)
-        issued.token.secret = issued.secret  # type: ignore[attr-defined]  # For `response_add`, which gets only the row.
-        return issued.token
+class NewTokenForm(IssueForm, TokenForm):
+    pass
 
 
 class TokenAdmin(EditableAdmin):

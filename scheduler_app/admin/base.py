@@ -15,10 +15,10 @@ from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 
 from scheduler_app.admin.columns import list_url
-from scheduler_app.admin.forms import ControlForm
 from scheduler_app.control.credentials import user_actor
 from scheduler_app.control.errors import RefusedError
 from scheduler_app.control.rights import Actor
+from scheduler_app.forms import ControlForm
 from scheduler_app.models import AuditRecord
 from scheduler_app.spec.errors import SpecError
 

@@ -4,9 +4,10 @@ from typing import Any
 
 from scheduler_app.admin.base import EditableAdmin, StateAdmin
 from scheduler_app.admin.columns import MODIFIED, STAMPS, brief, pretty, related, when, words
-from scheduler_app.admin.forms import ControlForm, MetaField, NamesField
+from scheduler_app.admin.forms import MetaField, NamesField
 from scheduler_app.control import namespaces, pools
 from scheduler_app.control.rights import Actor
+from scheduler_app.forms import ControlForm
 from scheduler_app.models import Job, Namespace, Node, NodePool
 
 _DESCRIPTION = brief("description", "description")

@@ -1,56 +1,13 @@
-"""The form that stores through `control`, and fields for the values that are kept as JSON."""
+"""Fields for the values that are kept as JSON."""
 
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pydantic
 from django import forms
 from django.contrib.admin.widgets import AdminTextareaWidget, AdminTextInputWidget
-from django.db.models import Model
-from django.http import HttpRequest
-
-from scheduler_app.control.credentials import user_actor
-from scheduler_app.control.errors import RefusedError
-from scheduler_app.control.rights import Actor
-from scheduler_app.spec.errors import SpecError
-
-if TYPE_CHECKING:
-    _ModelForm = forms.ModelForm[Any]
-else:
-    _ModelForm = forms.ModelForm
 
 _META = pydantic.TypeAdapter(dict[str, str])
-
-
-class ControlForm(_ModelForm):
-    """Only `control` knows whether a change is valid, and it says so by making it. So `is_valid` also stores."""
-
-    request: HttpRequest
-
-    def store(self, actor: Actor, data: dict[str, Any]) -> Model:
-        """`self.instance` has the form's values by now, and is not saved."""
-        raise NotImplementedError
-
-    def is_valid(self) -> bool:
-        if not super().is_valid():
-            return False
-        try:
-            self.instance = self.store(user_actor(self.request.user), self.cleaned_data)
-        except SpecError as error:
-            for problem in error.problems:
-                self._show(problem)
-        except RefusedError as error:
-            self.add_error(None, str(error))
-        return not self.errors
-
-    def _show(self, problem: str) -> None:
-        """Beside its field, if it starts with the name of one, or of a key in one."""
-        named, _, rest = problem.partition(": ")
-        field, _, key = named.partition(".")
-        if field.lower() in self.fields:
-            self.add_error(field.lower(), f"{key}: {rest}" if key else rest)
-        else:
-            self.add_error(None, problem)
 
 
 class NamesField(forms.CharField):

@@ -20,11 +20,12 @@ from scheduler_app.admin.columns import (
     when,
     words,
 )
-from scheduler_app.admin.forms import ControlForm, NamesField
+from scheduler_app.admin.forms import NamesField
 from scheduler_app.control import rebalancing, scheduler_config, worker_pool
 from scheduler_app.control.errors import ConflictError, RefusedError
 from scheduler_app.control.rights import LOCAL_ADMIN, Actor
 from scheduler_app.fields import DurationField
+from scheduler_app.forms import ControlForm
 from scheduler_app.models import Evaluation, RebalanceSettings, SchedulerSettings, Worker, WorkerPool
 from scheduler_app.models.worker import Wanted, leased_evaluations
 from scheduler_app.spec.config import MAX_WORKERS, SCHEDULER_TYPES

@@ -2,53 +2,21 @@
 
 from typing import Any, ClassVar
 
-from django import forms
-from django.conf import settings
 from django.contrib import admin
-from django.contrib.auth import update_session_auth_hash
 from django.contrib.auth.models import Group, User
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
 from scheduler_app.admin.base import EditableAdmin, RemovableAdmin
 from scheduler_app.admin.columns import link, links, related, when
-from scheduler_app.admin.forms import ControlForm
 from scheduler_app.control import users
 from scheduler_app.control.rights import Actor
-from scheduler_app.models import LoginLink, Policy
+from scheduler_app.forms import GroupForm, UserForm, new_login_link
+from scheduler_app.models import LoginLink
 from scheduler_app.spec.units import MINUTE
 
-_NEW_PASSWORD = forms.PasswordInput(attrs={"autocomplete": "new-password", "class": "vTextField"})
 _EXPIRES = when("expires_at", "expires")
 _MEMBERS = related((User, "groups__id__exact"))
-
-
-class UserForm(ControlForm):
-    # Not named `password`, or Django would fill it from the stored hash.
-    new_password = forms.CharField(
-        required=False,
-        strip=False,
-        widget=_NEW_PASSWORD,
-        help_text="If empty, it stays as it is. A user who has none signs in with login links.",
-    )
-    new_password_again = forms.CharField(required=False, strip=False, widget=_NEW_PASSWORD)
-    groups = forms.ModelMultipleChoiceField(
-        Group.objects.order_by("name"),
-        required=False,
-        widget=forms.CheckboxSelectMultiple,
-        help_text="Members of admin may do everything. Other groups give their policies.",
-    )
-    is_superuser = forms.BooleanField(label="Superuser", required=False, help_text="The same as being in admin.")
-
-    def clean_new_password_again(self) -> None:
-        if self.cleaned_data["new_password_again"] != self.cleaned_data.get("new_password"):
-            raise forms.ValidationError("The two passwords differ.")
-
-    def store(self, actor: Actor, data: dict[str, Any]) -> User:
-        user = users.save_user(actor, self.instance, data["groups"], data["new_password"] or None)
-        if data["new_password"] and user == self.request.user:
-            update_session_auth_hash(self.request, user)  # A new password ends all the user's other sessions.
-        return user
 
 
 class UserAdmin(EditableAdmin):
@@ -74,11 +42,10 @@ class UserAdmin(EditableAdmin):
 
     @admin.action(description="Make a login link")
     def make_login_links(self, request: HttpRequest, queryset: QuerySet[User]) -> HttpResponse | None:
-        address = settings.PUBLIC_URL + settings.LOGIN_URL
         made: list[tuple[User, str]] = []
 
         def make(actor: Actor, user: User) -> None:
-            made.append((user, request.build_absolute_uri(f"{address}/{users.create_login_link(actor, user)}")))
+            made.append((user, new_login_link(request, actor, user)))
 
         self.apply(request, self.selected(request, queryset), "Made a login link for", make)
         if not made:
@@ -88,23 +55,6 @@ class UserAdmin(EditableAdmin):
 
     def remove(self, actor: Actor, row: User) -> None:
         users.delete_user(actor, row)
-
-
-class GroupForm(ControlForm):
-    policies = forms.ModelMultipleChoiceField(
-        Policy.objects.order_by("name"),
-        required=False,
-        widget=forms.CheckboxSelectMultiple,
-        help_text="What its users may do. Members of admin may do everything, whatever is chosen here.",
-    )
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        if self.instance.pk:
-            self.initial["policies"] = list(self.instance.policies.all())
-
-    def store(self, actor: Actor, data: dict[str, Any]) -> Group:
-        return users.save_group(actor, self.instance, data["policies"])
 
 
 class GroupAdmin(EditableAdmin):

@@ -1,12 +1,14 @@
 """Tokens and policies."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from django.contrib.auth.models import Group
-from django.db.models import QuerySet
+from django.db.models import QuerySet, TextField, Value
+from django.db.models.functions import Cast, StrIndex
 
 from scheduler_app.bus import Table
 from scheduler_app.control.credentials import digest
@@ -48,6 +50,12 @@ def bootstrap(secret: str = "") -> NewToken:
 def tokens(actor: Actor) -> QuerySet[Token]:
     actor.require(Right.MANAGE)
     return Token.objects.all()
+
+
+def tokens_with(actor: Actor, policy: str) -> QuerySet[Token]:
+    """SQLite cannot look into a JSON list, and its LIKE would ignore case."""
+    position = StrIndex(Cast("policies", TextField()), Value(json.dumps(policy)))
+    return tokens(actor).alias(position=position).filter(position__gt=0)
 
 
 def get_token(actor: Actor, accessor: str) -> Token:

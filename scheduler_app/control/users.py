@@ -2,7 +2,8 @@
 
 import secrets
 from collections.abc import Collection
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import Literal, TypeVar
 
 from django.contrib.auth.hashers import make_password
 from django.contrib.auth.models import Group, User
@@ -11,11 +12,12 @@ from django.core.exceptions import ValidationError
 from django.db.models import Model, Q, QuerySet
 
 from scheduler_app.bus import Table
+from scheduler_app.control import access, namespaces
 from scheduler_app.control.credentials import ADMIN_GROUP, digest, user_actor
 from scheduler_app.control.errors import DeniedError, NotFoundError, RefusedError
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.control.writing import write
-from scheduler_app.models import LoginLink, Policy
+from scheduler_app.models import LoginLink, Namespace, Policy
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.units import HOUR
 
@@ -23,6 +25,25 @@ Row = TypeVar("Row", bound=Model)
 
 LINK_LIFETIME = HOUR
 USER_FIELDS = ("username", "first_name", "last_name", "email", "is_active", "is_superuser")
+
+_SHARES = {  # The namespace's policy, and the capabilities on its variables.
+    "viewer": ('policy       = "read"\n  capabilities = ["read-logs"]', '"list"'),
+    "operator": ('policy = "write"', '"list", "read", "write", "destroy"'),
+}
+
+
+@dataclass(frozen=True)
+class Share:
+    """What the `viewer` or `operator` group may do in every namespace, in just one."""
+
+    namespace: str
+    role: Literal["viewer", "operator"]
+
+    @property
+    def rules(self) -> str:
+        policy, capabilities = _SHARES[self.role]
+        variables = f'variables {{\n    path "*" {{\n      capabilities = [{capabilities}]\n    }}\n  }}'
+        return f'namespace "{self.namespace}" {{\n  {policy}\n  {variables}\n}}\n'
 
 
 def ensure_admin(actor: Actor) -> User:
@@ -40,7 +61,19 @@ def ensure_admin(actor: Actor) -> User:
         return admin
 
 
-def save_user(actor: Actor, wanted: User, groups: Collection[Group], password: str | None = None) -> User:
+def all_users(actor: Actor) -> QuerySet[User]:
+    actor.require(Right.MANAGE)
+    return User.objects.order_by("username")
+
+
+def all_groups(actor: Actor) -> QuerySet[Group]:
+    actor.require(Right.MANAGE)
+    return Group.objects.order_by("name")
+
+
+def save_user(
+    actor: Actor, wanted: User, groups: Collection[Group], password: str | None = None, share: Share | None = None
+) -> User:
     """Store the `USER_FIELDS` of `wanted`. Given no password, a user keeps the one it has, and a new user has none."""
     actor.require(Right.MANAGE)
     hashed = None if password is None else _hash(password, wanted)  # Too slow to do under the lock.
@@ -51,6 +84,8 @@ def save_user(actor: Actor, wanted: User, groups: Collection[Group], password: s
             setattr(user, name, getattr(wanted, name))
         user.password = hashed or user.password
         _save(user)
+        if share:
+            groups = {*groups, _group_for(actor, share)}
         user.groups.set([_stored(group) for group in groups])
         if was_admin:
             _keep_an_admin()
@@ -60,6 +95,14 @@ def save_user(actor: Actor, wanted: User, groups: Collection[Group], password: s
         if hashed:
             change.audit(actor, "set password", user.username)
     return user
+
+
+def set_active(actor: Actor, user: User, active: bool) -> None:
+    actor.require(Right.MANAGE)
+    with write():
+        user = _stored(user)
+        user.is_active = active
+        save_user(actor, user, list(user.groups.all()))
 
 
 def set_own_password(user: User, password: str) -> User:
@@ -142,6 +185,21 @@ def redeem_login_link(secret: str) -> User:
             raise DeniedError("This link has been used or has expired. `corral login-link` prints a new one.")
         link.delete()
         return link.user
+
+
+def _group_for(actor: Actor, share: Share) -> Group:
+    """Makes whichever is missing of the namespace, the policy and the group."""
+    name = f"{share.namespace}-{share.role}"
+    if not Namespace.objects.filter(name=share.namespace).exists():
+        namespaces.save(actor, share.namespace)
+    policy = Policy.objects.filter(name=name).first() or access.save_policy(
+        actor, name, f"{share.role.capitalize()} of the namespace {share.namespace}", share.rules
+    )
+    group = Group.objects.filter(name=name).first() or save_group(actor, Group(name=name), [policy])
+    # Someone may have widened either since, and the user would get more than was asked for.
+    if policy.rules != share.rules or list(group.policies.all()) != [policy]:
+        raise SpecError(f'namespace: the group or policy "{name}" exists, with other rights. Choose groups instead')
+    return group
 
 
 def _admins() -> QuerySet[User]:

@@ -92,6 +92,11 @@ class Grant:
     pattern: str  # Its label, in which `*` stands for anything. Empty for a block that takes none.
     capabilities: Capabilities
 
+    @property
+    def labels(self) -> list[str]:
+        """For variables, the namespace's and then the path's."""
+        return self.pattern.split(_JOINT, 1)
+
 
 Rules: TypeAlias = tuple[Grant, ...]
 

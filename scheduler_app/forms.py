@@ -1,0 +1,140 @@
+"""Forms that the dashboard and the admin share. Each says for itself which of the model's fields it shows."""
+
+from typing import TYPE_CHECKING, Any
+
+from django import forms
+from django.conf import settings
+from django.contrib.auth import update_session_auth_hash
+from django.contrib.auth.models import Group, User
+from django.db.models import Model
+from django.http import HttpRequest
+
+from scheduler_app.control import access, users
+from scheduler_app.control.credentials import user_actor
+from scheduler_app.control.errors import RefusedError
+from scheduler_app.control.rights import Actor
+from scheduler_app.fields import DurationField
+from scheduler_app.models import Policy, Token
+from scheduler_app.models.access import TokenType, Workload
+from scheduler_app.spec.errors import SpecError
+
+if TYPE_CHECKING:
+    _ModelForm = forms.ModelForm[Any]
+else:
+    _ModelForm = forms.ModelForm
+
+WORKLOAD_FIELDS = ("job_namespace", "job_id", "job_group", "job_task")
+
+_NEW_PASSWORD = forms.PasswordInput(attrs={"autocomplete": "new-password", "class": "vTextField"})
+_FIELD_NAMES = {"password": "new_password", "nodepool": "node_pool", "expirationttl": "lifetime"}
+
+
+class ControlForm(_ModelForm):
+    """Only `control` knows whether a change is valid, and it says so by making it. So `is_valid` also stores."""
+
+    request: HttpRequest
+
+    def store(self, actor: Actor, data: dict[str, Any]) -> Model:
+        """`self.instance` has the form's values by now, and is not saved."""
+        raise NotImplementedError
+
+    def is_valid(self) -> bool:
+        if not super().is_valid():
+            return False
+        try:
+            self.instance = self.store(user_actor(self.request.user), self.cleaned_data)
+        except SpecError as error:
+            for problem in error.problems:
+                self._show(problem)
+        except RefusedError as error:
+            self.add_error(None, str(error))
+        return not self.errors
+
+    def _show(self, problem: str) -> None:
+        """Beside its field, if it starts with the name of one, or of a key in one."""
+        named, _, rest = problem.partition(": ")
+        field, _, key = named.partition(".")
+        field = _FIELD_NAMES.get(field.lower(), field.lower())
+        if field in self.fields:
+            self.add_error(field, f"{key}: {rest}" if key else rest)
+        else:
+            self.add_error(None, problem)
+
+
+class UserForm(ControlForm):
+    # Not named `password`, or Django would fill it from the stored hash.
+    new_password = forms.CharField(
+        required=False,
+        strip=False,
+        widget=_NEW_PASSWORD,
+        help_text="If empty, it stays as it is. A user who has none signs in with login links.",
+    )
+    new_password_again = forms.CharField(required=False, strip=False, widget=_NEW_PASSWORD)
+    groups = forms.ModelMultipleChoiceField(
+        Group.objects.order_by("name"),
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="Members of admin may do everything. Other groups give their policies.",
+    )
+    is_superuser = forms.BooleanField(label="Superuser", required=False, help_text="The same as being in admin.")
+
+    def clean_new_password_again(self) -> None:
+        if self.cleaned_data["new_password_again"] != self.cleaned_data.get("new_password"):
+            raise forms.ValidationError("The two passwords differ.")
+
+    def store(self, actor: Actor, data: dict[str, Any]) -> User:
+        user = users.save_user(actor, self.instance, data["groups"], data["new_password"] or None, data.get("share"))
+        if data["new_password"] and user == self.request.user:
+            update_session_auth_hash(self.request, user)  # A new password ends all the user's other sessions.
+        return user
+
+
+class GroupForm(ControlForm):
+    policies = forms.ModelMultipleChoiceField(
+        Policy.objects.order_by("name"),
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="What its users may do. Members of admin may do everything, whatever is chosen here.",
+    )
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.instance.pk:
+            self.initial["policies"] = list(self.instance.policies.all())
+
+    def store(self, actor: Actor, data: dict[str, Any]) -> Group:
+        return users.save_group(actor, self.instance, data["policies"])
+
+
+class PolicyForm(ControlForm):
+    rules = forms.CharField(
+        widget=forms.Textarea(attrs={"rows": 20, "class": "vLargeTextField code"}),
+        strip=False,
+        help_text="In Nomad's ACL policy language.",
+    )
+    groups = forms.ModelMultipleChoiceField(
+        Group.objects.order_by("name"),
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="Their users get this policy.",
+    )
+
+    def store(self, actor: Actor, data: dict[str, Any]) -> Policy:
+        rules = data["rules"].replace("\r\n", "\n")  # As browsers send it.
+        workload = Workload(*(data[name].strip() for name in WORKLOAD_FIELDS))
+        return access.save_policy(actor, self.instance.name, data["description"], rules, data["groups"], workload)
+
+
+class IssueForm(ControlForm):
+    lifetime = DurationField(required=False, help_text="Such as 30m or 720h. If empty, the token never expires.")
+
+    def store(self, actor: Actor, data: dict[str, Any]) -> Token:
+        limits = {"node_pool": data["node_pool"], "lifetime": data["lifetime"]}
+        issued = access.create_token(actor, data["name"], TokenType(data["type"]), data["policies"], **limits)
+        issued.token.secret = issued.secret  # type: ignore[attr-defined]  # For the page that shows it, once.
+        return issued.token
+
+
+def new_login_link(request: HttpRequest, actor: Actor, user: User) -> str:
+    secret = users.create_login_link(actor, user)
+    return request.build_absolute_uri(f"{settings.PUBLIC_URL}{settings.LOGIN_URL}/{secret}")
