@@ -1,15 +1,15 @@
 from django.urls import path
 from django.views.generic import RedirectView
 
-from dashboard.views import evaluations, queues, settings, variables, workers
+from dashboard.views import evaluations, overview, queues, search, settings, variables, workers
 
 _VARIABLE = "ui/variables/var/<path:path>@<namespace>"
 
-_to_jobs = RedirectView.as_view(pattern_name="dashboard:jobs")
-
 urlpatterns = [
-    path("", _to_jobs),
-    path("ui/", _to_jobs),
+    path("", RedirectView.as_view(pattern_name="dashboard:overview")),
+    path("ui/", overview.index, name="overview"),
+    path("ui/search", search.index, name="search"),
+    path("ui/search/suggestions", search.suggestions, name="suggestions"),
     path("ui/queue", queues.index, name="queue"),
     path("ui/queue/<name>", queues.switch, name="switch_queue"),
     path("ui/evaluations", evaluations.index, name="evaluations"),

@@ -9,17 +9,16 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import accumulate
 
-from django.db.models import Case, Count, Sum, Value, When
+from django.db.models import Case, Count, QuerySet, Sum, Value, When
 
 from scheduler_app.bus import Table
 from scheduler_app.control import queues, snapshots
 from scheduler_app.control.database import snapshot
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.control.writing import Change, write
-from scheduler_app.models import Allocation, Cluster, Evaluation, Node, Sample
-from scheduler_app.models.allocation import BOOKED
+from scheduler_app.models import Cluster, Evaluation, Node, Sample
 from scheduler_app.models.evaluation import EvalStatus
-from scheduler_app.scheduling.inventory import DEVICES
+from scheduler_app.scheduling.inventory import DEVICES, Inventory
 from scheduler_app.spec.job import JobType
 from scheduler_app.spec.node import NodeStatus
 from scheduler_app.spec.units import HOUR, MILLISECOND, SECOND, Nanos
@@ -29,6 +28,7 @@ LATENCY_BOUNDS = tuple(ms * MILLISECOND for ms in (5, 10, 25, 50, 100, 250, 500,
 QUEUE_STATES = ("ready", "running", "delayed", "blocked")
 RESOURCES = ("cpu", "memory_mb", "disk_mb")
 GPUS = "gpus"  # Healthy ones, in thousandths.
+_LINES = {**{name: line for line, name in enumerate(RESOURCES)}, GPUS: DEVICES}  # In a view of the cluster.
 
 SAMPLE_INTERVAL = 5 * SECOND
 HISTORY = HOUR
@@ -125,6 +125,10 @@ def history(actor: Actor, intervals: int, length: Nanos) -> list[tuple[Nanos, Co
 def queue_depths(actor: Actor) -> dict[JobType, Counter[str]]:
     """Unfinished evaluations by type and by one of `QUEUE_STATES`."""
     actor.require(Right.READ_AGENT)
+    return depths_of(Evaluation.objects.all())
+
+
+def depths_of(evaluations: QuerySet[Evaluation]) -> dict[JobType, Counter[str]]:
     state = Case(
         When(leased_until__isnull=False, then=Value("running")),
         When(ready_at__lte=time.time_ns(), then=Value("ready")),
@@ -133,8 +137,8 @@ def queue_depths(actor: Actor) -> dict[JobType, Counter[str]]:
     )
     depths: dict[JobType, Counter[str]] = {job_type: Counter() for job_type in JobType}
     # Apart, each half is served by a partial index, and neither reads history.
-    queued = Evaluation.objects.filter(ready_at__isnull=False)
-    for rows in (queued, Evaluation.objects.filter(status=EvalStatus.BLOCKED, ready_at__isnull=True)):
+    queued = evaluations.filter(ready_at__isnull=False)
+    for rows in (queued, evaluations.filter(status=EvalStatus.BLOCKED, ready_at__isnull=True)):
         for job_type, name, total in rows.annotate(state=state).values_list("type", "state").annotate(Count("pk")):
             depths[JobType(job_type)][name] += total
     return depths
@@ -142,25 +146,29 @@ def queue_depths(actor: Actor) -> dict[JobType, Counter[str]]:
 
 @snapshot()
 def capacity(actor: Actor) -> dict[str, PoolCapacity]:
-    """By node pool."""
-    actor.require(Right.READ_AGENT)
-    sums = [Sum(resource) for resource in RESOURCES]
+    """By node pool. Amounts come from the scheduler's view, which spares summing every allocation."""
+    if not actor.may(Right.READ_NODES):
+        actor.require(Right.READ_AGENT)
     pools: dict[str, PoolCapacity] = {}
-    listed = Node.objects.filter(purged=False)
-    for pool, status, nodes, *usable in listed.values_list("node_pool", "status").annotate(Count("pk"), *sums):
+    listed = Node.objects.filter(purged=False).values_list("node_pool", "status")
+    for pool, status, nodes in listed.annotate(Count("pk")):
         pools.setdefault(pool, PoolCapacity(Counter(), Counter(), Counter())).nodes[status] = nodes
-        if status == NodeStatus.READY:
-            pools[pool].usable.update(dict(zip(RESOURCES, usable, strict=True)))
-    booked = Allocation.objects.filter(BOOKED, node__status=NodeStatus.READY, node__node_pool__in=pools)
-    for pool, *amounts in booked.values_list("node__node_pool").annotate(*sums):
-        pools[pool].booked.update(dict(zip(RESOURCES, amounts, strict=True)))
     view = snapshots.cluster_view().view
-    gpus = zip(view.inventory.nodes, view.inventory.usable[DEVICES].tolist(), view.free[DEVICES].tolist(), strict=True)
-    for node, total, free in gpus:
-        if total and node.status == NodeStatus.READY:
-            pools[node.spec.node_pool].usable[GPUS] += total
-            pools[node.spec.node_pool].booked[GPUS] += total - free
+    for pool, rows in view.inventory.cached("ready rows by pool", lambda: _ready_rows(view.inventory)).items():
+        usable, free = view.inventory.usable[:, rows].sum(axis=1), view.free[:, rows].sum(axis=1)
+        for resource, line in _LINES.items():
+            if usable[line] or resource != GPUS:
+                pools[pool].usable[resource] = int(usable[line])
+                pools[pool].booked[resource] = int(usable[line] - free[line])
     return pools
+
+
+def _ready_rows(inventory: Inventory) -> dict[str, list[int]]:
+    rows: dict[str, list[int]] = {}
+    for row, node in enumerate(inventory.nodes):
+        if node.status == NodeStatus.READY:
+            rows.setdefault(node.spec.node_pool, []).append(row)
+    return rows
 
 
 def waiting_units(actor: Actor) -> dict[str, int]:

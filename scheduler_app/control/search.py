@@ -1,16 +1,20 @@
 """Finding things by the start of their ID, or by part of their name. Each finds only what the actor may list."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import orjson
-from django.db.models import CharField, QuerySet, Value
-from django.db.models.functions import Concat
+from django.db.models import Case, CharField, Q, QuerySet, Value, When
+from django.db.models.functions import Concat, Length
 
 from scheduler_app.control import allocations, deployments, evaluations, jobs, namespaces, nodes, pools, variables
 from scheduler_app.control.errors import DeniedError, RefusedError
-from scheduler_app.control.rights import Actor, Right
+from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
+from scheduler_app.control.stacks import commands as stacks
+from scheduler_app.models import Allocation
 from scheduler_app.models.base import starts_with
 from scheduler_app.spec.errors import quoted
 from scheduler_app.spec.job import Job
@@ -18,6 +22,9 @@ from scheduler_app.spec.job import Job
 MOST_BY_PREFIX = 20
 MOST_BY_NAME = 100
 SHORTEST_TEXT = 2
+
+_ID_PREFIX = re.compile(r"[0-9a-f][0-9a-f-]{1,35}")
+_ALLOCATION_NAME = re.compile(r"(?P<job>.+)\.(?P<group>[^.\[]*)(\[(?P<index>[0-9]{0,9})\]?)?")
 
 
 class Match(NamedTuple):
@@ -66,6 +73,56 @@ def by_name(actor: Actor, namespace: str, context: str, text: str) -> dict[str, 
         else:
             found[name] = list(_named(name, rows, text))
     return {kind: sorted(matches, key=lambda each: _rank(each, text)) for kind, matches in found.items()}
+
+
+def anything(actor: Actor, text: str, most: int) -> dict[str, list[Any]]:
+    """Rows by kind, the best first: one more than `most` if there are more.
+
+    It is asked at each keystroke, so it reads allocations and evaluations only through an index.
+    """
+    rows = _visible(actor, ALL_NAMESPACES, "all")
+    by_id = starts_with("id", text.lower()) if _ID_PREFIX.fullmatch(text.lower()) else Q(pk__in=[])
+    found = {
+        "jobs": _closest(rows["jobs"], "slug", text),
+        "nodes": _closest(rows["nodes"], "name", text, by_id) if "nodes" in rows else [],
+        "stacks": _closest(stacks.visible(actor, ALL_NAMESPACES), "name", text),
+        "allocs": _allocations_named(rows["allocs"], text, by_id).prefetch_related(None),
+        "evals": rows["evals"].filter(by_id).order_by("id"),
+        "deployment": rows["deployment"].filter(by_id).order_by("id"),
+        "vars": _closest(rows["vars"], "path", text),
+        "node_pools": _closest(rows["node_pools"], "name", text),
+        "namespaces": _closest(rows["namespaces"], "name", text),
+    }
+    return {kind: list(matches[: most + 1]) for kind, matches in found.items()}
+
+
+def inside_jobs(actor: Actor, text: str, most: int) -> list[tuple[str, Match]]:
+    """Groups, tasks and services whose name starts with the text, and jobs whose name does and is not their ID."""
+    readable = jobs.visible(actor, ALL_NAMESPACES).filter(
+        actor.within(Right.READ_JOB, ALL_NAMESPACES, field="namespace"), parent_slug=""
+    )
+    named = readable.filter(current__document__icontains='"name":' + orjson.dumps(text).decode()[:-1])
+    found = (
+        (kind, match)
+        for kind, match in _in_jobs(actor, named.exclude(slug__icontains=text).order_by("slug"), text)
+        if kind not in ("images", "commands") and match.name.lower().startswith(text.lower())
+    )
+    return list(islice(found, most + 1))
+
+
+def _closest(rows: QuerySet[Any], field: str, text: str, *others: Q) -> QuerySet[Any]:
+    """Names that start with the text come first, and of those the shortest."""
+    later = Case(When(Q(**{f"{field}__istartswith": text}), then=0), default=1)
+    matching = Q(Q(**{f"{field}__icontains": text}), *others, _connector=Q.OR)
+    return rows.filter(matching).order_by(later, Length(field), field, "pk")
+
+
+def _allocations_named(rows: QuerySet[Allocation], text: str, by_id: Q) -> QuerySet[Allocation]:
+    """A name such as `web.api[2]` needs the whole of its job's ID. No ID has a dot."""
+    if not (name := _ALLOCATION_NAME.fullmatch(text)):
+        return rows.filter(by_id).order_by("id")
+    rows = rows.filter(job__slug=name["job"], group__istartswith=name["group"])
+    return (rows.filter(index=name["index"]) if name["index"] else rows).order_by("-create_index", "index")
 
 
 def _visible(actor: Actor, namespace: str, context: str) -> dict[str, QuerySet[Any]]:
