@@ -112,9 +112,9 @@ def test_a_token_is_edited_and_deleted(cluster, pages):
         (Policy, {"name": "anonymous", "rules": READ_NODES}, "name", "not supported"),
         (Policy, {"name": "a", "rules": 'node { policy = "all" }'}, "__all__", '"all"'),
         (Token, {"type": "client"}, "policies", "needs at least one"),
-        (Token, {"type": "management", "node_pool": "gpu"}, "__all__", "only a join token"),
+        (Token, {"type": "management", "node_pool": "gpu"}, "node_pool", "only a join token"),
         (Token, {"type": "join", "lifetime": "soon"}, "lifetime", "is not a duration"),
-        (Token, {"type": "join", "lifetime": "-1h"}, "__all__", "must end in the future"),
+        (Token, {"type": "join", "lifetime": "-1h"}, "lifetime", "must end in the future"),
     ],
 )
 def test_a_refusal_is_shown_on_the_form_and_stores_nothing(pages, model, form, field, problem):
