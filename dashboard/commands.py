@@ -40,6 +40,11 @@ class ScaleForm(DialogForm):
     check_index = forms.IntegerField()
 
 
+class RestartForm(DialogForm):
+    group = forms.CharField(strip=False, required=False)
+    check_index = forms.IntegerField()
+
+
 class DrainForm(DialogForm):
     deadline = DurationField(required=False)
     force = forms.BooleanField(required=False)

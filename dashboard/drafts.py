@@ -2,14 +2,16 @@
 
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.resources import files
 
 from scheduler_app.models import JobVersion
 from scheduler_app.spec.canonical import load_job
+from scheduler_app.spec.changes import restarted
 from scheduler_app.spec.errors import SpecError, quoted
-from scheduler_app.spec.jobfile import parse_job_file
+from scheduler_app.spec.jobfile import outline_job_file, parse_job_file
 from scheduler_app.spec.wire import Json
 
 _FILENAME = "job"
@@ -41,16 +43,22 @@ class Draft:
         flags = "\n".join(f"{name}={value}" for name, value in (kept.get("VariableFlags") or {}).items())
         draft = cls(kept.get("Source") or "", job.namespace, flags, kept.get("Variables") or "")
         with suppress(SpecError):
-            if draft.source and load_job(draft.written()).job == job:
+            if draft.source and restarted(load_job(draft.written()).job, "") == restarted(job, ""):
                 return draft
         source = json.dumps({"Job": job.model_dump(mode="json")}, indent=2, ensure_ascii=False)
         return replace(draft, source=source, variables="", variable_file="")
 
     def written(self) -> Json:
         """Raises SpecError."""
-        var_files = [self.variable_file] if self.variable_file.strip() else []
-        job = parse_job_file(self.source, filename=_FILENAME, variables=self._flags(), var_files=var_files)
+        job = parse_job_file(self.source, filename=_FILENAME, variables=self._flags(), var_files=self._var_files())
         return job if job.get("Namespace") else job | {"Namespace": self.namespace}
+
+    def located(self, texts: Sequence[str]) -> list[Problem]:
+        """For what was said of the job that `written` gave, which names fields and knows no lines."""
+        if not texts:
+            return []
+        outline = outline_job_file(self.source, variables=self._flags(), var_files=self._var_files())
+        return sorted((Problem(text, outline.line_of(text)) for text in texts), key=lambda each: each.line or 0)
 
     def submission(self) -> Json:
         return {
@@ -59,6 +67,9 @@ class Draft:
             "VariableFlags": self._flags(),
             "Variables": self.variable_file,
         }
+
+    def _var_files(self) -> list[str]:
+        return [self.variable_file] if self.variable_file.strip() else []
 
     def _flags(self) -> dict[str, str]:
         flags = {}
@@ -72,6 +83,7 @@ class Draft:
 
 
 def problems_of(error: SpecError) -> list[Problem]:
+    """For what kept a draft from being read."""
     return [
         Problem(match[2], int(match[1])) if (match := _AT_LINE.fullmatch(text)) else Problem(text)
         for text in error.problems

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from django.db.models import Count, QuerySet
 
-from dashboard import rollouts
+from dashboard import rollouts, waits
 from dashboard.filters import Filters
 from dashboard.pages import Context
 from dashboard.topics import HOLDUPS
@@ -16,9 +16,8 @@ from scheduler_app.control.database import snapshot
 from scheduler_app.control.stacks.ownership import owner
 from scheduler_app.control.status import Summary, summarize, with_status
 from scheduler_app.models import Allocation, Job
-from scheduler_app.models.allocation import UNREPLACED_VICTIM
 from scheduler_app.models.job import JobStatus
-from scheduler_app.spec.allocation import ClientStatus
+from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
 from scheduler_app.spec.job import Group, JobType
 
 ENDED = "ended"
@@ -32,6 +31,12 @@ class JobRow:
     status: str
     summary: Summary
     mark: str  # What its deployment is doing, if that is worth a word.
+    waits: dict[str, str]  # Why, by group.
+
+    @property
+    def wait(self) -> str:
+        unseen = "The scheduler has not looked at it yet." if self.status == JobStatus.PENDING else ""
+        return next(iter(self.waits.values()), unseen)
 
     @property
     def runs(self) -> Counter[str]:
@@ -41,9 +46,11 @@ class JobRow:
 def rows(shown: Sequence[Job]) -> list[JobRow]:
     """Nomad calls a job "dead" however it ended. A person wants to know which way."""
     summaries, marks = _summaries(shown), rollouts.marks(shown)
+    ended = [job for job in shown if summaries[job.pk].status == JobStatus.DEAD and not job.stopped]
+    awaited = waits.of_jobs(shown)
     unreplaced = Allocation.objects.filter(
-        job__in=shown,
-        version__in=[job.latest for job in shown],
+        job__in=ended,
+        version__in=[job.latest for job in ended],
         client_status__in=[ClientStatus.FAILED, ClientStatus.LOST],
         next_id="",
     )
@@ -58,7 +65,7 @@ def rows(shown: Sequence[Job]) -> list[JobRow]:
             return "failed"
         return "complete" if JobType(job.type).runs_to_completion else "idle"
 
-    return [JobRow(job, status(job), summaries[job.pk], marks.get(job.pk, "")) for job in shown]
+    return [JobRow(job, status(job), summaries[job.pk], marks.get(job.pk, ""), awaited[job.pk]) for job in shown]
 
 
 def by_status(found: QuerySet[Job], filters: Filters) -> QuerySet[Job]:
@@ -74,6 +81,9 @@ def frame(job: Job, tab: str) -> Context:
     offered = {
         "runs": job.is_template,
         "allocations": runs_itself,
+        "timeline": runs_itself,
+        "logs": runs_itself,
+        "usage": runs_itself,
         "deployments": not spec.type.runs_to_completion,
         "services": runs_itself and any(map(_has_services, groups)),
         "evaluations": runs_itself,
@@ -98,8 +108,9 @@ def _has_services(group: Group) -> bool:
 
 
 def _summaries(shown: Sequence[Job]) -> dict[int, Summary]:
-    """Until it is replaced, an evicted allocation must not pass for completed work."""
-    victims = Allocation.objects.filter(UNREPLACED_VICTIM, job__in=shown).values_list("job", "group", "client_status")
+    """An evicted task exits when told to, which must not pass for completed work."""
+    evicted = Allocation.objects.filter(desired_status=DesiredStatus.EVICT, job__in=shown)
+    victims = evicted.values_list("job", "group", "client_status")
     with snapshot():
         summaries = summarize(shown)
         for key, group, status, count in victims.annotate(Count("pk")):

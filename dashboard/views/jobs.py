@@ -2,7 +2,6 @@
 
 import json
 import time
-from collections import Counter
 from contextlib import suppress
 
 from django.contrib import messages
@@ -10,7 +9,9 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
+from dashboard import timeline
 from dashboard.filters import Filters
+from dashboard.job_health import health_of
 from dashboard.job_rows import by_status, frame, rows
 from dashboard.pages import PAGE_SIZE, action, job_url, page, paged, refusal_as_message, warn
 from dashboard.rollouts import rollout_of
@@ -29,8 +30,10 @@ from scheduler_app.models import Allocation, Job
 from scheduler_app.models.allocation import ENDED_IN_SLOT
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
 from scheduler_app.spec.job import JobType
+from scheduler_app.spec.units import parse_duration
 
 _ROWS_ON_OVERVIEW = 10
+_PERIODS = ("15m", "1h", "6h", "24h")
 
 
 @page
@@ -67,17 +70,25 @@ def overview(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> H
     latest = list(_allocations(actor, job)[:_ROWS_ON_OVERVIEW])
     runs = rows(list(launches.children(job)[:_ROWS_ON_OVERVIEW])) if job.is_template else []
     context = frame(job, "overview")
-    counts: dict[str, Counter[str]] = context["row"].summary.groups
+    row, reasons = context["row"], why(job).reasons
     told_in_cards = {reason.summary for reason in (*deploying(job, time.time_ns()), *excluded(job))}
+    told_here = [each for each in reasons if each.summary not in told_in_cards and (each.waiting or each.group)]
+    waits = {reason.group: reason.summary for reason in reversed(reasons) if reason.waiting} | row.waits
+    found = _allocations(actor, job).order_by()
     if job.queued_groups:
         context["topics"].append(standing_topic(job))
     context |= {
         "rollout": rollout_of(job),
-        "reasons": [reason for reason in why(job).reasons if reason.summary not in told_in_cards],
+        "health": health_of(row, reasons),
+        "reasons": told_here,
+        "timeline": timeline.draw(job, found, list(timeline.slots(job, found)[:_ROWS_ON_OVERVIEW])),
+        "scaling_events": job.scaling_events.defer("meta").order_by("-pk")[:_ROWS_ON_OVERVIEW],
         "exclusions": exclusions.of_job(job).defer("node__document")[:PAGE_SIZE],
         "exclusion_count": job.exclusions.count(),
         "given_up": not job.stopped and job.allocations.filter(ENDED_IN_SLOT, given_up=True).exists(),
-        "groups": [(group, counts.get(group.name, Counter())) for group in job.latest.spec.task_groups],
+        "groups": [
+            (group, row.summary.groups[group.name], waits.get(group.name)) for group in job.latest.spec.task_groups
+        ],
         "allocations": latest,
         "runs": runs,
         "has_more": len(latest or runs) == _ROWS_ON_OVERVIEW,
@@ -100,6 +111,27 @@ def allocation_list(request: HttpRequest, actor: Actor, slug: str, namespace: st
         found = found.filter(id__istartswith=filters.search)
     context = frame(job, "allocations") | {"filters": filters, "page": paged(request, found)}
     return render(request, "dashboard/job_allocations.html", context)
+
+
+@page
+@snapshot()
+def timeline_page(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> HttpResponse:
+    job = jobs.get(actor, namespace, slug)
+    found, since = _allocations(actor, job).order_by(), 0
+    filters = Filters(request, "Search by node name")
+    if group := filters.choose("group", (group.name for group in job.latest.spec.task_groups)):
+        found = found.filter(group=group)
+    if (period := filters.choose("period", _PERIODS)) in _PERIODS:
+        since = time.time_ns() - parse_duration(period)
+        found = found.exclude(ended_at__lt=since)
+    elif period:
+        found = found.none()
+    if filters.search:
+        found = found.filter(node__name__icontains=filters.search)
+    shown = paged(request, timeline.slots(job, found))
+    drawn = timeline.draw(job, found, list(shown), since)
+    context = frame(job, "timeline") | {"filters": filters, "page": shown, "timeline": drawn}
+    return render(request, "dashboard/job_timeline.html", context)
 
 
 @page

@@ -6,7 +6,7 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from dashboard.commands import RevertForm, ScaleForm
+from dashboard.commands import RestartForm, RevertForm, ScaleForm
 from dashboard.diffs import diff_lines
 from dashboard.job_rows import frame
 from dashboard.pages import action, job_url, page, paged, refusal_as_message, warn
@@ -69,6 +69,17 @@ def revert(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> Htt
         data = RevertForm(request.POST).read()
         accepted = history.revert(actor, namespace, slug, data["version"], current=data["current"])
         messages.success(request, f"Reverted to version {data['version']}, as version {accepted.job.latest.number}.")
+        warn(request, accepted.warnings)
+    return redirect(job_url(job))
+
+
+@action
+def restart(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> HttpResponse:
+    job = jobs.get(actor, namespace, slug, Right.SUBMIT_JOB)
+    with refusal_as_message(request, conflict=_OVERTAKEN):
+        data = RestartForm(request.POST).read()
+        accepted = history.restart(actor, namespace, slug, data["group"] or None, check_index=data["check_index"])
+        messages.success(request, f"Restarting {data['group'] or slug}, as version {accepted.job.latest.number}.")
         warn(request, accepted.warnings)
     return redirect(job_url(job))
 

@@ -15,10 +15,12 @@ from dashboard.pages import Context, form_page, is_htmx, job_url, page, warn
 from scheduler_app.control import jobs
 from scheduler_app.control.errors import ConflictError, DeniedError
 from scheduler_app.control.rights import Actor, Right
+from scheduler_app.models import Node
 from scheduler_app.spec.canonical import load_job
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.wire import Json
 
+_PLACEMENTS_LISTED = 10
 _CHANGED_MEANWHILE = "The job has changed since you opened or planned it. Plan again to see what running would do now."
 
 
@@ -46,13 +48,15 @@ def editor(request: HttpRequest, actor: Actor) -> HttpResponse:
     if request.method != "POST":
         draft = Draft.example("default" if "default" in namespaces else namespaces[0])
         return render(request, "dashboard/submit.html", rights | {"draft": draft})
-    form = DraftForm(request.POST)
+    form, written = DraftForm(request.POST), None
     try:
+        draft = form.draft()
+        written = draft.written()
         if request.POST.get("action") == "run":
-            return _run(request, actor, form)
-        outcome = _plan(actor, form.draft())
+            return _run(request, actor, form, written)
+        outcome = _plan(actor, draft, written)
     except SpecError as error:
-        outcome = {"problems": problems_of(error)}
+        outcome = {"problems": problems_of(error) if written is None else draft.located(error.problems)}
     except ConflictError:
         outcome = {"problems": [Problem(_CHANGED_MEANWHILE)]}
     context = {name: request.POST.get(name, "") for name in ("basis_job", "basis_index")} | outcome
@@ -81,11 +85,15 @@ def _rights(actor: Actor) -> Context:
     return {"namespaces": sorted({*plans, *runs}), "may_plan": bool(plans), "may_run": bool(runs)}
 
 
-def _plan(actor: Actor, draft: Draft) -> Context:
-    written = draft.written()
+def _plan(actor: Actor, draft: Draft, written: Json) -> Context:
     result = jobs.dry_run(actor, written)
+    listed = result.plan.placements[:_PLACEMENTS_LISTED]
+    names = dict(Node.objects.filter(id__in=[each.node_id for each in listed]).values_list("id", "name"))
     return {
         "planned": result,
+        "warnings": draft.located(result.warnings),
+        "placements": [(each, names.get(each.node_id)) for each in listed],
+        "unlisted": len(result.plan.placements) - len(listed),
         "victims": victims.of_plan(actor, result),
         "lines": diff_lines(result.diff),
         "changes": [(group, asdict(counts)) for group, counts in result.plan.changes.items()],
@@ -95,11 +103,9 @@ def _plan(actor: Actor, draft: Draft) -> Context:
     }
 
 
-def _run(request: HttpRequest, actor: Actor, form: DraftForm) -> HttpResponse:
-    draft = form.draft()
-    written = draft.written()
+def _run(request: HttpRequest, actor: Actor, form: DraftForm, written: Json) -> HttpResponse:
     basis = form.cleaned_data["basis_index"] if form.cleaned_data["basis_job"] == _name_of(written) else None
-    accepted = jobs.submit(actor, written, source=draft.submission(), check_index=basis)
+    accepted = jobs.submit(actor, written, source=form.draft().submission(), check_index=basis)
     if (version := accepted.job.latest).create_index != accepted.index:
         messages.info(request, f"The job is the same as {version}, so work that has completed does not run again.")
     warn(request, accepted.warnings)

@@ -1,4 +1,4 @@
-"""Changing a job without a job file: going back to an earlier version, and scaling. Also the marks on its versions."""
+"""Changing a job without a job file: going back to an earlier version, scaling and restarting. Also marking versions."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,7 @@ from scheduler_app.models import Job, JobVersion, ScalingEvent
 from scheduler_app.models.deployment import ACTIVE
 from scheduler_app.models.evaluation import Trigger
 from scheduler_app.spec.canonical import check_again
+from scheduler_app.spec.changes import restarted
 from scheduler_app.spec.errors import SpecError, did_you_mean, quoted
 from scheduler_app.spec.job import Group
 from scheduler_app.spec.wire import Json
@@ -55,14 +56,30 @@ def scale(
         raise SpecError("Count: cannot be given together with Error")
     with write() as change:
         job = jobs.get(actor, namespace, slug, Right.SCALE_JOB)
-        names = [each.name for each in job.latest.spec.task_groups]
-        if (before := job.latest.spec.group(group)) is None:
-            raise SpecError(f"Target.Group: the job has no group {quoted(group)}{did_you_mean(group, names)}")
+        before = _group(job, group, "Target.Group")
         accepted = Accepted(job, change.index, None)
         if count is not None:
             accepted = _set_count(change, actor, job, before.model_copy(update={"count": count}), check_index)
         _record(change, accepted, before, count, remark)
         return accepted
+
+
+def restart(
+    actor: Actor, namespace: str, slug: str, group: str | None = None, *, check_index: int | None = None
+) -> Accepted:
+    """Replace the allocations of the job, or of one group, with a version that rolls out like any other."""
+    with write() as change:
+        job = jobs.get(actor, namespace, slug, Right.SUBMIT_JOB)
+        latest = job.latest
+        if job.stopped or job.is_template:
+            raise RefusedError("a stopped, periodic or parameterized job has no allocations to restart")
+        if group is not None:
+            _group(job, group, "Group")
+            if latest.spec.type.runs_to_completion:
+                raise RefusedError(f"a {job.type} job restarts as a whole, since a new version runs all its work again")
+        jobs.require_mounts(actor, latest.spec)
+        wanted = restarted(latest.spec, str(change.index), group)
+        return jobs.register(change, actor, wanted, latest.submission, check_index, action="restart job")
 
 
 def tag(actor: Actor, namespace: str, slug: str, name: str, number: int | None, description: str = "") -> JobVersion:
@@ -93,6 +110,13 @@ def mark_stable(actor: Actor, namespace: str, slug: str, number: int, stable: bo
         change.touch_job(job)
         change.audit(actor, "mark job version", job, f"version {number} is {'stable' if stable else 'not stable'}")
     return change.index
+
+
+def _group(job: Job, name: str, field: str) -> Group:
+    if (group := job.latest.spec.group(name)) is None:
+        names = [each.name for each in job.latest.spec.task_groups]
+        raise SpecError(f"{field}: the job has no group {quoted(name)}{did_you_mean(name, names)}")
+    return group
 
 
 def _set_count(change: Change, actor: Actor, job: Job, scaled: Group, check_index: int | None) -> Accepted:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from scheduler_app.spec.units import SECOND, Nanos, format_duration
+from scheduler_app.spec.units import SECOND, Nanos, brief_duration
 
 EXAMPLES = 3  # How many allocations a reason names.
 
@@ -20,4 +20,4 @@ def allocations(count: int) -> str:
 
 
 def roughly(duration: Nanos) -> str:
-    return format_duration(max(1, round(duration / SECOND)) * SECOND)
+    return brief_duration(max(1, round(duration / SECOND)) * SECOND)

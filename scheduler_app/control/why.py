@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from django.db.models import Q
+
 from scheduler_app.bus import Table
 from scheduler_app.control import launches, snapshots
 from scheduler_app.control.database import snapshot
@@ -14,8 +16,8 @@ from scheduler_app.control.status import summary_of
 from scheduler_app.control.why_rollout import deploying, displaced
 from scheduler_app.control.why_training import evicted, excluded, held_back, in_queue
 from scheduler_app.control.writing import table_index
-from scheduler_app.models import Allocation, Evaluation, Job, Worker, WorkerPool
-from scheduler_app.models.allocation import BOOKED
+from scheduler_app.models import Allocation, Evaluation, Job, JobVersion, Worker, WorkerPool
+from scheduler_app.models.allocation import BOOKED, ENDED_IN_SLOT, LIVE
 from scheduler_app.models.evaluation import EvalStatus
 from scheduler_app.models.job import JobStatus
 from scheduler_app.models.worker import Wanted
@@ -23,6 +25,7 @@ from scheduler_app.scheduling.reschedule import next_attempt
 from scheduler_app.scheduling.stage import has_failed
 from scheduler_app.scheduling.state import AllocationInfo, JobSubject
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
+from scheduler_app.spec.deployment import DeploymentStatus
 from scheduler_app.spec.job import JobType
 from scheduler_app.spec.units import Nanos
 
@@ -45,10 +48,10 @@ class Answer:
 def why(job: Job) -> Answer:
     now = time.time_ns()
     with snapshot():
-        summary, subject = summary_of(job), snapshots.subject(job, now)
+        summary, subject = summary_of(job), _unsettled(job)
         reasons = (
             *(*_unevaluated(job, now), *_unplaced(job, now), *_failed(job, subject, now), *_not_started(job)),
-            *(*displaced(subject), *deploying(job, now), *in_queue(job, subject, now, tuple(_held_up(job)))),
+            *(*displaced(subject), *deploying(job, now), *in_queue(job, now, tuple(_held_up(job)))),
         )
         notes = tuple(excluded(job))
     running, complete = summary.total[ClientStatus.RUNNING], summary.total[ClientStatus.COMPLETE]
@@ -61,6 +64,19 @@ def why(job: Job) -> Answer:
     else:
         idle = "Nothing is waiting: the job asks for no allocations on any node that is ready."
     return Answer(summary.status, (reasons or (Reason(idle, waiting=False),)) + notes)
+
+
+def _unsettled(job: Job) -> JobSubject:
+    """The job with only those allocations that have failed or are displaced. A large one has thousands of others."""
+    spec = job.latest.spec
+    troubled = Q(client_status__in=[ClientStatus.FAILED, ClientStatus.UNKNOWN]) | Q(given_up=True) | ~Q(move="")
+    ended = ENDED_IN_SLOT & Q(version=job.latest) if spec.type.runs_to_completion else ENDED_IN_SLOT
+    rows = [row for part in (LIVE, ended) for row in job.allocations.filter(part, troubled).defer("metrics")]
+    versions = JobVersion.objects.defer("submission").in_bulk({row.version_id for row in rows})
+    failed = job.deployments.filter(status=DeploymentStatus.FAILED, version__in=list(versions))
+    known = [snapshots.allocation_info(row, versions[row.version_id]) for row in rows]
+    outcomes = [snapshots.deployment_info(each) for each in failed.select_related("version")]
+    return JobSubject(spec, job.latest.number, known, outcomes)
 
 
 def _unevaluated(job: Job, now: Nanos) -> Iterator[Reason]:

@@ -3,17 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from scheduler_app.control import exclusions, gates, queues
+from scheduler_app.control import exclusions, gates, queues, snapshots
 from scheduler_app.control.planning import Planner
 from scheduler_app.control.reasons import EXAMPLES, Reason, allocations
 from scheduler_app.models import Allocation, Job
 from scheduler_app.models.allocation import UNREPLACED_VICTIM
-from scheduler_app.scheduling.state import JobSubject
 from scheduler_app.spec.units import Nanos
 
 
-def in_queue(job: Job, subject: JobSubject, now: Nanos, held_up: tuple[str, ...]) -> Iterator[Reason]:
-    if not (subject.pool.queue and job.queue_entries.exists()):
+def in_queue(job: Job, now: Nanos, held_up: tuple[str, ...]) -> Iterator[Reason]:
+    if not (job.queue_entries.exists() and (subject := snapshots.subject(job, now)).pool.queue):
         return
     standings = queues.overview(job.node_pool, subject.pool, [job.namespace]).standings
     for standing in (each for each in standings if each.job.pk == job.pk):

@@ -2,6 +2,7 @@
 
 from scheduler_app.spec.job import Group, Job, Task
 from scheduler_app.spec.settings import PREFIX, settings_of
+from scheduler_app.spec.stack import RESTART_KEY
 
 
 def is_destructive(old: Job, new: Job, group: str) -> bool:
@@ -10,7 +11,9 @@ def is_destructive(old: Job, new: Job, group: str) -> bool:
     if before is None or after is None:
         return True
     same_group = _group_shape(old, before) == _group_shape(new, after)
-    return not same_group or _task_shapes(old, before) != _task_shapes(new, after)
+    # A file that was written before a restart lacks its mark, and must not cause another.
+    asked = settings_of(new, after).restart not in ("", settings_of(old, before).restart)
+    return asked or not same_group or _task_shapes(old, before) != _task_shapes(new, after)
 
 
 def starts_afresh(old: Job, new: Job, group: str) -> bool:
@@ -26,10 +29,24 @@ def replaces_task(old: Job, new: Job, group: str, task: str) -> bool:
     return _task_shapes(old, before).get(task) != _task_shapes(new, after).get(task)
 
 
+def restarted(job: Job, mark: str, group: str | None = None) -> Job:
+    """The job with a mark that replaces the allocations of one group, or of all. An empty one takes the marks away."""
+
+    def marked(meta: dict[str, str], value: str) -> dict[str, dict[str, str]]:
+        rest = {key: text for key, text in meta.items() if key != RESTART_KEY}
+        return {"meta": rest | {RESTART_KEY: value} if value else rest}
+
+    groups = tuple(
+        each.model_copy(update=marked(each.meta, mark if group else "")) if group in (None, each.name) else each
+        for each in job.task_groups
+    )
+    return job.model_copy(update={"task_groups": groups} | ({} if group else marked(job.meta, mark)))
+
+
 def _group_shape(job: Job, group: Group) -> tuple[object, ...]:
     settings = settings_of(job, group)
     gang_size = group.count if settings.gang else None
-    return group.networks, group.ephemeral_disk, group.volumes, settings.gpu_share, gang_size, settings.restart
+    return group.networks, group.ephemeral_disk, group.volumes, settings.gpu_share, gang_size
 
 
 def _task_shapes(job: Job, group: Group) -> dict[str, tuple[object, ...]]:

@@ -1,9 +1,13 @@
 """Reads a job file, in HCL or JSON."""
 
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from scheduler_app.spec.errors import SpecError, quoted
 from scheduler_app.spec.wire import Json
+
+if TYPE_CHECKING:
+    from scheduler_app.spec.locating import Outline
 
 
 def parse_job_file(
@@ -27,7 +31,7 @@ def parse_job_file(
 
     text = read_source(source, filename)
     with errors_of(filename):
-        if not text.lstrip().startswith(("{", "[")):
+        if not _is_json(text):
             body = parse_document(source, filename, variables=variables, var_files=var_files, on_disk=on_disk)
             return decode_job(body, filename)
         document = read_json(text)
@@ -40,3 +44,18 @@ def parse_job_file(
         raise SpecError(f"{filename}:1: a job in JSON must be an object")
     job: Json = complete_json(document)
     return job
+
+
+def outline_job_file(source: str, *, variables: Mapping[str, str], var_files: Iterable[str]) -> "Outline":
+    """Where each part is written, in a file that `parse_job_file` has accepted."""
+    from scheduler_app.spec.hcl import parse_document
+    from scheduler_app.spec.hcl.source import read_source
+    from scheduler_app.spec.locating import outline_of_hcl, outline_of_json
+
+    if _is_json(text := read_source(source, "job")):
+        return outline_of_json(text)
+    return outline_of_hcl(parse_document(source, "job", variables=variables, var_files=var_files))
+
+
+def _is_json(text: str) -> bool:
+    return text.lstrip().startswith(("{", "["))

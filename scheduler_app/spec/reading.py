@@ -31,7 +31,7 @@ _DURATIONS = {
 }
 _SCOPES: dict[type[Wire], str] = {Group: "group", Task: "task"}
 # Messages call a field what a job file calls it.
-_FILE_NAMES = {
+FILE_NAMES = {
     "affinities": "affinity",
     "artifacts": "artifact",
     "checks": "check",
@@ -97,7 +97,7 @@ def _read_model(model: type[Model], written: Any, report: Report) -> Model | Non
             continue
         if known := fields.get(str(key).lower()):
             name, reader = known
-            values[name] = reader(value, report.at(_FILE_NAMES.get(name, name)))
+            values[name] = reader(value, report.at(FILE_NAMES.get(name, name)))
         else:
             report_unknown_key(model, str(key), value, report)
     return model.model_validate(values)

@@ -200,6 +200,15 @@ class Shortfall(Wire):
         gang += " For the next one, with those in place:" if self.gang_fitting else ""
         return [gang, *self._obstacles()] if self.gang_size > 1 else self._obstacles()
 
+    def in_short(self) -> str:
+        """The one sentence that says most: what stopped the nodes that came closest."""
+        causes = [nodes for nodes in self.ruled_out if nodes.cause is not Cause.SERVED]
+        if self.gang_fitting or not causes:
+            return self.explain()[0]
+        if self.nearest and (lacks := self.nearest.explain()):
+            return lacks[0]
+        return max(causes, key=lambda nodes: list(Cause).index(nodes.cause)).explain()
+
     def _obstacles(self) -> list[str]:
         sentences = [nodes.explain() for nodes in self.ruled_out if nodes.cause is not Cause.SERVED]
         if self.nearest is None:

@@ -46,6 +46,11 @@ def format_duration(nanos: Nanos) -> str:
     return f"{hours}{minutes}{_decimal(nanos % MINUTE, SECOND)}s"
 
 
+def brief_duration(nanos: Nanos) -> str:
+    """For people: `24h`, `1h30m`, `1h5s`. `parse_duration` reads it back."""
+    return re.sub(r"(?<=[hm])0[ms]", "", format_duration(nanos))
+
+
 def _decimal(nanos: Nanos, unit: Nanos) -> str:
     whole, rest = divmod(nanos, unit)
     return f"{whole}.{rest * SECOND // unit:09d}".rstrip("0").rstrip(".")

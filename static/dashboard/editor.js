@@ -24,7 +24,7 @@ class JobEditor extends HTMLElement {
     while (gutter.childElementCount > count) gutter.lastChild.remove();
     for (let have = gutter.childElementCount; have < count; have++) gutter.append(document.createElement("div"));
     for (const line of gutter.querySelectorAll(".faulty")) line.className = "";
-    for (const problem of text.form.querySelectorAll("[data-line]")) {
+    for (const problem of text.form.querySelectorAll(".bad [data-line]")) {
       gutter.children[problem.dataset.line - 1]?.classList.add("faulty");
     }
     gutter.scrollTop = text.scrollTop;

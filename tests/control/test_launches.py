@@ -121,7 +121,7 @@ def test_a_new_version_keeps_a_launch_that_is_due_and_a_new_schedule_replaces_it
 
     assert launched_at(parent) == [60]
     assert launches.children(parent).get().latest.spec.task_groups[0].tasks[0].resources.memory_mb == 64
-    assert answer(parent) == "The next launch is at 2030-01-01 01:00:00 UTC, in 58m0s."
+    assert answer(parent) == "The next launch is at 2030-01-01 01:00:00 UTC, in 58m."
 
 
 def test_a_stopped_or_disabled_job_launches_nothing_and_makes_up_for_nothing(cluster):

@@ -96,7 +96,7 @@ def test_a_deployment_says_what_it_waits_for_at_each_stage(cluster):
     cluster.join()
     web = in_canary(cluster, healthy=False)
     key = cluster.deployment(web).id
-    assert "with 0 of 1 canaries healthy. It fails in 10m0s, unless another turns healthy." in told(web)[1]
+    assert "with 0 of 1 canaries healthy. It fails in 10m, unless another turns healthy." in told(web)[1]
 
     cluster.settle(web)
     assert told(web) == (True, "The canaries of version 1 of g are healthy, and wait for you to promote them.")

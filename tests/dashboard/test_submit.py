@@ -28,6 +28,7 @@ def test_a_plan_says_whether_it_fits_and_stores_nothing(cluster, operator):
 
     assert "Everything can be placed" in outcome
     assert "launch 1 to place" in outcome
+    assert "launch[0] on node" in outcome
     assert not Job.objects.exists()
 
 
@@ -45,7 +46,8 @@ def test_running_keeps_the_file_and_its_variables(operator):
     ("fields", "problem"),
     [
         ({"source": EXAMPLE.source.replace("driver", "drivr")}, "Line 13"),
-        ({"source": EXAMPLE.source.replace("= 16", "= -1")}, 'task "count": resources'),
+        ({"source": EXAMPLE.source.replace("= 16", "= -1")}, 'Line 31 : group "launch", task "count": resources'),
+        ({"source": EXAMPLE.source.replace("raw_exec", "java")}, "Line 13 : "),
         ({"source": ""}, "Job file: This field is required"),
         ({"variables": "\nname"}, "Variables, line 2"),
         ({"variables": "nome=x"}, "nome"),

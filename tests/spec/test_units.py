@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scheduler_app.spec.units import HOUR, MILLISECOND, MINUTE, SECOND, format_duration, parse_duration
+from scheduler_app.spec.units import HOUR, MILLISECOND, MINUTE, SECOND, brief_duration, format_duration, parse_duration
 
 
 @pytest.mark.parametrize(
@@ -26,6 +26,12 @@ def test_durations_are_written_as_go_does(nanos, text):
     assert format_duration(nanos) == text
 
 
+def test_durations_for_people_leave_out_what_is_zero():
+    written = ["24h", "1h30m", "1h5s", "10m", "1m0.5s", "20s", "500ms", "0s"]
+
+    assert [brief_duration(parse_duration(text)) for text in written] == written
+
+
 @given(st.integers(-(2**63) + 1, 2**63 - 1))
 def test_a_written_duration_reads_back_exactly(nanos):
-    assert parse_duration(format_duration(nanos)) == nanos
+    assert parse_duration(format_duration(nanos)) == parse_duration(brief_duration(nanos)) == nanos
