@@ -2,9 +2,12 @@
 
 From the page:
     {"id", "allocation", "task", "stream"}    follow this output, instead of the one before
+    {"id", "namespace", "job", "group", "task", "stream", "text"}    or that of a whole job
 To the page:
     {"type": "changed"}                       fetch the page again
     {"type": "log", "id", "text"}
+    {"type": "lines", "id", "allocation", "name", "task", "stream", "lines"}
+    {"type": "lines-status", "id", "open", "found", "more", "problems"}
     {"type": "log-end", "id", "reason", "retry"}
 """
 
@@ -17,19 +20,20 @@ from typing import Any
 
 from channels.consumer import get_handler_name
 from channels.generic.websocket import AsyncJsonWebsocketConsumer
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
+from dashboard.merged_logs import FollowJob, Merge, tail_and_follow
 from dashboard.topics import MAX_TOPICS, sources, visible_state
 from scheduler_app.bus import Table
 from scheduler_app.control import allocations
-from scheduler_app.control.errors import DeniedError, RefusedError
+from scheduler_app.control.errors import DeniedError, NotFoundError, RefusedError
 from scheduler_app.control.rights import Right
 from scheduler_app.live import streams
 from scheduler_app.live.handshake import Handshake
 from scheduler_app.live.hub import hub
 from scheduler_app.live.threads import in_thread
 from scheduler_app.models import Allocation
-from scheduler_app.spec.protocol import LOG_TAIL_BYTES, LogsRequest, LogStream
+from scheduler_app.spec.protocol import LogsRequest, LogStream
 
 HINT_INTERVAL_S = 0.25
 RECHECK_INTERVAL_S = 5.0  # Signing out and expiry are announced on no topic.
@@ -47,8 +51,10 @@ class Follow(BaseModel):
 
     @property
     def request(self) -> LogsRequest:
-        where = {"allocation_id": self.allocation, "task": self.task, "stream": self.stream}
-        return LogsRequest.model_validate(where | {"follow": True, "origin": "end", "offset": LOG_TAIL_BYTES})
+        return tail_and_follow(self.allocation, self.task, self.stream)
+
+
+_FROM_PAGE: TypeAdapter[Follow | FollowJob] = TypeAdapter(Follow | FollowJob)
 
 
 class PageConsumer(AsyncJsonWebsocketConsumer):
@@ -83,10 +89,10 @@ class PageConsumer(AsyncJsonWebsocketConsumer):
         if self._closed:
             return None
         try:
-            follow = Follow.model_validate_json(text_data or "")
+            follow = _FROM_PAGE.validate_json(text_data or "")
         except ValidationError:
             return await self._end(MALFORMED)
-        return self._start("log", lambda: self._follow(follow))
+        return self._start("log", lambda: self._follow(follow) if isinstance(follow, Follow) else self._merge(follow))
 
     def _start(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
         async def run() -> None:
@@ -155,6 +161,13 @@ class PageConsumer(AsyncJsonWebsocketConsumer):
         except RefusedError as error:
             reason = str(error)
         await self.send_json({"type": "log-end", "id": follow.id, "reason": reason, "retry": retry})
+
+    async def _merge(self, follow: FollowJob) -> None:
+        self._log_namespace = follow.namespace
+        try:
+            await Merge(follow, self._handshake.actor, self.send_json).run()
+        except NotFoundError as error:
+            await self.send_json({"type": "log-end", "id": follow.id, "reason": str(error), "retry": False})
 
     async def _relay(self, allocation: Allocation, follow: Follow) -> None:
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")  # A frame may end within a character.

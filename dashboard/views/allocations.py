@@ -1,5 +1,6 @@
 """One allocation's page and actions, and what other pages show of allocations."""
 
+import time
 from dataclasses import dataclass
 
 from django.contrib import messages
@@ -17,7 +18,7 @@ from scheduler_app.control.why_training import held_back
 from scheduler_app.live import streams
 from scheduler_app.models import Allocation
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, TaskState
-from scheduler_app.spec.protocol import RestartRequest, SignalRequest
+from scheduler_app.spec.protocol import HISTORY_INTERVAL, HISTORY_LENGTH, RestartRequest, SignalRequest
 
 _SIGNALS = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGKILL", "SIGUSR1", "SIGUSR2", "SIGSTOP", "SIGCONT")
 
@@ -29,8 +30,11 @@ class Output:
 
     @property
     def failed(self) -> bool:
-        """Then the page opens on stderr."""
-        return self.allocation.client_status == ClientStatus.FAILED
+        """Then the page opens on stderr, unless the first task is known to have written only to stdout."""
+        if self.allocation.client_status != ClientStatus.FAILED:
+            return False
+        tails = self.allocation.log_tails.filter(task=self.tasks[0], size__gt=0)
+        return set(tails.values_list("stream", flat=True)) != {"stdout"}
 
 
 @page
@@ -52,6 +56,7 @@ def detail(request: HttpRequest, actor: Actor, allocation_id: str) -> HttpRespon
         "awaited": _awaited(allocation),
         "instances": services.registered(allocation),
         "signals": _SIGNALS,
+        "charted": any(map(_ran_lately, states.values())),
         "output": output_of(actor, allocation),
         **_scores(actor, allocation),
     }
@@ -90,6 +95,12 @@ def output_of(actor: Actor, allocation: Allocation) -> Output | None:
     if not actor.may(Right.READ_LOGS, allocation.job.namespace):
         return None
     return Output(allocation, [task.name for task in allocations.group_of(allocation).tasks])
+
+
+def _ran_lately(state: TaskState) -> bool:
+    """Its node may then have samples of it."""
+    since = time.time_ns() - HISTORY_LENGTH * HISTORY_INTERVAL
+    return state.started_at is not None and (state.state != "dead" or (state.finished_at or 0) > since)
 
 
 def _awaited(allocation: Allocation) -> str:

@@ -56,9 +56,8 @@ async def serve(config: AgentConfig) -> None:
         try:
             node.set_devices(await anext(devices))
             await node.recover()
-            await first_of(
-                link.run(), node.keep_house(), _follow(devices, node, link), _await_engine(docker, node, link)
-            )
+            chores = node.keep_house(), node.sample(), _follow(devices, node, link), _await_engine(docker, node, link)
+            await first_of(link.run(), *chores)
         finally:
             await node.let_go()
 

@@ -12,8 +12,9 @@ from scheduler_app.agent.admission import Occupant, obstacle
 from scheduler_app.agent.allocation_runner import AllocationRunner, Host
 from scheduler_app.agent.archive import Archive
 from scheduler_app.agent.config import AgentConfig
-from scheduler_app.agent.drivers.base import Driver
+from scheduler_app.agent.drivers.base import Driver, Run
 from scheduler_app.agent.drivers.docker import ledger
+from scheduler_app.agent.history import History, TaskKey
 from scheduler_app.agent.identity import Identity
 from scheduler_app.agent.layout import AllocationPaths
 from scheduler_app.agent.logs import read_log, read_tail
@@ -50,6 +51,7 @@ class LocalNode:
         self._live: dict[str, AllocationRunner] = {}
         self._running: set[asyncio.Task[None]] = set()
         self._archive = Archive(config)
+        self._history = History()
         self._synced = asyncio.Event()
         self.used()  # Gives the first heartbeat something to compare with.
 
@@ -92,6 +94,15 @@ class LocalNode:
                 if not runner.saved:
                     runner.try_save()
             await asyncio.sleep(self._config.gc_interval / SECOND)
+
+    async def sample(self) -> NoReturn:
+        interval = protocol.HISTORY_INTERVAL
+        while True:
+            runs = {TaskKey(each, task): run for each in self._live for task, run in self._runs(each).items()}
+            now = time.time_ns()
+            self._history.record(now, await asyncio.to_thread(stats.read_runs, runs), self.spec.mhz_per_core)
+            # To just past the start of the next interval, so that no interval is missed or sampled twice.
+            await asyncio.sleep((1.01 * interval - time.time_ns() % interval) / SECOND)
 
     async def let_go(self) -> None:
         """The tasks go on under their shims."""
@@ -146,7 +157,9 @@ class LocalNode:
         self, request: StreamRequest, inputs: AsyncIterable[protocol.ExecInput]
     ) -> AsyncGenerator[StreamMessage, None]:
         try:
-            if request.allocation_id and not await self._arrived(request.allocation_id):
+            if isinstance(request, protocol.HistoryRequest):
+                yield protocol.UsageHistory(series=self._history.of(request.allocation_ids))
+            elif request.allocation_id and not await self._arrived(request.allocation_id):
                 yield NotAvailable(reason="the node does not have this allocation")
             elif isinstance(request, protocol.CollectRequest):
                 yield protocol.Done(problem=await self._archive.clear(request.allocation_id))
@@ -268,10 +281,11 @@ class LocalNode:
         core_mhz = self.spec.mhz_per_core
         if not allocation_id:
             return await asyncio.to_thread(stats.measure_host, self._config.data_dir, core_mhz)
+        return stats.allocation_stats(await asyncio.to_thread(stats.measure_tasks, self._runs(allocation_id)), core_mhz)
+
+    def _runs(self, allocation_id: str) -> dict[str, Run]:
         runner = self._live.get(allocation_id)
-        runs = {name: task.current for name, task in runner.tasks.items() if task.current} if runner else {}
-        usage = await asyncio.to_thread(lambda: stats.measure_tasks({name: run.pids() for name, run in runs.items()}))
-        return stats.allocation_stats(usage, core_mhz)
+        return {name: task.current for name, task in runner.tasks.items() if task.current} if runner else {}
 
 
 def _occupant(runner: AllocationRunner) -> Occupant:

@@ -27,9 +27,14 @@ from scheduler_app.spec.node import NodeSpec
 from scheduler_app.spec.protocol import AllocationReport, Assignment, StreamMessage, StreamRequest, Verdict
 from scheduler_app.spec.service import CheckResult, Registration
 from scheduler_app.spec.units import SECOND, Nanos
+from scheduler_app.spec.wire import Json
 
 BATCH_SECONDS = 1.0
-_OUTPUT = b"This node is simulated: the task runs no process.\n"
+_OUTPUT = b"""\
+[simulated] Starting. This node is simulated, so the task runs no process.
+[simulated] Its CPU and memory figures are made up.
+[simulated] Ready.
+"""
 
 
 class SimulatedNode:
@@ -89,17 +94,23 @@ class SimulatedNode:
     async def answer(
         self, request: StreamRequest, inputs: AsyncIterable[protocol.ExecInput]
     ) -> AsyncGenerator[StreamMessage, None]:
-        report, core_mhz = self._reports.get(request.allocation_id), self.spec.mhz_per_core
+        now, core_mhz = time.time_ns(), self.spec.mhz_per_core
+        if isinstance(request, protocol.HistoryRequest):
+            tasks = ((each, task) for each in request.allocation_ids for task in self._running_tasks.get(each, ()))
+            yield protocol.UsageHistory(series=tuple(task.series(each, now) for each, task in tasks))
+            return
+        report = self._reports.get(request.allocation_id)
         if isinstance(request, protocol.StatsRequest) and not request.allocation_id:
-            idle, memory = [stats.Usage()] * len(self.spec.cores), self.spec.memory_mb * 2**20
-            uptime = int(time.monotonic() - self._began)
-            yield protocol.Stats(body=stats.host_stats(idle, core_mhz, memory, memory, uptime))
+            yield protocol.Stats(body=self._host_stats())
         elif isinstance(request, protocol.CollectRequest):
             yield protocol.Done()  # It has no files.
         elif report is None:
             yield protocol.NotAvailable(reason="the node does not have this allocation")
         elif isinstance(request, protocol.StatsRequest):
-            yield protocol.Stats(body=stats.allocation_stats(dict.fromkeys(report.tasks, stats.Usage()), core_mhz))
+            uses = {task.name: _usage(*task.use(now), core_mhz) for task in self._running_tasks.get(report.id, ())}
+            yield protocol.Stats(
+                body=stats.allocation_stats(dict.fromkeys(report.tasks, stats.Usage()) | uses, core_mhz)
+            )
         elif isinstance(request, protocol.FilesRequest | protocol.ExecRequest):
             yield protocol.NotAvailable(reason="a simulated node has no files and runs no commands")
         elif not isinstance(request, protocol.LogsRequest):
@@ -113,6 +124,12 @@ class SimulatedNode:
             yield protocol.LogFrame(file=file, offset=len(output), data=output[max(0, skip) :])
             while request.follow and self._running(report.id):
                 await asyncio.sleep(0.25)
+
+    def _host_stats(self) -> Json:
+        used, spec = self.used() or protocol.MachineUse(cpu=0, memory_mb=0), self.spec
+        cores = [_usage(used.cpu, 0, spec.cpu)] * len(spec.cores)
+        memory, available = spec.memory_mb * 2**20, (spec.memory_mb - used.memory_mb) * 2**20
+        return stats.host_stats(cores, spec.mhz_per_core, memory, available, int(time.monotonic() - self._began))
 
     def _receive(self, assignment: Assignment, job: Job | None, exited: set[str]) -> None:
         group = job.group(assignment.group) if job else None
@@ -130,7 +147,7 @@ class SimulatedNode:
             return
         core_mhz = self.spec.mhz_per_core
         self._running_tasks[assignment.id] = [
-            PretendTask.of(job.id, assignment.id, task, core_mhz) for task in group.tasks
+            PretendTask.of(job.id, assignment.id, task, core_mhz, now) for task in group.tasks
         ]
         started = TaskEvent(type="Started", time=now, message="Task started by client")
         victim = next((each for each in assignment.evicted_ids if each in exited), None)
@@ -226,6 +243,10 @@ class SimulatedNode:
     def _put(self, report: AllocationReport) -> None:
         self._reports[report.id] = report
         self.outbox.put(report)
+
+
+def _usage(cpu: float, memory_mb: float, full_mhz: int) -> stats.Usage:
+    return stats.Usage(user_percent=100 * cpu / max(1, full_mhz), rss=round(memory_mb * 2**20))
 
 
 def _after(event: TaskEvent, before: TaskState, **changes: Any) -> TaskState:

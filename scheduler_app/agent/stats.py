@@ -9,11 +9,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
+from scheduler_app.agent.drivers.base import Run
+from scheduler_app.agent.process_table import Counters, ProcessTable
 from scheduler_app.spec.protocol import MachineUse
+from scheduler_app.spec.units import Nanos
 from scheduler_app.spec.wire import Json
+
+Key = TypeVar("Key")
 
 _SAMPLE_SECONDS = 0.2
 
@@ -23,6 +29,13 @@ class Usage:
     user_percent: float = 0  # Of one core.
     system_percent: float = 0
     rss: int = 0
+
+
+@dataclass(frozen=True)
+class Reading:
+    run_id: str
+    started_at: Nanos
+    counters: Counters  # Summed over its processes.
 
 
 def machine_use(core_mhz: int) -> MachineUse:
@@ -88,22 +101,27 @@ def disk_stats(path: Path) -> Json:
     }
 
 
-def measure_tasks(pids: Mapping[str, Sequence[int]]) -> dict[str, Usage]:
-    """Each task's usage, summed over its processes."""
-    if not pids:
+def read_runs(runs: Mapping[Key, Run]) -> dict[Key, Reading]:
+    """Of those that have a process."""
+    if not runs:
         return {}
-    began = time.monotonic()
-    before = {pid: _counters(pid) for family in pids.values() for pid in family}
-    time.sleep(_SAMPLE_SECONDS)
-    scale = 100 / (time.monotonic() - began)
+    table = ProcessTable()
     return {
-        task: _total(
-            Usage((new[0] - old[0]) * scale, (new[1] - old[1]) * scale, new[2])
-            for pid in family
-            if (old := before[pid]) and (new := _counters(pid))
-        )
-        for task, family in pids.items()
+        key: Reading(run.id, run.started_at, table.total(pids))
+        for key, run in runs.items()
+        if run.started_at and (pids := run.pids(table))
     }
+
+
+def measure_tasks(runs: Mapping[str, Run]) -> dict[str, Usage]:
+    usage, began = dict.fromkeys(runs, Usage()), time.monotonic()
+    if before := read_runs(runs):
+        time.sleep(_SAMPLE_SECONDS)
+        scale = 100 / (time.monotonic() - began)
+        for task, reading in read_runs(runs).items():
+            old, new = before.get(task, reading).counters, reading.counters
+            usage[task] = Usage(max(0, new.user - old.user) * scale, max(0, new.system - old.system) * scale, new.rss)
+    return usage
 
 
 def allocation_stats(tasks: Mapping[str, Usage], core_mhz: int) -> Json:
@@ -131,15 +149,6 @@ def _resource_usage(usage: Usage, core_mhz: int) -> Json:
         "MemoryStats": {"Measured": ["RSS"], "RSS": usage.rss},
         "DeviceStats": [],
     }
-
-
-def _counters(pid: int) -> tuple[float, float, int] | None:
-    try:
-        process = psutil.Process(pid)
-        times = process.cpu_times()
-        return times.user, times.system, process.memory_info().rss
-    except psutil.Error:
-        return None
 
 
 def _total(usages: Iterable[Usage]) -> Usage:

@@ -41,6 +41,7 @@ from scheduler_app.api.routes import (
     stacks,
     system,
     training,
+    usage,
     variables,
 )
 from scheduler_app.control.credentials import token_actor, user_actor
@@ -97,6 +98,7 @@ api = Api(
 # The first match wins: pools come before nodes, or `node/pools` would be taken for a node's ID.
 for routes in (
     *(jobs, training, stacks, history, launches, deployments, allocations, clients, files, services, evaluations),
+    usage,
     *(pools, nodes, namespaces, variables, acl, scheduler, rebalancing, metrics, agent, system, events, search),
 ):
     api.add_router("", routes.router)

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -20,17 +20,20 @@ from scheduler_app.spec.protocol import (
     ExecInput,
     ExecRequest,
     FilesRequest,
+    HistoryRequest,
     Listing,
     LogFrame,
     LogsRequest,
     NotAvailable,
     OpenStream,
     RestartRequest,
+    Series,
     SignalRequest,
     Stats,
     StatsRequest,
     StreamMessage,
     StreamRequest,
+    UsageHistory,
 )
 from scheduler_app.spec.wire import Json
 
@@ -97,6 +100,14 @@ async def stats(node: Node, allocation_id: str = "") -> Json:
     if not isinstance(answer, Stats):
         raise UnavailableError(f"node {node.name} sent no stats")
     return answer.body
+
+
+async def history(node: Node, allocation_ids: Sequence[str], timeout: float) -> tuple[Series, ...]:
+    async with aclosing(_ask(node, HistoryRequest(allocation_ids=tuple(allocation_ids)), timeout)) as messages:
+        answer = await anext(messages)
+    if not isinstance(answer, UsageHistory):
+        raise UnavailableError(f"node {node.name} sent no history")
+    return answer.series
 
 
 async def files(allocation: Allocation, request: FilesRequest, kind: type[Answer]) -> AsyncGenerator[Answer]:

@@ -13,7 +13,7 @@ from scheduler_app.spec.job import Job
 from scheduler_app.spec.log_policies import MAX_POLICIES, LogPolicy, Match
 from scheduler_app.spec.node import Frozen, NodeSpec
 from scheduler_app.spec.service import Registration
-from scheduler_app.spec.units import Nanos
+from scheduler_app.spec.units import SECOND, Nanos
 from scheduler_app.spec.watches import Answers, Watch
 
 PROTOCOL_VERSION = 1
@@ -29,6 +29,8 @@ TICKET_HEADER = "x-corral-ticket"
 
 MAX_MESSAGE_BYTES = 16 * 2**20  # From agent to server; an agent splits its reports to stay below.
 LOG_TAIL_BYTES = 64 * 2**10
+HISTORY_INTERVAL = 10 * SECOND
+HISTORY_LENGTH = 360
 
 LogStream = Literal["stdout", "stderr"]
 
@@ -210,6 +212,13 @@ class StatsRequest(Frozen):
     allocation_id: str = ""
 
 
+class HistoryRequest(Frozen):
+    """Answered with one `UsageHistory`, which leaves out the tasks that the node has no samples of."""
+
+    kind: Literal["history"] = "history"
+    allocation_ids: tuple[str, ...]
+
+
 class CollectRequest(Frozen):
     """Delete the files of an allocation that has ended, or of all such if none is named. Answered with `Done`."""
 
@@ -266,7 +275,14 @@ class ExecInput(Binary):
 
 
 StreamRequest = Annotated[
-    LogsRequest | StatsRequest | CollectRequest | RestartRequest | SignalRequest | FilesRequest | ExecRequest,
+    LogsRequest
+    | StatsRequest
+    | HistoryRequest
+    | CollectRequest
+    | RestartRequest
+    | SignalRequest
+    | FilesRequest
+    | ExecRequest,
     Field(discriminator="kind"),
 ]
 
@@ -294,6 +310,23 @@ class LogFrame(Binary):
 class Stats(Frozen):
     type: Literal["stats"] = "stats"
     body: dict[str, object]  # In the shape of Nomad's `client/stats` or `client/allocation/:id/stats`.
+
+
+class Series(Frozen):
+    """A sample for each `HISTORY_INTERVAL`, and None where the task did not run.
+
+    The last is the node's latest, whatever its clock says, so the series of different nodes line up at their ends.
+    """
+
+    allocation_id: str
+    task: str
+    cpu: tuple[Amount | None, ...] = Field(max_length=HISTORY_LENGTH)  # MHz
+    memory_mb: tuple[Amount | None, ...] = Field(max_length=HISTORY_LENGTH)
+
+
+class UsageHistory(Frozen):
+    type: Literal["history"] = "history"
+    series: tuple[Series, ...]
 
 
 class Done(Frozen):
@@ -336,7 +369,7 @@ class NotAvailable(Frozen):
 
 AgentMessage = Hello | Heartbeat | Report | OrderResult | Watch
 ServerMessage = Welcome | Refusal | Sync | Ack | OpenStream | Answers
-StreamMessage = LogFrame | Stats | Done | Listing | ExecOutput | ExecExit | NotAvailable
+StreamMessage = LogFrame | Stats | UsageHistory | Done | Listing | ExecOutput | ExecExit | NotAvailable
 
 FROM_AGENT: TypeAdapter[AgentMessage] = TypeAdapter(Annotated[AgentMessage, Field(discriminator="type")])
 FROM_SERVER: TypeAdapter[ServerMessage] = TypeAdapter(Annotated[ServerMessage, Field(discriminator="type")])

@@ -1,5 +1,7 @@
 // <file-browser> shows an allocation's directories and files. It asks the node only once it is opened.
 
+import { element } from "./elements.js";
+
 const SHOWN_BYTES = 256 * 1024;
 const SHOWN_ENTRIES = 1000;
 
@@ -60,12 +62,6 @@ class FileBrowser extends HTMLElement {
     if (!response.ok) throw new Error(await response.text());
     return response;
   }
-}
-
-function element(tag, ...children) {
-  const made = document.createElement(tag);
-  made.append(...children);
-  return made;
 }
 
 customElements.define("file-browser", FileBrowser);

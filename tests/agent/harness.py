@@ -116,7 +116,7 @@ class FakeServer:
         self.orders, self.results = (), []
         self.variables, self.watches = {}, {}  # Items by path, and the latest `Watch` of each task.
         self.acknowledging, self.refusal, self.redirect = True, "", ""
-        self.heartbeat_interval = 10 * SECOND
+        self.heartbeat_interval, self.used = 10 * SECOND, None
         self.sockets = {}  # The job keys of each one's last Sync.
         self.port = 0
         self._streams = {}
@@ -261,7 +261,8 @@ class FakeServer:
                 await socket.send(protocol.Welcome(heartbeat_interval=self.heartbeat_interval).model_dump_json())
                 self.sockets[socket] = set()
                 await self._sync(socket)
-            case protocol.Heartbeat():
+            case protocol.Heartbeat(used=used):
+                self.used = used
                 self.heartbeats += 1
             case Watch():
                 self.watches[message.allocation_id, message.task] = message

@@ -13,6 +13,7 @@ import pytest
 
 from scheduler_app.agent.config import DockerConfig
 from scheduler_app.agent.drivers.docker import driver
+from scheduler_app.agent.process_table import ProcessTable
 from scheduler_app.spec import protocol
 from scheduler_app.spec.allocation import GrantedPort
 from scheduler_app.spec.devices import GrantedDevices
@@ -167,7 +168,7 @@ async def test_a_command_in_a_container_has_its_streams_and_ends_with_its_sessio
     id = await server.assign(job(boxed("exec sleep 600", config={"network_mode": "none"})))
     pid = (await server.running(id)).tasks["main"].pid
     run = await driver.Docker().attach(agent.data_dir / "state" / id / "tasks/main")
-    container, before = run._container, run.pids()
+    container, before = run._container, run.pids(ProcessTable())
 
     async with driver.open_session(container, ["sh", "-c", "cat; echo no >&2; exit 4"], tty=False) as session:
         await session.write(b"yes\n")
@@ -176,7 +177,7 @@ async def test_a_command_in_a_container_has_its_streams_and_ends_with_its_sessio
         assert await session.exit_code() == 4
     async with driver.open_session(container, ["sh", "-c", "tty; exec sleep 600"], tty=True) as session:
         assert (await anext(session.output()))[1].startswith(b"/dev/pts/")
-    await until(lambda: run.pids() == before)
+    await until(lambda: run.pids(ProcessTable()) == before)
     run.close()
 
     os.kill(pid, signal.SIGKILL)  # The relay's end must not leave the container running.

@@ -7,6 +7,7 @@ from scheduler_app.agent import simulate, simulated_node
 from scheduler_app.agent.config import AgentError, SimulationConfig
 from scheduler_app.spec import protocol
 from scheduler_app.spec.allocation import GangSeat
+from scheduler_app.spec.units import MILLISECOND
 from tests.agent.harness import TOKEN, check, checked, event, job, output, rule, shell, until
 
 
@@ -110,13 +111,31 @@ async def test_a_simulated_node_has_gpus_and_its_gang_members_wait_for_each_othe
     assert server.hellos[0].node.healthy_devices == {"0", "1"}
 
 
+async def test_a_node_pretends_to_use_part_of_what_its_running_tasks_reserved(server):
+    server.heartbeat_interval = 20 * MILLISECOND
+    async with simulation(server):
+        id = await server.assign(job(shell(""), kind="service"))
+        await server.running(id)
+        used = await until(lambda: server.used and server.used.cpu and server.used)
+        (history,) = await server.ask(protocol.HistoryRequest(allocation_ids=(id,)))
+
+        await server.change(id, desired="stop")
+
+        await until(lambda: server.used == protocol.MachineUse(cpu=0, memory_mb=0))
+    (series,), reserved = history.series, shell("").resources
+    assert all(0 < each <= reserved.cpu for each in (used.cpu, *series.cpu))
+    assert all(0 < each <= reserved.memory_mb for each in (used.memory_mb, *series.memory_mb))
+
+
 async def test_passive_nodes_report_nothing(server):
+    server.heartbeat_interval = 20 * MILLISECOND
     async with simulation(server, passive=True):
         id = await server.assign(job(shell("")))
 
         (answer,) = await server.ask(protocol.StatsRequest(allocation_id=id))
+        await until(lambda: server.heartbeats)
 
-    assert (type(answer), server.reports) == (protocol.NotAvailable, [])
+    assert (type(answer), server.reports, server.used) == (protocol.NotAvailable, [], None)
     assert not server.hellos[0].wants_work
 
 

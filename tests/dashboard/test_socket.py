@@ -8,8 +8,8 @@ import pytest
 from asgiref.testing import ApplicationCommunicator
 from django.db import connections
 
-from dashboard import sockets
-from scheduler_app.control import access, scheduler_config
+from dashboard import merged_logs, sockets
+from scheduler_app.control import access, node_commands, scheduler_config
 from scheduler_app.live import streams
 from scheduler_app.spec.protocol import LogFrame, LogTail
 from tests.jobs import batch, service
@@ -34,6 +34,9 @@ async def same_connection(own_connection, monkeypatch):
     monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
     monkeypatch.setattr(sockets, "in_thread", call)
     monkeypatch.setattr(streams, "in_thread", call)
+    monkeypatch.setattr(merged_logs, "in_thread", call)
+    monkeypatch.setattr(merged_logs, "LOOK_INTERVAL_S", 0)
+    monkeypatch.setattr(merged_logs, "RETRY_S", 0)
     monkeypatch.setattr(sockets, "HINT_INTERVAL_S", 0)
     monkeypatch.setattr(sockets, "RECHECK_INTERVAL_S", 0.01)
 
@@ -47,6 +50,18 @@ class Tab(ApplicationCommunicator):
     async def follow(self, allocation, task="main"):
         message = {"id": 7, "allocation": allocation.id, "task": task, "stream": "stdout"}
         await self.send_input({"type": "websocket.receive", "text": json.dumps(message)})
+
+    async def merge(self, job, **choices):
+        message = {"id": 8, "namespace": job.namespace, "job": job.slug, **choices}
+        await self.send_input({"type": "websocket.receive", "text": json.dumps(message)})
+
+    async def merged(self, job, **choices):
+        """Every line with its label, and the last status, once no stream is open."""
+        await self.merge(job, **choices)
+        lines = []
+        while (message := await self.next())["type"] == "lines" or message["open"]:
+            lines += [(message["name"], message["task"], line) for line in message.get("lines", ())]
+        return sorted(lines), message
 
 
 def scope_of(client, topic="jobs", origin="http://localhost:4646", host="localhost:4646"):
@@ -205,3 +220,85 @@ async def test_the_page_asks_again_if_the_output_of_an_ended_task_is_cut_off(clu
         assert await tab.next() == {"type": "log", "id": 7, "text": "half"}
         reason = "the connection to node node was lost"
         assert await tab.next() == {"type": "log-end", "id": 7, "reason": reason, "retry": True}
+
+
+def printing(cluster, job, **streams_of_main):
+    for allocation in cluster.booked(job):
+        tails = [LogTail(task="main", stream=name, data=data) for name, data in streams_of_main.items()]
+        cluster.report(allocation, "complete", log_tails=tails)
+
+
+async def test_a_jobs_stored_output_is_merged_and_filtered_after_its_node_has_been_purged(cluster, viewer):
+    node, job = cluster.join(), cluster.run(batch(count=2))
+    printing(cluster, job, stdout=b"one\nan Error\nunfinished", stderr=b"error two\n")
+    node_commands.purge(cluster.admin, node.id)
+
+    def of_both(*lines):
+        return [(name, "main", line) for name in ("g[0]", "g[1]") for line in lines]
+
+    async with watching(viewer, "holdups") as tab:
+        lines, status = await tab.merged(job)
+        assert lines == of_both("an Error", "error two", "one", "unfinished")
+        assert (status["found"], status["more"], status["problems"]) == (4, False, [])
+
+        assert (await tab.merged(job, text="ERROR"))[0] == of_both("an Error", "error two")
+        assert (await tab.merged(job, stream="stderr", group="g", task="main"))[0] == of_both("error two")
+        assert (await tab.merged(job, group="other"))[1]["found"] == 0
+        assert (await tab.merged(job, task="other"))[1]["found"] == 0
+
+
+async def test_only_so_many_streams_are_followed_and_each_has_a_share_of_the_page(cluster, viewer, monkeypatch):
+    monkeypatch.setattr(merged_logs, "MAX_FOLLOWED", 2)
+    monkeypatch.setattr(merged_logs, "MAX_LINES", 4)
+    node, job = cluster.join(), cluster.run(batch(count=3))
+    printing(cluster, job, stdout=b"1\n2\n3\n")
+    cluster.lose(node)
+
+    async with watching(viewer, "holdups") as tab:
+        lines, status = await tab.merged(job, stream="stdout")
+
+    assert sorted(line for _, _, line in lines) == ["2", "2", "3", "3"]
+    assert status["more"]
+
+
+async def test_output_that_went_with_its_node_is_said_to_be_missing(cluster, viewer):
+    node, job = cluster.join(), cluster.run(service())
+    cluster.report(cluster.booked(job), "running")
+    cluster.lose(node)
+
+    async with watching(viewer, "holdups") as tab:
+        lines, status = await tab.merged(job)
+
+    assert (lines, status["problems"]) == ([], ["node node is down"])
+
+
+async def test_a_merged_stream_that_is_cut_off_goes_on_where_it_was(cluster, viewer, monkeypatch):
+    cluster.join()
+    job = cluster.run(service())
+    cluster.report(cluster.booked(job), "running")
+    answers, agent = [(b"one\ntw", False), (b"one\ntwo\n", True)], []
+
+    async def answer(tunnel, data, finished):
+        await tunnel.messages.put(LogFrame(file="alloc/logs/main.stdout.0", offset=len(data), data=data))
+        tunnel.finished = finished
+        await tunnel.messages.put(None)
+
+    async def dial_back(message):
+        tunnel = streams.redeem(json.loads(message["text"])["ticket"])
+        agent.append(asyncio.create_task(answer(tunnel, *answers.pop(0))))
+
+    monkeypatch.setattr(streams, "broadcast", dial_back)
+
+    async with watching(viewer, "holdups") as tab:
+        lines, status = await tab.merged(job, stream="stdout")
+
+    assert ([line for _, _, line in lines], status["problems"]) == (["one", "two"], [])
+
+
+@pytest.mark.parametrize("namespace", ["team", "default"])
+async def test_merged_output_needs_the_right_to_read_logs(cluster, tenant, namespace):
+    job = cluster.run(service(Namespace=namespace))
+
+    async with watching(tenant, "holdups") as tab:
+        await tab.merge(job)
+        assert await tab.next() == sockets.FORBIDDEN

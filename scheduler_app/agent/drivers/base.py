@@ -8,6 +8,7 @@ from typing import Protocol
 
 from scheduler_app.agent.environment import Scope
 from scheduler_app.agent.layout import AllocationPaths
+from scheduler_app.agent.process_table import ProcessTable
 from scheduler_app.spec.job import Group, Task
 from scheduler_app.spec.node import NodeSpec
 from scheduler_app.spec.protocol import Assignment, LogStream
@@ -119,7 +120,7 @@ class Run(Protocol):
     async def wait(self, on_news: Callable[[], None] | None = None) -> Exit:
         """Returns once none of its processes is left and all its output is searched. Findings are news till then."""
 
-    def pids(self) -> list[int]: ...
+    def pids(self, table: ProcessTable) -> list[int]: ...
 
     def session(self, launch: Launch, argv: Sequence[str], *, tty: bool) -> AbstractAsyncContextManager[Session]:
         """Starts a command that sees what the task sees, or raises `StartError`. Leaving the block kills it."""

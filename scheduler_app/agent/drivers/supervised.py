@@ -17,7 +17,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Self
 
-import psutil
 import re2
 from pydantic import BaseModel, ValidationError
 
@@ -25,6 +24,7 @@ import scheduler_app
 from scheduler_app.agent import shim
 from scheduler_app.agent.drivers.base import Exit, Finding, KillPolicy, StartError
 from scheduler_app.agent.drivers.orphans import RUN_VARIABLE, find_orphans, kill_orphans
+from scheduler_app.agent.process_table import ProcessTable
 from scheduler_app.spec.log_policies import MAX_STORED_LINE, SEARCHED_BYTES
 from scheduler_app.spec.units import Nanos
 from scheduler_app.spec.wire import Json
@@ -146,11 +146,8 @@ class SupervisedRun:
         await asyncio.to_thread(kill_orphans, self.id, self.pid, status.start_ticks)
         return Exit(time.time_ns(), problem="The task's supervisor died", interrupted=status.stopped)
 
-    def pids(self) -> list[int]:
-        if self._channel is not None and self._status.shim_pid:
-            with suppress(psutil.Error):
-                return [process.pid for process in psutil.Process(self._status.shim_pid).children(recursive=True)]
-        return []
+    def pids(self, table: ProcessTable) -> list[int]:
+        return table.descendants(self._status.shim_pid) if self._channel is not None and self._status.shim_pid else []
 
     def close(self) -> None:
         self.released.set()

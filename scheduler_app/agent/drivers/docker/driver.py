@@ -23,6 +23,7 @@ from scheduler_app.agent.drivers.docker.permits import check_permits
 from scheduler_app.agent.drivers.docker.sessions import open_session
 from scheduler_app.agent.drivers.processes import log_orders
 from scheduler_app.agent.drivers.supervised import SupervisedRun
+from scheduler_app.agent.process_table import ProcessTable
 from scheduler_app.spec.docker import ContainerConfig, problems
 from scheduler_app.spec.job import Task
 from scheduler_app.spec.units import SECOND, Nanos
@@ -48,9 +49,9 @@ class ContainerRun(SupervisedRun):
             await container.discard()
         return replace(ending, out_of_memory=starved and bool(ending.code) and not ending.interrupted)
 
-    def pids(self) -> list[int]:
+    def pids(self, table: ProcessTable) -> list[int]:
         container = self._container
-        return container.pids() if container else []
+        return container.pids(table) if container else []
 
     def session(self, launch: Launch, argv: Sequence[str], *, tty: bool) -> AbstractAsyncContextManager[Session]:
         return open_session(_running(launch), argv, tty=tty)

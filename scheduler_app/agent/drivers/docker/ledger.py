@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from scheduler_app.agent.drivers.docker.engine import Engine, EngineError
 from scheduler_app.agent.drivers.docker.pins import unpin
 from scheduler_app.agent.layout import AllocationPaths, path_name, write_atomically
+from scheduler_app.agent.process_table import ProcessTable
 from scheduler_app.spec.wire import Json
 
 logger = logging.getLogger(__name__)
@@ -74,18 +75,13 @@ class Container(BaseModel):
         except (EngineError, OSError) as error:
             logger.warning("Cannot remove the container %s yet: %s", self.name, error)
 
-    def pids(self) -> list[int]:
+    def pids(self, table: ProcessTable) -> list[int]:
         """By cgroup, which holds even where the engine numbers processes differently."""
         try:
             marker = self.engine.call_now(lambda client: client.inspect_container(self.name))["Id"]
         except EngineError:
             return []
-        found = []
-        for process in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError):
-                if marker in (groups := (process / "cgroup").read_text()) and f"conmon-{marker}" not in groups:
-                    found.append(int(process.name))
-        return found
+        return [pid for pid, groups in table.cgroups.items() if marker in groups and f"conmon-{marker}" not in groups]
 
 
 async def release(paths: AllocationPaths) -> None:
