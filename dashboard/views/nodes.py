@@ -4,7 +4,8 @@ import shlex
 from urllib.parse import urlsplit
 
 from django.conf import settings
-from django.db.models import Exists, OuterRef, Q
+from django.contrib import messages
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
@@ -15,11 +16,11 @@ from dashboard.pages import action, page, paged, refusal_as_message
 from dashboard.views.allocations import live_first
 from scheduler_app import bus
 from scheduler_app.bus import Table
-from scheduler_app.control import access, allocations, drains, nodes, pools
+from scheduler_app.control import access, allocations, drains, node_commands, nodes, pools
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.snapshots import usage_of
 from scheduler_app.control.stacks.commands import pause_lane
-from scheduler_app.models import Allocation
+from scheduler_app.models import Allocation, Node
 from scheduler_app.models.access import TokenType
 from scheduler_app.models.allocation import LIVE
 from scheduler_app.models.base import starts_with
@@ -43,10 +44,8 @@ _STATUSES = {
 }
 
 
-@page
-def index(request: HttpRequest, actor: Actor) -> HttpResponse:
-    found = everyone = nodes.visible(actor)
-    filters = Filters(request, "Search by name or ID")
+def narrowed(everyone: QuerySet[Node], filters: Filters) -> QuerySet[Node]:
+    found = everyone
     if status := filters.choose("status", _STATUSES):
         found = found.filter(_STATUSES[status]) if status in _STATUSES else found.none()
     for name, field in (("pool", "node_pool"), ("datacenter", "datacenter")):
@@ -54,6 +53,13 @@ def index(request: HttpRequest, actor: Actor) -> HttpResponse:
             found = found.filter(**{field: chosen})
     if filters.search:
         found = found.filter(Q(name__icontains=filters.search) | starts_with("id", filters.search))
+    return found
+
+
+@page
+def index(request: HttpRequest, actor: Actor) -> HttpResponse:
+    filters = Filters(request, "Search by name or ID")
+    found = narrowed(nodes.visible(actor), filters)
     shown = paged(request, found.annotate(disconnected=_DISCONNECTED).order_by("name", "id"))
     usage = usage_of([node.id for node in shown])
     tallies = {node.id: gpus.tally(node, usage[node.id]) for node in shown}
@@ -90,11 +96,9 @@ def detail(request: HttpRequest, actor: Actor, node_id: str) -> HttpResponse:
 @action
 def drain(request: HttpRequest, actor: Actor, node_id: str) -> HttpResponse:
     actor.require(Right.WRITE_NODES)
-    node = nodes.get(actor, node_id)
-    meta = node.drain.meta if node.drain and node.draining else None
     with refusal_as_message(request):
         data = DrainForm(request.POST).read()
-        drains.start(actor, node_id, data["deadline"], ignore_system_jobs=data["ignore_system_jobs"], meta=meta)
+        drains.start_together(actor, [node_id], data["deadline"], ignore_system_jobs=data["ignore_system_jobs"])
     return redirect("dashboard:node", node_id)
 
 
@@ -114,6 +118,24 @@ def set_eligibility(request: HttpRequest, actor: Actor, node_id: str, eligible: 
 @action
 def set_lane_paused(_request: HttpRequest, actor: Actor, node_id: str, paused: bool) -> HttpResponse:
     pause_lane(actor, node_id, paused)
+    return redirect("dashboard:node", node_id)
+
+
+@action
+def set_meta(request: HttpRequest, actor: Actor, node_id: str, unset: bool = False) -> HttpResponse:
+    key, value = request.POST.get("key", "").strip(), request.POST.get("value", "")
+    with refusal_as_message(request):
+        node_commands.set_meta(actor, node_id, {key: None if unset else value})
+    return redirect("dashboard:node", node_id)
+
+
+@action
+def purge(request: HttpRequest, actor: Actor, node_id: str) -> HttpResponse:
+    node = nodes.get(actor, node_id)
+    with refusal_as_message(request):
+        node_commands.purge(actor, node_id, only_if_down=True)
+        messages.success(request, f"{node.name} is purged.")
+        return redirect("dashboard:nodes")
     return redirect("dashboard:node", node_id)
 
 

@@ -1,7 +1,7 @@
 """Emptying a node, and keeping new work off it."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from django.db.models import QuerySet
@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 from scheduler_app.bus import Table
 from scheduler_app.control import evaluations, nodes
 from scheduler_app.control.database import chunks
-from scheduler_app.control.errors import ConflictError
+from scheduler_app.control.errors import ConflictError, NotFoundError
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Allocation, Job, Node
@@ -17,12 +17,14 @@ from scheduler_app.models.allocation import BOOKED, LIVE
 from scheduler_app.models.evaluation import Trigger
 from scheduler_app.scheduling.slots import MIGRATING
 from scheduler_app.spec.allocation import DesiredStatus, Move
-from scheduler_app.spec.errors import SpecError
+from scheduler_app.spec.errors import SpecError, quoted
 from scheduler_app.spec.job import JobType
 from scheduler_app.spec.limits import MAX_DURATION
 from scheduler_app.spec.node import Drain
 from scheduler_app.spec.settings import settings_of
 from scheduler_app.spec.units import Nanos, format_duration
+
+MAX_NODES = 100  # For one command.
 
 
 @dataclass(frozen=True)
@@ -40,27 +42,53 @@ def start(
     meta: Mapping[str, str] | None = None,
 ) -> int:
     """Or change the drain that is under way. A `deadline` of 0 is none, and one below that stops everything now."""
-    if deadline > MAX_DURATION:
-        raise SpecError("Deadline: must be at most 100 years")
     with write() as change:
-        node = _node(actor, node_id)
-        under_way = node.drain if node.draining else None
-        drain = Drain(
-            deadline=deadline,
-            force_at=change.now + max(deadline, 0) if deadline else None,
-            ignore_system_jobs=ignore_system_jobs,
-            started_at=under_way.started_at if under_way else change.now,
-            updated_at=change.now,
-            started_by=actor.name,
-            allocations=under_way.allocations if under_way else _to_leave(node, ignore_system_jobs).count(),
-            meta=dict(meta or {}),
-        )
-        node.eligible = False
-        _set_drain(change, node, drain, f"Node drain strategy {'updated' if under_way else 'set'}")
-        limit = f"deadline {format_duration(deadline)}" if deadline > 0 else "at once" if deadline else "no deadline"
-        change.audit(actor, "drain node", node, limit)
+        _begin(change, actor, _node(actor, node_id), deadline, ignore_system_jobs, meta or {})
         _advance(change)
     return change.index
+
+
+def start_together(actor: Actor, node_ids: Collection[str], deadline: Nanos, *, ignore_system_jobs: bool) -> None:
+    """In one commit, so that nothing moves from one of them to another. A drain that is under way keeps its meta."""
+    actor.require(Right.WRITE_NODES)
+    with write() as change:
+        for node in chosen(actor, node_ids):
+            meta = node.drain.meta if node.drain and node.draining else {}
+            _begin(change, actor, node, deadline, ignore_system_jobs, meta)
+        _advance(change)
+
+
+def chosen(actor: Actor, node_ids: Collection[str]) -> list[Node]:
+    """The nodes of one drain or forecast, by name."""
+    visible, wanted = nodes.visible(actor), set(node_ids)
+    if not 0 < len(wanted) <= MAX_NODES:
+        raise SpecError(f"NodeIDs: name from 1 to {MAX_NODES} nodes, not {len(wanted):,}")
+    found = list(visible.filter(id__in=wanted).order_by("name", "id"))
+    if missing := wanted.difference(node.id for node in found):
+        raise NotFoundError(f"node {quoted(min(missing))}")
+    return found
+
+
+def _begin(
+    change: Change, actor: Actor, node: Node, deadline: Nanos, ignore_system_jobs: bool, meta: Mapping[str, str]
+) -> None:
+    if deadline > MAX_DURATION:
+        raise SpecError("Deadline: must be at most 100 years")
+    under_way = node.drain if node.draining else None
+    drain = Drain(
+        deadline=deadline,
+        force_at=change.now + max(deadline, 0) if deadline else None,
+        ignore_system_jobs=ignore_system_jobs,
+        started_at=under_way.started_at if under_way else change.now,
+        updated_at=change.now,
+        started_by=actor.name,
+        allocations=under_way.allocations if under_way else _to_leave(node, ignore_system_jobs).count(),
+        meta=dict(meta),
+    )
+    node.eligible = False
+    _set_drain(change, node, drain, f"Node drain strategy {'updated' if under_way else 'set'}")
+    limit = f"deadline {format_duration(deadline)}" if deadline > 0 else "at once" if deadline else "no deadline"
+    change.audit(actor, "drain node", node, limit)
 
 
 def cancel(actor: Actor, node_id: str, *, mark_eligible: bool = True) -> int:

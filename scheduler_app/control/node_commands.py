@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from scheduler_app.bus import Table
 from scheduler_app.control import allocations, nodes
-from scheduler_app.control.errors import RefusedError
+from scheduler_app.control.errors import ConflictError, RefusedError
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Evaluation, Node
@@ -55,11 +55,13 @@ def evaluate(actor: Actor, node_id: str) -> tuple[int, list[Evaluation]]:
         return _tell_jobs(change, actor, "evaluate node", nodes.get(actor, node_id))
 
 
-def purge(actor: Actor, node_id: str) -> tuple[int, list[Evaluation]]:
+def purge(actor: Actor, node_id: str, *, only_if_down: bool = False) -> tuple[int, list[Evaluation]]:
     """It is down and hidden at once. Its row stays while allocations point to it, and its agent can bring it back."""
     actor.require(Right.WRITE_NODES)
     with write() as change:
         node = nodes.get(actor, node_id)
+        if only_if_down and node.status != NodeStatus.DOWN:
+            raise ConflictError(f"the node {quoted(node.name)} is not down, so it was not purged")
         node.purged, node.status, node.status_time = True, NodeStatus.DOWN, change.now
         nodes.store(change, node, "Node purged")
         return _tell_jobs(change, actor, "purge node", node)

@@ -2,8 +2,9 @@
 
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from scheduler_app.control import snapshots
 from scheduler_app.control.errors import BusyError
@@ -30,11 +31,13 @@ def turn_to_plan() -> Iterator[None]:
 class Planner:
     """Makes plans one after another, each as if the earlier ones had been committed. Use it within one snapshot."""
 
-    def __init__(self) -> None:
+    def __init__(self, closed: Collection[str] = ()) -> None:
+        """The `closed` nodes are taken to be ineligible."""
         current = snapshots.cluster_view()
         self.index = current.index
         self.size = 0  # How many allocations its plans change.
-        self._view = current.view
+        nodes = filter(None, map(current.view.node, closed))
+        self._view = current.view.patched([replace(node, eligible=False) for node in nodes], {})
         self._config = snapshots.scheduler_config()
         self._last: Plan | None = None
         self._ended: set[str] = set()
@@ -43,6 +46,7 @@ class Planner:
         if self._last is not None:
             self._view = self._view.after(self._last)
             self._ended.update(stop.allocation.id for stop in self._last.all_stops)
+            self._ended.update(eviction.tenant.id for eviction in self._last.evictions)
             self._last = None
         plan = schedule(self._view, subject, now, secrets.randbits(128), self._config)
         # Other jobs' allocations are many and seldom needed, so they are read only when evicting might help.

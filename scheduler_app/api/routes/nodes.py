@@ -11,10 +11,10 @@ from scheduler_app.api.http import WRITE, Read, Request, blocking, reply
 from scheduler_app.api.lists import Listing, listing
 from scheduler_app.api.routes.clients import stats_from
 from scheduler_app.bus import Table
-from scheduler_app.control import allocations, drains, node_commands, nodes
+from scheduler_app.control import allocations, drains, forecasts, node_commands, nodes
 from scheduler_app.control.rights import ALL_NAMESPACES
 from scheduler_app.models import Evaluation, Node
-from scheduler_app.spec.wire import Wire
+from scheduler_app.spec.wire import Json, Wire
 
 router = Router(tags=["Nodes"])
 
@@ -28,6 +28,11 @@ class DrainBody(Wire):
     drain_spec: DrainSpec | None = Field(default=None, description="Left out, it cancels the drain.")
     mark_eligible: bool = False
     meta: dict[str, str] = Field(default_factory=dict)
+
+
+class ForecastBody(Wire):
+    node_ids: list[str] = Field(alias="NodeIDs", description=f"At most {drains.MAX_NODES}.")
+    ignore_system_jobs: bool = False
 
 
 class MetaBody(Wire):
@@ -70,6 +75,20 @@ def drain(request: Request, node_id: str, body: DrainBody) -> HttpResponse:
     )
 
 
+@router.api_operation(WRITE, "/nodes/drain/plan", summary="Forecast what draining some nodes would do")
+def plan_drain(request: Request, body: ForecastBody) -> HttpResponse:
+    """Stores nothing. `Totals` counts all allocations; the lists hold only those that the token may read."""
+    forecast = forecasts.of_drain(request.auth, body.node_ids, ignore_system_jobs=body.ignore_system_jobs)
+    return reply(
+        {
+            "Totals": {fate.value: forecast.totals[fate] for fate in forecasts.Fate},
+            "Evicted": forecast.evicted,
+            "Allocations": [_outcome(each) for each in forecast.outcomes],
+            "Unplaced": [_unplaced(each) for each in forecast.unplaced],
+        }
+    )
+
+
 @router.api_operation(WRITE, "/node/{node_id}/eligibility", summary="Say whether a node takes new allocations")
 def set_eligibility(request: Request, node_id: str, body: EligibilityBody) -> HttpResponse:
     return _updated(drains.set_eligibility(request.auth, node_id, body.eligibility == "eligible"))
@@ -98,6 +117,27 @@ def evaluate(request: Request, node_id: str) -> HttpResponse:
 @router.api_operation(WRITE, "/node/{node_id}/purge", summary="Forget a node, and have its allocations replaced")
 def purge(request: Request, node_id: str) -> HttpResponse:
     return _updated(*node_commands.purge(request.auth, node_id))
+
+
+def _outcome(outcome: forecasts.Outcome) -> Json:
+    return {
+        "Namespace": outcome.job.namespace,
+        "JobID": outcome.job.slug,
+        "TaskGroup": outcome.allocation.group,
+        "AllocID": outcome.allocation.id,
+        "Name": outcome.name,
+        "Cause": outcome.cause,
+        "Fate": outcome.fate,
+        "FromNodeID": outcome.source.id,
+        "FromNodeName": outcome.source.name,
+        "ToNodeID": outcome.target.id if outcome.target else "",
+        "ToNodeName": outcome.target.name if outcome.target else "",
+    }
+
+
+def _unplaced(unplaced: forecasts.Unplaced) -> Json:
+    names = {"Namespace": unplaced.job.namespace, "JobID": unplaced.job.slug, "TaskGroup": unplaced.group}
+    return names | {"Count": unplaced.allocations, "Reasons": unplaced.shortfall.explain()}
 
 
 def _meta(node: Node) -> HttpResponse:

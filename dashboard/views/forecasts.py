@@ -1,0 +1,60 @@
+"""What draining some nodes would do, and then doing it."""
+
+from urllib.parse import urlencode
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.template.defaultfilters import pluralize
+from django.urls import reverse
+
+from dashboard.commands import DrainForm
+from dashboard.pages import action, page, refusal_as_message
+from scheduler_app.control import drains, forecasts
+from scheduler_app.control.forecasts import Fate
+from scheduler_app.control.rights import Actor, Right
+
+MOST_SHOWN = 300
+
+# A heading for the count, a badge for the row, and the badge's tone.
+_FATES = {
+    Fate.MOVES: ("Would move", "moves", "good"),
+    Fate.UNPLACED: ("Would not fit", "does not fit", "bad"),
+    Fate.CUT_SHORT: ("Cut short at the deadline", "cut short", "wait"),
+    Fate.QUEUED: ("Back in a queue", "queues again", "wait"),
+    Fate.STOPS: ("Would stop", "stops", "plain"),
+}
+
+
+@page
+def what_if(request: HttpRequest, actor: Actor) -> HttpResponse:
+    """It watches no topic: planning again at every change would cost too much."""
+    actor.require(Right.READ_NODES)
+    if not (ids := request.GET.getlist("node")):
+        return render(request, "dashboard/what_if.html")
+    keep_system = bool(request.GET.get("ignore_system_jobs"))
+    forecast = forecasts.of_drain(actor, ids, ignore_system_jobs=keep_system)
+    context = {
+        "forecast": forecast,
+        "keep_system": keep_system,
+        "subjects": [(node, [key for key in ids if key != node.id]) for node in forecast.nodes],
+        "totals": [(words[0], forecast.totals[fate]) for fate, words in _FATES.items()],
+        "stranded": forecast.totals[Fate.UNPLACED],
+        "cut_short": forecast.totals[Fate.CUT_SHORT],
+        "queued": forecast.totals[Fate.QUEUED],
+        "unreadable": forecast.totals.total() - len(forecast.outcomes),
+        "rows": [(each, *_FATES[each.fate][1:]) for each in forecast.outcomes[:MOST_SHOWN]],
+    }
+    return render(request, "dashboard/what_if.html", context)
+
+
+@action
+def drain(request: HttpRequest, actor: Actor) -> HttpResponse:
+    actor.require(Right.WRITE_NODES)
+    ids = sorted(set(request.POST.getlist("node")))
+    with refusal_as_message(request):
+        data = DrainForm(request.POST).read()
+        drains.start_together(actor, ids, data["deadline"], ignore_system_jobs=data["ignore_system_jobs"])
+        messages.success(request, f"Started to drain {len(ids)} node{pluralize(len(ids))}.")
+        return redirect("dashboard:node", ids[0]) if len(ids) == 1 else redirect("dashboard:nodes")
+    return redirect(f"{reverse('dashboard:what_if')}?{urlencode({'node': ids}, doseq=True)}")
