@@ -27,14 +27,14 @@ from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
 from scheduler_app.spec.devices import WHOLE, count_devices
 from scheduler_app.spec.job import Group, Job
 from scheduler_app.spec.settings import Settings, settings_of
-from scheduler_app.spec.units import DAY, HOUR, MINUTE, SECOND, Nanos, format_duration
+from scheduler_app.spec.units import DAY, HOUR, MINUTE, SECOND, Nanos, brief_duration, format_duration
 
 register = template.Library()
 register.filter("job_url", pages.job_url)
 register.filter("stack_url", pages.stack_url)
 register.filter("difference_lines", diffs.difference_lines)
 register.filter("patch_lines", diffs.patch_lines)
-register.filter("duration", format_duration)
+register.filter("duration", brief_duration)
 register.filter("gpus", count_devices)
 
 _TONES = {
@@ -76,21 +76,36 @@ class Section:
     is_open_to: Callable[[Actor], bool] = lambda _: True
 
 
-_SECTIONS = (
-    Section("jobs", "Jobs", ("jobs", "allocations", "submit")),
-    Section("stacks", "Stacks", ("stacks",)),
-    Section("nodes", "Nodes", ("nodes",), lambda actor: actor.may(Right.READ_NODES)),
-    Section(
-        "queue",
-        "Queue",
-        ("queue",),
-        lambda actor: actor.may(Right.READ_NODES) or bool(actor.namespaces(Right.READ_JOB)),
+def _with(right: Right) -> Callable[[Actor], bool]:
+    return lambda actor: actor.may(right)
+
+
+def _sees_queues(actor: Actor) -> bool:
+    return actor.may(Right.READ_NODES) or bool(actor.namespaces(Right.READ_JOB))
+
+
+_SECTIONS = {
+    "": (Section("overview", "Overview", ("",)),),
+    "Work": (
+        Section("jobs", "Jobs", ("jobs", "allocations", "submit")),
+        Section("stacks", "Stacks", ("stacks",)),
+        Section("queue", "Queue", ("queue",), _sees_queues),
+        Section("variables", "Variables", ("variables",)),
     ),
-    Section("evaluations", "Evaluations", ("evaluations",)),
-    Section("variables", "Variables", ("variables",)),
-    Section("workers", "Workers", ("workers",), lambda actor: actor.may(Right.READ_AGENT)),
-    Section("settings", "Settings", ("settings",), lambda actor: actor.may(Right.READ_OPERATOR)),
-)
+    "Fleet": (
+        Section("nodes", "Nodes", ("nodes",), _with(Right.READ_NODES)),
+        Section("topology", "Topology", ("topology",), _with(Right.READ_NODES)),
+    ),
+    "Scheduler": (
+        Section("evaluations", "Evaluations", ("evaluations",)),
+        Section("workers", "Workers", ("workers",), _with(Right.READ_AGENT)),
+        Section("settings", "Settings", ("settings",), _with(Right.READ_OPERATOR)),
+    ),
+    "Security": (
+        Section("users", "Access", ("access",), _with(Right.MANAGE)),
+        Section("audit", "Audit", ("audit",), _with(Right.MANAGE)),
+    ),
+}
 
 
 @register.simple_tag(takes_context=True)
@@ -103,10 +118,18 @@ def may(context: Context, right: str, scope: str = "") -> bool:
 def sections(request: HttpRequest) -> list[Context]:
     actor, here = actor_of(request), request.path.removeprefix("/ui/").partition("/")[0]
     return [
-        {"name": each.name, "route": f"dashboard:{each.name}", "label": each.label, "current": here in each.paths}
-        for each in _SECTIONS
+        {"group": group, "route": f"dashboard:{each.name}", "current": here in each.paths, "section": each}
+        for group, members in _SECTIONS.items()
+        for each in members
         if each.is_open_to(actor)
     ]
+
+
+@register.simple_tag(takes_context=True)
+def theme(context: Context) -> str:
+    """It is kept in a cookie, so that a page arrives in the right colours. The page for a crash has no request."""
+    chosen: str = context["request"].COOKIES.get("corral_theme", "") if "request" in context else ""
+    return chosen if chosen in ("light", "dark") else "system"
 
 
 @register.inclusion_tag("dashboard/parts/demo.html")

@@ -4,6 +4,7 @@ import { refresh } from "./live.js";
 import { clearNotice, showNotice } from "./notice.js";
 
 const TYPING_PAUSE_MS = 150;
+const YEAR_S = 365 * 24 * 3600;
 
 document.addEventListener("click", ({ target }) => {
   const { opens, closes, copy } = target.dataset;
@@ -31,6 +32,11 @@ document.addEventListener("keydown", (event) => {
     event.preventDefault();
     search.focus();
   }
+});
+
+document.getElementById("theme")?.addEventListener("change", ({ target }) => {
+  document.documentElement.dataset.theme = target.value;
+  document.cookie = `corral_theme=${target.value}; path=/; max-age=${YEAR_S}; samesite=lax`;
 });
 
 const filters = document.getElementById("filters");

@@ -23,6 +23,7 @@ export function connect() {
   server.addEventListener("changed", refresh);
   setInterval(refresh, CLOCK_MS);
   document.addEventListener("visibilitychange", () => stale && refresh());
+  for (const change of ["offline", "online"]) addEventListener(change, refresh);
   // What a form does, such as a purge, would otherwise flash up on the page that is being left.
   addEventListener("submit", (event) => (leaving ||= !event.defaultPrevented));
   addEventListener("pageshow", (event) => event.persisted && location.reload());
