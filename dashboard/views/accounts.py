@@ -34,7 +34,7 @@ def password(request: HttpRequest, _actor: Actor) -> HttpResponse:
     request.user = users.set_own_password(user, form.cleaned_data["new_password1"])
     update_session_auth_hash(request, request.user)
     messages.success(request, "Your password is saved, and your other sessions are signed out.")
-    return redirect("dashboard:jobs")
+    return redirect("dashboard:overview")
 
 
 @never_cache
@@ -47,4 +47,4 @@ def login_link(request: HttpRequest, secret: str) -> HttpResponse:
     except DeniedError:
         return render(request, "dashboard/used_link.html", status=403)
     login(request, user)
-    return redirect("dashboard:jobs")
+    return redirect("dashboard:overview")

@@ -26,7 +26,7 @@ SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:") or 
 SESSION_COOKIE_NAME = "corral_session"
 CSRF_COOKIE_NAME = "corral_csrf"
 LOGIN_URL = "/ui/login"
-LOGIN_REDIRECT_URL = "/ui/jobs"
+LOGIN_REDIRECT_URL = "/ui/"
 DATA_UPLOAD_MAX_MEMORY_SIZE = None  # `DeferringApp` has the limit, and names it.
 
 INSTALLED_APPS = [

@@ -57,7 +57,7 @@ def sign_in(browser, server, page):
         first.get_by_label("Username").fill(name)
         first.get_by_label("Password").fill("password")
         press(first, "Sign in")
-        expect(first).to_have_url("/ui/jobs")
+        expect(first).to_have_url("/ui/")
         return first
 
     with ExitStack() as contexts:

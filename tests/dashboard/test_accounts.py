@@ -52,7 +52,7 @@ def test_signing_in_returns_to_our_page_but_never_to_another_site(cluster, clien
 
     assert "correct username and password" in text_of(client.post("/ui/login", form | {"password": "wrong"}))
     assert client.post("/ui/login", form | {"next": "/ui/nodes"}).url == "/ui/nodes"
-    assert client.post("/ui/login", form | {"next": "https://example.invalid/"}).url == "/ui/jobs"
+    assert client.post("/ui/login", form | {"next": "https://example.invalid/"}).url == "/ui/"
 
 
 def test_only_a_post_signs_out(viewer):

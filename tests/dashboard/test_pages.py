@@ -139,8 +139,7 @@ def test_the_addresses_that_the_nomad_cli_prints_resolve(cluster, viewer):
     node = cluster.join()
     [evaluation] = cluster.evaluations(cluster.run(service("web")))
     leads_to = {
-        "/": "/ui/jobs",
-        "/ui/": "/ui/jobs",
+        "/": "/ui/",
         "/ui/clients": "/ui/nodes",
         f"/ui/clients/{node.id}": f"/ui/nodes/{node.id}",
         f"/ui/evaluations?currentEval={evaluation.id}": f"/ui/evaluations/{evaluation.id}",
