@@ -22,6 +22,7 @@ from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
 from scheduler_app.spec.deployment import DeploymentStatus
 from scheduler_app.spec.job import JobType
 from scheduler_app.spec.node import NodeStatus
+from scheduler_app.spec.shortfall import Shortfall
 from scheduler_app.spec.units import DAY, MINUTE, Nanos
 
 SHOWN = 4  # Of each kind, unless it is asked for alone.
@@ -29,7 +30,6 @@ SHOWN_ALONE = 200
 SLOW_START = 2 * MINUTE
 FAILED_RUNS_MATTER = DAY  # Or else one failed batch job would spoil the all-clear until it is purged.
 
-_SENTENCES = 3
 
 
 @dataclass(frozen=True)
@@ -212,10 +212,14 @@ class _Survey:
             summary = (
                 f"{allocations(missing)} of {', '.join(short)} could not be placed." if short else each.description
             )
-            details = tuple(next(iter(short.values())).explain()[:_SENTENCES]) if short else ()
+            details = _cause_and_outlook(next(iter(short.values()))) if short else ()
             remedy = Remedy("See why", job_url(each.job))
             shown.append(_of_job(each.job, "waiting", "wait", summary, details, each.create_time, remedy))
         return blocked.count(), shown
+
+
+def _cause_and_outlook(shortfall: Shortfall) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((shortfall.in_short(), shortfall.explain()[-1])))
 
 
 def _of_job(job: Job, word: str, tone: str, summary: str, details: tuple[str, ...], at: Nanos, do: Remedy) -> Concern:

@@ -8,6 +8,7 @@ from dashboard import attention
 from dashboard.topics import OVERVIEW, visible_state
 from scheduler_app.control import deployments, scheduler_config
 from scheduler_app.control.credentials import user_actor
+from scheduler_app.spec.units import SECOND
 from tests.control.rollouts import in_canary
 from tests.control.stacks import Shop, file
 from tests.control.training import join, set_pool, training
@@ -133,10 +134,10 @@ def test_paused_scheduling_and_a_silent_node_come_first(cluster, admin, viewer):
 def test_a_stack_s_failure_and_drift_lead_to_the_resource(cluster, viewer):
     shop = Shop(cluster)
     shop.join("n1")
-    shop.apply(file("a"), file("b", Drift="report"))
+    shop.apply(file("a"), file("b", Drift="report"), RepairEvery=60 * SECOND)
     shop.drain()
     shop.disks["n1", "b"] = "edited"
-    shop.repair()
+    cluster.wait(61)
     shop.finish(error="disk full")
     shop.finish()
 
