@@ -22,6 +22,7 @@ from scheduler_app.api.routes import (
     acl,
     agent,
     allocations,
+    audit,
     clients,
     deployments,
     evaluations,
@@ -98,7 +99,7 @@ api = Api(
 # The first match wins: pools come before nodes, or `node/pools` would be taken for a node's ID.
 for routes in (
     *(jobs, training, stacks, history, launches, deployments, allocations, clients, files, services, evaluations),
-    usage,
+    *(usage, audit),
     *(pools, nodes, namespaces, variables, acl, scheduler, rebalancing, metrics, agent, system, events, search),
 ):
     api.add_router("", routes.router)
