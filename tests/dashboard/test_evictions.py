@@ -70,5 +70,6 @@ def test_a_winner_in_another_namespace_is_not_named(cluster, tenant):
 
     page = text_of(tenant.get(f"/ui/allocations/{ours.id}"))
 
-    assert f"Evicted for lack of memory. It made room for allocation {winner}" in page
+    assert "Evicted for lack of memory. It made room for an allocation that you may not read" in page
     assert "urgent" not in page
+    assert str(winner) not in page
