@@ -50,7 +50,7 @@ class _Slots:
 
     @property
     def failed(self) -> int:
-        return self.counts[ClientStatus.FAILED] + self.counts[ClientStatus.LOST]
+        return self.counts[ClientStatus.FAILED]
 
     @property
     def progress(self) -> str:
@@ -112,7 +112,7 @@ def _on_course(row: JobRow, slots: _Slots, reasons: Sequence[Reason]) -> Health:
 
 def _slots(row: JobRow) -> _Slots:
     job, unhealthy = row.job, 0
-    counts = Counter({QUEUED: row.summary.total[QUEUED]})
+    counts: Counter[str] = Counter()
     booked = job.allocations.filter(BOOKED).values_list("client_status", "healthy")
     for status, healthy, count in booked.annotate(Count("pk")):
         counts[status] += count
@@ -120,12 +120,14 @@ def _slots(row: JobRow) -> _Slots:
     ended = job.allocations.filter(ENDED_IN_SLOT)
     if JobType(job.type).runs_to_completion:
         counts[ClientStatus.COMPLETE] = ended.filter(FINISHED, version=job.latest).count()
-    failed = ended.filter(client_status__in=[ClientStatus.FAILED, ClientStatus.LOST])
-    counts[ClientStatus.FAILED] = failed.exclude(desired_status=DesiredStatus.EVICT).count()
-    slots = _Slots(counts, unhealthy, bool(counts[ClientStatus.PENDING]) and _is_crashing(job))
+    # While the job lives, what was lost with its node is simply waiting for another.
+    faults = [ClientStatus.FAILED, ClientStatus.LOST] if row.status == "failed" else [ClientStatus.FAILED]
+    failed = ended.filter(client_status__in=faults)
+    by_group = dict(failed.exclude(desired_status=DesiredStatus.EVICT).values_list("group").annotate(Count("pk")))
+    counts[ClientStatus.FAILED] = sum(by_group.values())
     # What has failed and found no new place is one slot, not two.
-    counts[QUEUED] -= min(counts[QUEUED], slots.failed)
-    return slots
+    counts[QUEUED] = sum(max(0, each[QUEUED] - by_group.get(name, 0)) for name, each in row.summary.groups.items())
+    return _Slots(counts, unhealthy, bool(counts[ClientStatus.PENDING]) and _is_crashing(job))
 
 
 def _is_crashing(job: Job) -> bool:

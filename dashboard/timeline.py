@@ -37,6 +37,12 @@ class Bar:
     restart_marks: list[float]  # Only a task's latest events are kept, so there may be fewer.
 
     @property
+    def stopped(self) -> bool:
+        """It exited when told to, which is no completed work."""
+        each = self.allocation
+        return each.desired_status == DesiredStatus.STOP and each.client_status == ClientStatus.COMPLETE
+
+    @property
     def labelled(self) -> bool:
         return self.width >= _LABELLED
 

@@ -75,6 +75,7 @@ def overview(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> H
     told_here = [each for each in reasons if each.summary not in told_in_cards and (each.waiting or each.group)]
     waits = {reason.group: reason.summary for reason in reversed(reasons) if reason.waiting} | row.waits
     found = _allocations(actor, job).order_by()
+    failed = (each for each in latest if each.client_status == ClientStatus.FAILED and each.holds_slot)
     if job.queued_groups:
         context["topics"].append(standing_topic(job))
     context |= {
@@ -92,7 +93,7 @@ def overview(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> H
         "allocations": latest,
         "runs": runs,
         "has_more": len(latest or runs) == _ROWS_ON_OVERVIEW,
-        "output": output_of(actor, latest[0]) if latest else None,
+        "output": output_of(actor, next(failed, latest[0])) if latest else None,
     }
     return render(request, "dashboard/job_overview.html", context)
 

@@ -1,4 +1,4 @@
-"""Changing a job without a job file: going back to an earlier version, scaling and restarting. Also marking versions."""
+"""Changing a job without a job file: reverting, scaling and restarting. Also the marks on its versions."""
 
 from dataclasses import dataclass
 
