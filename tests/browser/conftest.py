@@ -20,7 +20,7 @@ def browser(chromium_binary, server):
 @pytest.fixture(scope="module")
 def session(server):
     """The admin's session cookie."""
-    return httpx.get(server.first_login_link(), trust_env=False).cookies["corral_session"]
+    return httpx.get(server.first_login_link(), trust_env=False, timeout=60).cookies["corral_session"]
 
 
 @pytest.fixture
