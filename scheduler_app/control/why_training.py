@@ -29,7 +29,9 @@ def in_queue(job: Job, now: Nanos, held_up: tuple[str, ...]) -> Iterator[Reason]
 def evicted(job: Job, group: str) -> Iterator[str]:
     unreplaced = job.allocations.filter(UNREPLACED_VICTIM, group=group)
     for allocation in unreplaced.order_by("-modify_index")[:EXAMPLES]:
-        winner = f"allocation {allocation.evicted_by_id[:8]}, which goes before it"
+        # A reader of this job may have no rights in another namespace.
+        named = Allocation.objects.filter(id=allocation.evicted_by_id, job__namespace=job.namespace).only("id").first()
+        winner = f"allocation {named}, which goes before it" if named else "an allocation that goes before it"
         yield f"{allocation} was evicted from {allocation.node.name} by {winner}, for lack of {allocation.evicted_for}."
 
 
