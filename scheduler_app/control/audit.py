@@ -8,7 +8,7 @@ from scheduler_app.control.rights import Actor, Right
 from scheduler_app.models import AuditRecord
 from scheduler_app.spec.units import Nanos
 
-WINDOW = 250_000  # The most records that one page searches.
+WINDOW = 200_000  # The most records that one page searches.
 RECENT = 5_000
 
 _TEXT = ("actor", "action", "target", "detail")
