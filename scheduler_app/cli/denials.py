@@ -19,7 +19,7 @@ _NEEDS = {
     "GET client/allocation/.*/exec$": 'the capability "alloc-exec" in the namespace "{namespace}", '
     'and "alloc-node-exec" for a raw_exec task',
     "GET queues": 'the capability "read-job" in some namespace, or `node {{ policy = "read" }}`',
-    "GET node": '`node {{ policy = "read" }}`',
+    "GET node|PUT nodes/drain/plan": '`node {{ policy = "read" }}`',
     "PUT node": '`node {{ policy = "write" }}`',
     "GET agent": '`agent {{ policy = "read" }}`',
     "PUT agent": '`agent {{ policy = "write" }}`',

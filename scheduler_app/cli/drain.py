@@ -8,41 +8,76 @@ from scheduler_app.cli import jobs
 from scheduler_app.cli.client import Client, patiently
 from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.jobs import Json
-from scheduler_app.cli.nodes import find_node
+from scheduler_app.cli.nodes import find_nodes
 from scheduler_app.cli.terminal import counted, err, out, warn
 from scheduler_app.spec.units import Nanos, format_duration, parse_duration
 
 _DEFAULT_DEADLINE = "1h"
 _AT_ONCE, _NEVER = -1, 0
 _MOST_NAMED = 5
+_FATES = {
+    "moves": "move",
+    "stops": "stop",
+    "queued": "queue again",
+    "cut-short": "be cut short at the deadline",
+    "unplaced": "not fit",
+}
 
 
-def start(client: Client, name: str, deadline: str | None, *, keep_system: bool, wait: bool) -> None:
+def start(client: Client, names: list[str], deadline: str | None, *, keep_system: bool, wait: bool) -> None:
     limit = _deadline(_DEFAULT_DEADLINE if deadline is None else deadline)
-    node = find_node(client, name)
+    nodes = find_nodes(client, names)
+    for node in nodes[1:]:  # Or the first one's work could move to them.
+        client.put(f"node/{node['ID']}/eligibility", {"Eligibility": "ineligible"})
     spec = {"Deadline": limit, "IgnoreSystemJobs": keep_system}
-    index = client.put(f"node/{node['ID']}/drain", {"DrainSpec": spec})["Index"]
+    index = min(client.put(f"node/{node['ID']}/drain", {"DrainSpec": spec})["Index"] for node in nodes)
     terms = {_AT_ONCE: " at once", _NEVER: ", with no deadline"}.get(limit)
-    out.line(f"Draining {node['Name']}{terms or f'. What is left in {format_duration(limit)} is stopped'}.")
-    undo = f"`{shlex.join(['corral', 'drain', name, '--cancel'])}`"
+    listed = ", ".join(node["Name"] for node in nodes)
+    out.line(f"Draining {listed}{terms or f'. What is left in {format_duration(limit)} is stopped'}.")
+    undo = f"`{shlex.join(['corral', 'drain', *names, '--cancel'])}`"
     if not wait:
-        out.line(f"`corral nodes` shows it as draining until it is empty, and {undo} ends the drain.")
+        out.line(f"`corral nodes` shows a node as draining until it is empty, and {undo} ends the drain.")
         return
-    try:
-        allocations = _until_empty(client, node, keep_system)
-    except KeyboardInterrupt:
-        err.line()
-        err.line(f"No longer watching. The drain goes on; {undo} ends it.")
-        raise
-    out.line(f"{node['Name']} is drained. It takes no work until {undo}.", "green")
-    _warn_of_unreplaced([each for each in allocations if each["ModifyIndex"] >= index])
+    for node in nodes:
+        try:
+            allocations = _until_empty(client, node, keep_system)
+        except KeyboardInterrupt:
+            err.line()
+            err.line(f"No longer watching. The drain goes on; {undo} ends it.")
+            raise
+        out.line(f"{node['Name']} is drained. It takes no work until {undo}.", "green")
+        _warn_of_unreplaced([each for each in allocations if each["ModifyIndex"] >= index])
 
 
-def cancel(client: Client, name: str) -> None:
-    node = find_node(client, name)
-    client.put(f"node/{node['ID']}/drain", {"MarkEligible": True})
-    news = "is no longer draining, and" if node["Drain"] else "was not draining. It"
-    out.line(f"{node['Name']} {news} is eligible for work.")
+def cancel(client: Client, names: list[str]) -> None:
+    for node in find_nodes(client, names):
+        client.put(f"node/{node['ID']}/drain", {"MarkEligible": True})
+        news = "is no longer draining, and" if node["Drain"] else "was not draining. It"
+        out.line(f"{node['Name']} {news} is eligible for work.")
+
+
+def forecast(client: Client, names: list[str], *, keep_system: bool) -> bool:
+    """False if something would not fit."""
+    ids = [node["ID"] for node in find_nodes(client, names)]
+    answer = client.put("nodes/drain/plan", {"NodeIDs": ids, "IgnoreSystemJobs": keep_system})
+    totals, listed = answer["Totals"], answer["Allocations"]
+    if listed:
+        header = ["Allocation", "Namespace", "From", "Cause", "Would", "To"]
+        keys = ("Name", "Namespace", "FromNodeName", "Cause")
+        rows = ([*(each[key] for key in keys), _FATES[each["Fate"]], each["ToNodeName"]] for each in listed)
+        out.table(header, rows, optional=["To"])
+        out.line()
+    for each in answer["Unplaced"]:
+        out.line(f"{counted(each['Count'], 'allocation')} of {each['JobID']}.{each['TaskGroup']} would not fit.", "red")
+        for sentence in each["Reasons"]:
+            out.line(f"  {sentence}")
+    said = ", ".join(f"{totals[fate]:,} would {words}" for fate, words in _FATES.items() if totals[fate])
+    out.line(f"{said or 'Nothing would have to leave'}. Nothing has been changed.")
+    if others := answer["AlreadyDraining"]:
+        out.line(f"That includes {counted(others, 'allocation')} of other nodes that are draining already.")
+    if unreadable := sum(totals.values()) - len(listed):
+        out.line(f"That includes {counted(unreadable, 'allocation')} of jobs that you may not read.")
+    return not totals["unplaced"]
 
 
 def _deadline(text: str) -> Nanos:

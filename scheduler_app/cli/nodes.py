@@ -7,7 +7,15 @@ from scheduler_app.cli.jobs import Json
 
 def find_node(client: Client, name: str) -> Json:
     """By its name, or the start of its ID."""
+    return find_nodes(client, [name])[0]
+
+
+def find_nodes(client: Client, names: list[str]) -> list[Json]:
     nodes = client.get("nodes")
+    return [_named(nodes, name) for name in names]
+
+
+def _named(nodes: list[Json], name: str) -> Json:
     named = [each for each in nodes if each["Name"] == name]
     matches = named or [each for each in nodes if name and each["ID"].startswith(name)]
     if len(matches) != 1:

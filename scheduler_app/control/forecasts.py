@@ -68,9 +68,10 @@ class Unplaced(NamedTuple):
 @dataclass(frozen=True)
 class Forecast:
     nodes: list[Node]
-    # These two count every namespace, since a drain spares none. The lists hold what the actor may read.
+    # These three count every namespace, since a drain spares none. The lists hold what the actor may read.
     totals: Counter[Fate]
     evicted: int
+    already_draining: int  # Allocations of other nodes.
     outcomes: list[Outcome]
     unplaced: list[Unplaced]
 
@@ -81,8 +82,8 @@ def of_drain(actor: Actor, node_ids: Collection[str], *, ignore_system_jobs: boo
     outcomes, unplaced = list[Outcome](), list[Unplaced]()
     with turn_to_plan(), snapshot():
         chosen = drains.chosen(actor, node_ids)
-        named = Node.objects.only("name").in_bulk()
-        for job, plan, displaced in _plans({node.id for node in chosen}, ignore_system_jobs):
+        ids, named = set(node_ids), Node.objects.only("name").in_bulk()
+        for job, plan, displaced in _plans(ids, ignore_system_jobs):
             targets = {each.previous_id: named[each.node_id] for each in plan.placements}
             stranded = Counter[str]()
             for old, cause in displaced:
@@ -98,6 +99,7 @@ def of_drain(actor: Actor, node_ids: Collection[str], *, ignore_system_jobs: boo
         chosen,
         Counter(each.fate for each in outcomes),
         sum(each.cause is Cause.EVICTED for each in outcomes),
+        sum(each.cause is Cause.DRAINED and each.source.id not in ids for each in outcomes),
         [each for each in outcomes if actor.may(Right.READ_JOB, each.job.namespace)],
         [each for each in unplaced if actor.may(Right.READ_JOB, each.job.namespace)],
     )

@@ -156,6 +156,11 @@ def test_a_drain_tells_its_progress_and_can_be_cancelled(corral, server):
     server.deploy(web("moved", count=2, pool="edge"))
     server.deploy(system("watcher", NodePool="edge", Update=QUICKLY_HEALTHY))
 
+    forecast = corral("drain", "old", "--dry-run")
+    assert (forecast.code, "1 would stop, 2 would not fit." in forecast.out) == (2, True), forecast
+    assert "moved.g[0] default old drained not fit" in words(forecast)
+    assert "2 allocations of moved.g would not fit." in forecast.out
+
     stuck = server.spawn("drain", "drain", "old", "--deadline", "never")
     stuck.wait_for("2 allocations left, of moved, watcher.")
     assert "old dc1 edge draining" in words(corral("nodes"))
@@ -175,6 +180,7 @@ def test_a_drain_tells_its_progress_and_can_be_cancelled(corral, server):
 @pytest.mark.parametrize(
     ("args", "problem"),
     [
+        (("nowhere", "--dry-run", "--cancel"), "--dry-run takes none of"),
         (("nowhere",), 'There is no node "nowhere"'),
         (("",), 'There is no node ""'),
         (("x", "--deadline", "0s"), "--deadline"),

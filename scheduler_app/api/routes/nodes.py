@@ -83,6 +83,7 @@ def plan_drain(request: Request, body: ForecastBody) -> HttpResponse:
         {
             "Totals": {fate.value: forecast.totals[fate] for fate in forecasts.Fate},
             "Evicted": forecast.evicted,
+            "AlreadyDraining": forecast.already_draining,
             "Allocations": [_outcome(each) for each in forecast.outcomes],
             "Unplaced": [_unplaced(each) for each in forecast.unplaced],
         }

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option, Typer
 
-from scheduler_app.cli.commands.common import LARGEST
+from scheduler_app.cli.commands.common import LARGEST, Finished
 from scheduler_app.cli.errors import CliError
 
 _CLUSTER = "Cluster"
@@ -85,23 +85,30 @@ def queue() -> None:
 
 @app.command(rich_help_panel=_CLUSTER)
 def drain(
-    node: Annotated[str, Argument(help="The node's name, or the start of its ID.")],
+    nodes: Annotated[list[str], Argument(help="Each node's name, or the start of its ID.")],
     deadline: Annotated[
         str | None, Option(metavar="TIME", help="When to stop what is left: such as 30m, now or never. Default: 1h.")
     ] = None,
     keep_system: Annotated[bool, Option("--keep-system", help="Leave system jobs on the node.")] = False,
     no_wait: Annotated[bool, Option("--no-wait", help="Return as soon as the drain has begun.")] = False,
     cancel: Annotated[bool, Option("--cancel", help="End any drain, and let the node take work again.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only tell what would move, and exit with 2 if something would not fit.")
+    ] = False,
 ) -> None:
-    """Move a node's work elsewhere, and wait until it is empty."""
+    """Move the work of some nodes elsewhere, and wait until they are empty."""
     from scheduler_app.cli import client, drain
 
+    if dry_run and (cancel or no_wait or deadline is not None):
+        raise CliError("--dry-run takes none of --cancel, --no-wait and --deadline.")
+    if dry_run:
+        raise Finished(0 if drain.forecast(client.connect(), nodes, keep_system=keep_system) else 2)
     if not cancel:
-        drain.start(client.connect(), node, deadline, keep_system=keep_system, wait=not no_wait)
+        drain.start(client.connect(), nodes, deadline, keep_system=keep_system, wait=not no_wait)
     elif deadline is not None or keep_system:
         raise CliError("--cancel takes neither --deadline nor --keep-system.")
     else:
-        drain.cancel(client.connect(), node)
+        drain.cancel(client.connect(), nodes)
 
 
 @app.command(rich_help_panel=_CLUSTER)
