@@ -31,7 +31,6 @@ SLOW_START = 2 * MINUTE
 FAILED_RUNS_MATTER = DAY  # Or else one failed batch job would spoil the all-clear until it is purged.
 
 
-
 @dataclass(frozen=True)
 class Remedy:
     label: str
@@ -110,7 +109,7 @@ class _Survey:
         advice = ("Start its agent again, or check that it can reach the server.",)
         shown = []
         for node in down.only("name", "node_pool", "status_time").order_by("-status_time", "name")[: self._most]:
-            url, summary = reverse("dashboard:node", args=[node.id]), f"It has gone silent, in pool {node.node_pool}."
+            url, summary = reverse("dashboard:node", args=[node.id]), f"This node of pool {node.node_pool} is silent."
             remedy = Remedy("See the node", url)
             shown.append(Concern(node.id, "down", "bad", node.name, url, summary, advice, "", node.status_time, remedy))
         return down.count(), shown

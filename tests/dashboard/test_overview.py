@@ -201,3 +201,12 @@ def test_a_tenant_s_page_and_hints_are_unmoved_by_all_that_happens_elsewhere(clu
     fail(cluster, "ours", Namespace="team")
     assert seen()[1] != before[1]
     assert "failing ours team" in overview(tenant)
+
+
+def test_a_failed_run_is_forgotten_once_a_new_version_runs(cluster, viewer):
+    cluster.join()
+    fail(cluster, "report")
+
+    cluster.run(batch("report", script="true", group=ONCE))
+
+    assert CALM in overview(viewer)
