@@ -24,8 +24,6 @@ from scheduler_app.control.database import snapshot
 from scheduler_app.control.errors import NotFoundError
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.why import why
-from scheduler_app.control.why_rollout import deploying
-from scheduler_app.control.why_training import excluded
 from scheduler_app.models import Allocation, Job
 from scheduler_app.models.allocation import ENDED_IN_SLOT
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
@@ -70,9 +68,11 @@ def overview(request: HttpRequest, actor: Actor, slug: str, namespace: str) -> H
     latest = list(_allocations(actor, job)[:_ROWS_ON_OVERVIEW])
     runs = rows(list(launches.children(job)[:_ROWS_ON_OVERVIEW])) if job.is_template else []
     context = frame(job, "overview")
-    row, reasons = context["row"], why(job).reasons
-    told_in_cards = {reason.summary for reason in (*deploying(job, time.time_ns()), *excluded(job))}
-    told_here = [each for each in reasons if each.summary not in told_in_cards and (each.waiting or each.group)]
+    row = context["row"]
+    answer = why(job, row.summary)
+    reasons = answer.reasons
+    # The others have cards of their own, or say no more than the verdict.
+    told_here = [each for each in reasons if each not in answer.asides and (each.waiting or each.group)]
     waits = {reason.group: reason.summary for reason in reversed(reasons) if reason.waiting} | row.waits
     found = _allocations(actor, job).order_by()
     failed = (each for each in latest if each.client_status == ClientStatus.FAILED and each.holds_slot)

@@ -12,7 +12,7 @@ from scheduler_app.control import launches, snapshots
 from scheduler_app.control.database import snapshot
 from scheduler_app.control.planning import Planner
 from scheduler_app.control.reasons import EXAMPLES, Reason, allocations, roughly
-from scheduler_app.control.status import summary_of
+from scheduler_app.control.status import Summary, summary_of
 from scheduler_app.control.why_rollout import deploying, displaced
 from scheduler_app.control.why_training import evicted, excluded, held_back, in_queue
 from scheduler_app.control.writing import table_index
@@ -39,19 +39,22 @@ _NO_RETRY: dict[str, str] = {
 class Answer:
     status: JobStatus
     reasons: tuple[Reason, ...]  # Never empty.
+    asides: tuple[Reason, ...]  # Those of them that are about its deployment or its excluded nodes.
 
     @property
     def waiting(self) -> bool:
         return any(reason.waiting for reason in self.reasons)
 
 
-def why(job: Job) -> Answer:
+def why(job: Job, summary: Summary | None = None) -> Answer:
+    """A caller that has the job's summary need not have it counted again."""
     now = time.time_ns()
     with snapshot():
-        summary, subject = summary_of(job), _unsettled(job)
+        summary, subject = summary or summary_of(job), _unsettled(job)
+        rollout = tuple(deploying(job, now))
         reasons = (
             *(*_unevaluated(job, now), *_unplaced(job, now), *_failed(job, subject, now), *_not_started(job)),
-            *(*displaced(subject), *deploying(job, now), *in_queue(job, now, tuple(_held_up(job)))),
+            *(*displaced(subject), *rollout, *in_queue(job, now, tuple(_held_up(job)))),
         )
         notes = tuple(excluded(job))
     running, complete = summary.total[ClientStatus.RUNNING], summary.total[ClientStatus.COMPLETE]
@@ -63,7 +66,7 @@ def why(job: Job) -> Answer:
         idle = f"Nothing is waiting: {running:,} running, {complete:,} complete."
     else:
         idle = "Nothing is waiting: the job asks for no allocations on any node that is ready."
-    return Answer(summary.status, (reasons or (Reason(idle, waiting=False),)) + notes)
+    return Answer(summary.status, (reasons or (Reason(idle, waiting=False),)) + notes, rollout + notes)
 
 
 def _unsettled(job: Job) -> JobSubject:
