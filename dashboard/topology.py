@@ -34,8 +34,9 @@ class Measure(StrEnum):
         """Amounts are in MB, MHz or thousandths of a GPU."""
         if self is Measure.GPUS:
             return f"{amount / WHOLE:,g} GPU{'' if amount == WHOLE else 's'}"
-        small, large, step = ("MHz", "GHz", 1_000) if self is Measure.CPU else ("MB", "GB", 1_024)
-        return f"{amount:,} {small}" if amount < 10 * step else f"{amount / step:,.1f}".removesuffix(".0") + f" {large}"
+        step, unit = (1_000, "Hz") if self is Measure.CPU else (1_024, "B")
+        power = (amount >= step) + (amount >= step**2)
+        return f"{amount / step**power:,.1f}".removesuffix(".0") + f" {'MGT'[power]}{unit}"
 
 
 class Load(NamedTuple):

@@ -31,9 +31,9 @@ def test_capacity_allocated_and_used_are_told_apart_in_each_measure(cluster, vie
     node = cluster.join(devices=(gpus(4, unhealthy=1),))
     Node.objects.update(used_cpu=70, used_memory_mb=250)
     [web] = cluster.booked(cluster.run(service(cpu=500, memory=1_000)))
-    assert "Capacity 4,000 MB Allocated 1,000 MB Used 250 MB" in text_of(shown := viewer.get("/ui/topology"))
+    assert "Capacity 3.9 GB Allocated 1,000 MB Used 250 MB" in text_of(shown := viewer.get("/ui/topology"))
     assert f"/ui/allocations/{web.id}" in shown.text
-    assert "Capacity 4,000 MHz Allocated 500 MHz Used 70 MHz" in text_of(viewer.get("/ui/topology?show=cpu"))
+    assert "Capacity 4 GHz Allocated 500 MHz Used 70 MHz" in text_of(viewer.get("/ui/topology?show=cpu"))
     assert "Memory booked 1,000 of 4,000 MB Memory used 250 of" in text_of(viewer.get(f"/ui/nodes/{node.id}"))
     assert "1,000 of 4,000 MB 250 used" in text_of(viewer.get("/ui/nodes"))
 
@@ -55,7 +55,7 @@ def test_a_large_fleet_has_cells_in_groups_that_open(cluster, viewer, cells):
     shown = viewer.get("/ui/topology?by=meta.rack")
 
     assert titles(shown) == ["a: 25% allocated, 10% used", "b: ineligible, 0% allocated", "c: down, 0% allocated"]
-    assert re.search(r"Capacity 8,000 MB .* r1 1 node .* r2 1 node 1 ineligible .* No meta.rack", text_of(shown))
+    assert re.search(r"Capacity 7.8 GB .* r1 1 node .* r2 1 node 1 ineligible .* No meta.rack", text_of(shown))
     assert titles(viewer.get("/ui/topology?datacenter=dc2")) == ["b: ineligible, 0% allocated"]
     assert "web.g[0]" not in shown.text
     assert "web.g[0]" in viewer.get("/ui/topology?key=meta.rack&value=r1").text
@@ -73,7 +73,7 @@ def test_queries_do_not_grow_with_the_fleet_and_a_full_node_is_drawn_in_part(clu
         cluster.run(service(name, count=3, memory=1_200))
         viewer.get("/ui/topology")
         with CaptureQueriesContext(connection) as queries:
-            assert "Other work: 1,200 MB" in viewer.get("/ui/topology").text
+            assert "Other work: 1.2 GB" in viewer.get("/ui/topology").text
         return len(queries)
 
     assert queries_with("a") == queries_with("b") == queries_with("c")
@@ -92,7 +92,7 @@ def test_other_namespaces_count_in_totals_but_have_no_name(cluster, user_with):
         source = reader.get(path).text
         assert ("ours.g[0]" in source, "secret" in source, secret.id in source) == (True, False, False)
         assert stranger.get(path).status_code == 403
-    assert "Other work: 700 MB Capacity 4,000 MB Allocated 1,000 MB" in text_of(reader.get("/ui/topology"))
+    assert "Other work: 700 MB Capacity 3.9 GB Allocated 1,000 MB" in text_of(reader.get("/ui/topology"))
     assert "include 1 allocation of jobs that you may not read" in text_of(reader.get(what_if))
 
 
