@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from django.conf import settings
+from django.db import connection
 from django.db.models import F, QuerySet
 from django.db.models.functions import Least
 
@@ -102,7 +103,7 @@ def record_heartbeats(
     node_ids: Collection[str], used: Mapping[str, MachineUse] | None = None, *, first: bool = False
 ) -> None:
     """These agents have spoken since the last call. The call itself shows that a server is listening."""
-    measured = {node_id: (use.cpu, use.memory_mb, node_id) for node_id, use in (used or {}).items()}
+    used = used or {}
     with write() as change:
         deadline = change.now + settings.CORRAL.heartbeat_period
         ready, gap = Node.objects.filter(status=NodeStatus.READY), change.now - change.cluster.listening_at
@@ -114,12 +115,10 @@ def record_heartbeats(
             ready.update(heartbeat_deadline=Least(F("heartbeat_deadline") + gap, deadline))
         change.cluster.listening_at = change.now
         change.cluster.save(update_fields=["listening_at"])
-        shared = {"heartbeat_deadline": deadline, "used_time": change.now}
-        update(Node, shared, ("used_cpu", "used_memory_mb"), measured.values())
+        if used:
+            _store_use(used, deadline, change.now)
         for ids in chunks(node_ids):
-            Node.objects.filter(id__in=[each for each in ids if each not in measured]).update(
-                heartbeat_deadline=deadline
-            )
+            Node.objects.filter(id__in=[each for each in ids if each not in used]).update(heartbeat_deadline=deadline)
             if returned := list(Node.objects.filter(id__in=ids, status=NodeStatus.DOWN)):
                 for node in returned:
                     _set_status(change, node, NodeStatus.READY, "Node reregistered by heartbeat")
@@ -136,6 +135,21 @@ def expire_heartbeats() -> None:
         for node in nodes:
             _set_status(change, node, NodeStatus.DOWN, "Node heartbeat missed")
         tell_jobs(change, nodes)
+
+
+def _store_use(used: Mapping[str, MachineUse], deadline: Nanos, now: Nanos) -> None:
+    """With the deadline, so that each row is written once."""
+    rows = [(use.cpu, use.memory_mb, node_id) for node_id, use in used.items()]
+    if connection.vendor != "postgresql":
+        update(Node, {"heartbeat_deadline": deadline, "used_time": now}, ("used_cpu", "used_memory_mb"), rows)
+        return
+    with connection.cursor() as cursor:  # There, a statement for each row is several times as slow.
+        cursor.execute(
+            f"UPDATE {Node._meta.db_table}"
+            " SET heartbeat_deadline = %s, used_time = %s, used_cpu = mhz, used_memory_mb = mb"
+            " FROM unnest(%s::integer[], %s::integer[], %s::text[]) AS heard (mhz, mb, node_id) WHERE id = node_id",
+            [deadline, now, *map(list, zip(*rows, strict=True))],
+        )
 
 
 def _new_node(change: Change, admission: Admission, spec: NodeSpec) -> Node:

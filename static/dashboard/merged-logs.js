@@ -10,6 +10,7 @@ class MergedLogs extends HTMLElement {
   #id = 0;
   #tones = new Map();
   #text = "";
+  #labelWidth = 0;
   #listeners;
   #typing;
 
@@ -58,7 +59,9 @@ class MergedLogs extends HTMLElement {
     if (!this.#tones.has(allocation)) this.#tones.set(allocation, this.#tones.size % TONES);
     // Out of the tab order, or a keyboard would have to pass through every line.
     const link = { href: `/ui/allocations/${allocation}`, "data-tone": this.#tones.get(allocation), tabindex: -1 };
-    const label = elementWith("a", { ...link, title: `${name} ${task} ${stream}` }, `${allocation.slice(0, 8)} ${name} ${task}`);
+    const text = `${allocation.slice(0, 8)} ${name} ${task}`;
+    const label = elementWith("a", { ...link, title: `${text} ${stream}` }, text);
+    if (text.length > this.#labelWidth) screen.style.setProperty("--label", `${(this.#labelWidth = text.length) + 1}ch`);
     const wasAtEnd = this.#isAtEnd();
     screen.append(...lines.map((line) => elementWith("div", { class: stream }, label.cloneNode(true), this.#marked(line))));
     for (let extra = screen.childElementCount - this.dataset.maxLines; extra > 0; extra--) screen.firstChild.remove();

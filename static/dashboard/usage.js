@@ -4,11 +4,12 @@ import { element, elementWith, shape } from "./elements.js";
 import { morph } from "./morph.js";
 
 const POLL_MS = 10_000;
-const EAGER_POLL_MS = 2500; // Until there is something to draw.
+const EAGER_POLL_MS = 2500; // For a while, if a task has yet to be sampled.
 const SPANS_MINUTES = [5, 10, 30, 60];
 const MAX_STEPS = 4;
 
 const number = (value) => Math.round(value).toLocaleString("en");
+const short = (value) => value.toLocaleString("en", { notation: "compact", maximumFractionDigits: 1 });
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 
 class TaskUsage extends HTMLElement {
@@ -43,7 +44,7 @@ class TaskUsage extends HTMLElement {
   }
 
   #show({ Tasks, Interval, Omitted }) {
-    this.#hasSamples = Tasks.some((task) => task.CPU.length);
+    this.#hasSamples = Tasks.length > 0 && Tasks.every((task) => task.CPU.length || task.Problem);
     const problems = [...new Set(Tasks.map((task) => task.Problem).filter(Boolean))];
     const listed = problems.slice(0, 3).join("; ") + (problems.length > 3 ? `; and ${problems.length - 3} more` : "");
     this.#note([
@@ -96,7 +97,7 @@ function draw(card, points, intervalSeconds, whyEmpty) {
   for (let tick = 0; tick <= top; tick += step) {
     const at = `${y(tick)}%`;
     chart.append(shape("line", { x2: "100%", y1: at, y2: at }));
-    if (known.length) chart.append(shape("text", { x: -8, y: at, dy: 4, "text-anchor": "end" }, number(tick)));
+    if (known.length) chart.append(shape("text", { x: -8, y: at, dy: 4, "text-anchor": "end" }, top < 100_000 ? number(tick) : short(tick)));
   }
   const tip = ({ used, reserved }, age) => `${ago(age * intervalSeconds)}: ${number(used)} of ${number(reserved)} ${unit}`;
   chart.append(

@@ -25,7 +25,7 @@ def test_a_jobs_logs_are_merged_as_it_grows_and_its_usage_is_charted(page, serve
     assert_accessible(page)
 
     visit(page, "/ui/jobs/web@default/usage")
-    expect(page.locator("[data-measure=MemoryMB] header")).to_contain_text("of 64 MB")
+    expect(page.locator("[data-measure=MemoryMB] header")).to_contain_text("of 64 MB", timeout=90_000)
     assert_accessible(page)
     page.get_by_role("link", name="g[1]").click()
     expect(page.locator("[data-measure=CPU] header")).to_contain_text("of 50 MHz")

@@ -13,6 +13,7 @@ from scheduler_app.agent.drivers.base import StartError
 from scheduler_app.agent.drivers.docker import relay
 from scheduler_app.agent.drivers.docker.engine import EngineError
 from scheduler_app.agent.drivers.docker.ledger import Container
+from scheduler_app.agent.process_table import ProcessTable
 from scheduler_app.spec.protocol import LogStream
 from scheduler_app.spec.wire import Json
 
@@ -75,7 +76,7 @@ class ContainerSession:
         try:
             with suppress(EngineError, psutil.Error):
                 pid = 0 if self._ended else (await self._state())["Pid"]
-                if pid and pid in await asyncio.to_thread(self._container.pids):
+                if pid and pid in await asyncio.to_thread(lambda: self._container.pids(ProcessTable())):
                     for each in [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]:
                         with suppress(OSError):
                             os.kill(each, signal.SIGKILL)
