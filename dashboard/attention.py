@@ -174,12 +174,9 @@ class _Survey:
         return len(found), [_of_copy(copies[one], count) for one, count in shown.items()]
 
     def decisions(self) -> tuple[int, list[Concern]]:
-        active = self._current.filter(ACTIVE).order_by("create_index")
-        held = [
-            each
-            for each in active
-            if each.status == DeploymentStatus.PAUSED or any(group.in_canary for group in each.groups.values())
-        ]
+        # The description spares reading the groups of every deployment that runs.
+        waits = Q(status=DeploymentStatus.PAUSED) | Q(description__endswith="manual promotion")
+        held = list(self._current.filter(ACTIVE, waits).order_by("modify_index"))
         due = [each for each in rollouts.progress_of(held) if each.mark in (rollouts.AWAITS_PROMOTION, rollouts.PAUSED)]
         return len(due), [self._decision(each) for each in due[: self._most]]
 

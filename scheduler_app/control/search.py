@@ -14,7 +14,7 @@ from scheduler_app.control import allocations, deployments, evaluations, jobs, n
 from scheduler_app.control.errors import DeniedError, RefusedError
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.stacks import commands as stacks
-from scheduler_app.models import Allocation
+from scheduler_app.models import Allocation, Node
 from scheduler_app.models.base import starts_with
 from scheduler_app.spec.errors import quoted
 from scheduler_app.spec.job import Job
@@ -82,11 +82,11 @@ def anything(actor: Actor, text: str, most: int) -> dict[str, list[Any]]:
     """
     rows = _visible(actor, ALL_NAMESPACES, "all")
     by_id = starts_with("id", text.lower()) if _ID_PREFIX.fullmatch(text.lower()) else Q(pk__in=[])
-    found = {
+    found: dict[str, QuerySet[Any]] = {
         "jobs": _closest(rows["jobs"], "slug", text),
-        "nodes": _closest(rows["nodes"], "name", text, by_id) if "nodes" in rows else [],
+        "nodes": _closest(rows.get("nodes", Node.objects.none()), "name", text, by_id),
         "stacks": _closest(stacks.visible(actor, ALL_NAMESPACES), "name", text),
-        "allocs": _allocations_named(rows["allocs"], text, by_id).prefetch_related(None),
+        "allocs": _allocations_named(rows["allocs"], text, by_id).prefetch_related(None).select_related("job"),
         "evals": rows["evals"].filter(by_id).order_by("id"),
         "deployment": rows["deployment"].filter(by_id).order_by("id"),
         "vars": _closest(rows["vars"], "path", text),

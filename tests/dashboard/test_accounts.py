@@ -16,7 +16,7 @@ def test_a_link_signs_in_once_and_a_head_request_does_not_spend_it(client, link)
     assert client.head(link).status_code == 200
     assert client.get("/ui/jobs").status_code == 302
 
-    assert "No jobs yet" in text_of(client.get(link, follow=True))
+    assert "Get started" in text_of(client.get(link, follow=True))
     assert "corral login-link" in text_of(Client().get(link), status=403)
 
 

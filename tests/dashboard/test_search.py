@@ -1,4 +1,6 @@
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from scheduler_app.control import variables
 from tests.control.stacks import Shop, variable
@@ -87,3 +89,15 @@ def test_markup_stays_text_and_strangers_are_asked_to_sign_in(cluster, viewer, c
 
     assert "<b>&lt;img&gt;</b>" in viewer.get(SUGGESTIONS, {"q": "<img"}).text
     assert client.get(SUGGESTIONS, {"q": "img"}).url.startswith("/ui/login")
+
+
+def test_more_results_cost_no_more_queries(cluster, viewer):
+    def queries(text, expected):
+        with CaptureQueriesContext(connection) as made:
+            assert len(names(viewer, text)["Allocations"]) == expected
+        return len(made)
+
+    cluster.join()
+    cluster.run(service(count=5))
+
+    assert queries("web.g[0]", 1) == queries("web.g", 5)
