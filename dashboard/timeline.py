@@ -120,7 +120,7 @@ def _latest(
     """By slot, oldest first."""
     groups = {name: [place for group, place in keys if group == name] for name, _ in keys}
     wanted = reduce(or_, (Q(group=name, **{f"{field}__in": places}) for name, places in groups.items()))
-    age = Window(RowNumber(), partition_by=["group", field], order_by=F("create_index").desc())
+    age = Window(RowNumber(), partition_by=[F("group"), F(field)], order_by=F("create_index").desc())
     latest = found.filter(wanted).annotate(age=age).filter(age__lte=BARS_IN_LANE).defer("metrics")
     members: dict[tuple[str, Any], list[Allocation]] = {}
     for each in latest.order_by("create_index"):
