@@ -4,12 +4,16 @@ from axe_playwright_python.sync_playwright import Axe
 _OPTIONS = {"resultTypes": ["violations"], "preload": False}
 
 
-def assert_accessible(page):
-    """Fails, naming each element, if axe finds a serious or critical fault in the page as it now stands."""
-    faults = [
+def faults_of(page):
+    """The serious and critical faults that axe finds in the page as it now stands, one for each element."""
+    return [
         f"{rule['id']}: {node['target'][0]}\n  {node['html'][:200]}\n  {' '.join(node['failureSummary'].split())}"
         for rule in Axe().run(page, options=_OPTIONS).response["violations"]
         for node in rule["nodes"]
         if node["impact"] in ("serious", "critical")
     ]
+
+
+def assert_accessible(page):
+    faults = faults_of(page)
     assert not faults, f"{page.url} has {len(faults)} accessibility faults:\n" + "\n".join(faults[:20])
