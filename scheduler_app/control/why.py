@@ -12,7 +12,7 @@ from scheduler_app.control import launches, snapshots
 from scheduler_app.control.database import snapshot
 from scheduler_app.control.planning import Planner
 from scheduler_app.control.reasons import EXAMPLES, Reason, allocations, roughly
-from scheduler_app.control.status import Summary, summary_of
+from scheduler_app.control.status import QUEUED, Summary, summary_of
 from scheduler_app.control.why_rollout import deploying, displaced
 from scheduler_app.control.why_training import evicted, excluded, held_back, in_queue
 from scheduler_app.control.writing import table_index
@@ -29,6 +29,7 @@ from scheduler_app.spec.deployment import DeploymentStatus
 from scheduler_app.spec.job import JobType
 from scheduler_app.spec.units import Nanos
 
+_LARGEST_PLANNED_AGAIN = 1_000  # Allocations. Planning reads them all, which is too slow for a page.
 _NO_RETRY: dict[str, str] = {
     JobType.SYSTEM: "a system job tries again only when it is next evaluated",
     JobType.SYSBATCH: "a sysbatch job runs again only for a new version",
@@ -53,7 +54,7 @@ def why(job: Job, summary: Summary | None = None) -> Answer:
         summary, subject = summary or summary_of(job), _unsettled(job)
         rollout = tuple(deploying(job, now))
         reasons = (
-            *(*_unevaluated(job, now), *_unplaced(job, now), *_failed(job, subject, now), *_not_started(job)),
+            *(*_unevaluated(job, now), *_unplaced(job, summary, now), *_failed(job, subject, now), *_not_started(job)),
             *(*displaced(subject), *rollout, *in_queue(job, now, tuple(_held_up(job)))),
         )
         notes = tuple(excluded(job))
@@ -109,17 +110,18 @@ def _held_up(job: Job) -> Iterator[str]:
         yield "Every worker is paused."
 
 
-def _unplaced(job: Job, now: Nanos) -> Iterator[Reason]:
+def _unplaced(job: Job, summary: Summary, now: Nanos) -> Iterator[Reason]:
     for blocked in job.evaluations.filter(status=EvalStatus.BLOCKED, queued=False):
         woken = tuple(_held_up(job)) if blocked.ready_at is not None else ()
         shortfalls = blocked.shortfalls
         # A node that the job cannot use does not wake it, but does date what was stored.
-        if blocked.ready_at is None and table_index(Table.NODES) > blocked.modify_index:
+        is_small = summary.total.total() - summary.total[QUEUED] <= _LARGEST_PLANNED_AGAIN
+        if is_small and blocked.ready_at is None and table_index(Table.NODES) > blocked.modify_index:
             shortfalls = Planner().plan(snapshots.subject(job, now), now).unplaced or shortfalls
         for group, shortfall in shortfalls.items():
             if not shortfall.quota_exhausted:
-                summary = f"{allocations(shortfall.missing)} of {group} could not be placed."
-                yield Reason(summary, group, (*evicted(job, group), *shortfall.explain(), *woken))
+                unplaced = f"{allocations(shortfall.missing)} of {group} could not be placed."
+                yield Reason(unplaced, group, (*evicted(job, group), *shortfall.explain(), *woken))
 
 
 def _failed(job: Job, subject: JobSubject, now: Nanos) -> Iterator[Reason]:
