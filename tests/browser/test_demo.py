@@ -65,11 +65,12 @@ def kinds_of_page(server):
         *("jobs/warehouse@default", "jobs/sweep@research", "jobs/fine-tune@research"),
         *(f"allocations/{failed['ID']}", f"nodes/{member['NodeID']}", f"evaluations/{failed['EvalID']}"),
         *(stack, f"{stack}/resources/file.conf", f"{stack}/versions", f"{stack}/versions/1", f"{stack}/attempts"),
+        *(f"{job}/timeline", f"nodes/what-if?node={member['NodeID']}", "access/tokens/new", "access/policy/viewer"),
         *("variables/new", "variables/var/nomad/jobs/billing-api@default"),
     ]
 
 
-@pytest.mark.timeout(1_800 if SOAKING else 400)
+@pytest.mark.timeout(3_600 if SOAKING else 600)
 def test_every_kind_of_page_is_labelled_accessible_and_fits_the_window(page, server):
     paths, problems = kinds_of_page(server), []
     for path, (scheme, size) in itertools.product(paths, LOOKS) if SOAKING else zip(paths, itertools.cycle(LOOKS)):
