@@ -17,6 +17,7 @@ from dashboard.views.allocations import live_first
 from scheduler_app import bus
 from scheduler_app.bus import Table
 from scheduler_app.control import access, allocations, drains, node_commands, nodes, pools
+from scheduler_app.control.database import snapshot
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.snapshots import usage_of
 from scheduler_app.control.stacks.commands import pause_lane
@@ -60,8 +61,12 @@ def narrowed(everyone: QuerySet[Node], filters: Filters) -> QuerySet[Node]:
 def index(request: HttpRequest, actor: Actor) -> HttpResponse:
     filters = Filters(request, "Search by name or ID")
     found = narrowed(nodes.visible(actor), filters)
-    shown = paged(request, found.annotate(disconnected=_DISCONNECTED).order_by("name", "id"))
-    usage = usage_of([node.id for node in shown])
+    with snapshot():
+        # Sorting whole rows, each with its description, is slow for the later pages.
+        shown = paged(request, found.order_by("name", "id").only("id"))
+        ids = [node.id for node in shown]
+        whole = Node.objects.annotate(disconnected=_DISCONNECTED).in_bulk(ids)
+        shown.object_list, usage = [whole[key] for key in ids], usage_of(ids)
     tallies = {node.id: gpus.tally(node, usage[node.id]) for node in shown}
     context = {
         "topics": [Table.NODES, Table.ALLOCATIONS],
