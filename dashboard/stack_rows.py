@@ -1,6 +1,6 @@
 """How stacks fare: in a word, at the head of a stack's own pages, and as a graph."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from dashboard import layout
@@ -10,7 +10,8 @@ from scheduler_app import bus
 from scheduler_app.control.errors import DeniedError
 from scheduler_app.control.rights import Actor
 from scheduler_app.control.stacks import commands
-from scheduler_app.control.stacks.status import ResourceStatus, StackStatus
+from scheduler_app.control.stacks.outlines import Outline, Step, Summary
+from scheduler_app.control.stacks.status import ResourceStatus
 from scheduler_app.models import Stack, StackResource
 from scheduler_app.scheduling.stacks import State
 from scheduler_app.spec.stack import Resource
@@ -37,7 +38,7 @@ class Box:
         return name if len(name) <= _LONGEST_LABEL else f"{name[:half]}…{name[-half:]}"
 
 
-def word_for(status: StackStatus) -> str:
+def word_for(status: Summary) -> str:
     if status.stack.current is None:
         return "unreleased"
     counts = status.counts
@@ -53,7 +54,7 @@ def may_write(actor: Actor, stack: Stack, resources: Iterable[Resource | StackRe
     return True
 
 
-def frame(actor: Actor, status: StackStatus, tab: str) -> Context:
+def frame(actor: Actor, status: Summary, tab: str) -> Context:
     """For `stack.html`."""
     stack = status.stack
     return {
@@ -68,21 +69,23 @@ def frame(actor: Actor, status: StackStatus, tab: str) -> Context:
     }
 
 
-def graph(resources: Sequence[ResourceStatus]) -> Context:
-    """Of a large stack, it has what is not deployed, worst first, and then the neighbours of that."""
-    by_key = {each.resource.key: each for each in resources}
-    requires: dict[str, list[str]] = {
-        key: [] if each.resource.orphaned else each.resource.requires for key, each in by_key.items()
-    }
-    unsettled = [key for key, each in by_key.items() if each.state is not State.DEPLOYED]
-    wanted = list(by_key)
-    if len(wanted) > MAX_DRAWN:
-        unsettled.sort(key=lambda key: BY_CONCERN.index(by_key[key].state))
-        troubled = set(unsettled)
-        parents = (parent for key in unsettled for parent in requires[key] if parent in by_key)
-        children = (key for key in by_key if not troubled.isdisjoint(requires[key]))
-        wanted = list(dict.fromkeys([*unsettled, *parents, *children]))
+def worth_drawing(outline: Outline) -> list[str]:
+    """Of a large stack, what is not deployed, worst first, and then the neighbours of that."""
+    steps = outline.steps
+    if len(steps) <= MAX_DRAWN:
+        return list(steps)
+    unsettled = [key for key, step in steps.items() if step.state is not State.DEPLOYED]
+    unsettled.sort(key=lambda key: BY_CONCERN.index(steps[key].state))
+    troubled = set(unsettled)
+    parents = (parent for key in unsettled for parent in _requires(steps[key]) if parent in steps)
+    children = (key for key, step in steps.items() if not troubled.isdisjoint(_requires(step)))
+    return list(dict.fromkeys([*unsettled, *parents, *children]))
+
+
+def graph(outline: Outline, wanted: list[str], by_key: Mapping[str, ResourceStatus]) -> Context:
+    """Of the first `MAX_DRAWN` that are wanted."""
     shown = set(wanted[:MAX_DRAWN])
+    requires = {key: _requires(outline.steps[key]) for key in shown}
     drawn = layout.lay_out({key: [parent for parent in requires[key] if parent in shown] for key in sorted(shown)})
     boxes = [Box(by_key[key], *corner) for key, corner in drawn.corners.items()]
     return {
@@ -92,6 +95,10 @@ def graph(resources: Sequence[ResourceStatus]) -> Context:
         "boxes": boxes,
         "pressing": min(boxes, key=lambda box: BY_CONCERN.index(box.status.state), default=None),
         "lines": [(line, by_key[line.source].state) for line in drawn.lines],
-        "partial": len(by_key) > MAX_DRAWN,
+        "partial": len(outline.steps) > MAX_DRAWN,
         "left_out": len(wanted) - len(shown),
     }
+
+
+def _requires(step: Step) -> list[str]:
+    return [] if step.state is State.ORPHANED else step.requires

@@ -13,7 +13,7 @@ from scheduler_app.control.database import snapshot
 from scheduler_app.control.errors import NotFoundError
 from scheduler_app.control.rights import Actor
 from scheduler_app.control.stacks import commands, dry_runs
-from scheduler_app.control.stacks.status import status_of
+from scheduler_app.control.stacks.outlines import outline_of
 from scheduler_app.models import Stack
 from scheduler_app.spec.stack_diff import edits
 
@@ -22,7 +22,7 @@ from scheduler_app.spec.stack_diff import edits
 @snapshot()
 def index(request: HttpRequest, actor: Actor, name: str, namespace: str) -> HttpResponse:
     stack = commands.get(actor, namespace, name)
-    context = frame(actor, status_of(stack, explain_jobs=False), "versions")
+    context = frame(actor, outline_of(stack), "versions")
     context["page"] = paged(request, stack.versions.defer("document").order_by("-number"))
     return render(request, "dashboard/stack_versions.html", context)
 
@@ -69,7 +69,7 @@ def dry_run(request: HttpRequest, actor: Actor, name: str, namespace: str, numbe
 def _version_frame(actor: Actor, stack: Stack, number: int) -> Context:
     version = commands.version_of(stack, number)
     may_plan = may_write(actor, stack, version.definition.resources)
-    return frame(actor, status_of(stack, explain_jobs=False), "versions") | {
+    return frame(actor, outline_of(stack), "versions") | {
         "version": version,
         "releasable": number > (stack.current or 0),
         "may_plan": may_plan,

@@ -7,14 +7,15 @@ from django.shortcuts import render
 
 from dashboard.filters import Filters
 from dashboard.pages import Context, job_url, page, paged
-from dashboard.stack_rows import BY_CONCERN, frame, graph, word_for
+from dashboard.stack_rows import BY_CONCERN, MAX_DRAWN, frame, graph, word_for, worth_drawing
 from dashboard.topics import awaited_topic
 from scheduler_app.bus import Table
 from scheduler_app.control.database import snapshot
 from scheduler_app.control.errors import NotFoundError
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.stacks import commands
-from scheduler_app.control.stacks.status import ResourceStatus, attempts, status_of
+from scheduler_app.control.stacks.outlines import outline_of, summaries
+from scheduler_app.control.stacks.status import ResourceStatus, attempts, describe
 from scheduler_app.models import Attempt, Job, Node, Stack, Variable
 from scheduler_app.scheduling.stacks import State
 from scheduler_app.spec.stack import Kind
@@ -28,7 +29,7 @@ def index(request: HttpRequest, actor: Actor) -> HttpResponse:
     found = commands.visible(actor, filters.choose("namespace", namespaces) or ALL_NAMESPACES)
     with snapshot():  # Or one could be deleted between being listed and being read.
         shown = paged(request, found.filter(name__icontains=filters.search).order_by("name", "namespace"))
-        statuses = [status_of(stack, explain_jobs=False) for stack in shown]
+        statuses = summaries(shown)
     context = {
         "topics": [Table.STACKS],
         "filters": filters,
@@ -42,22 +43,23 @@ def index(request: HttpRequest, actor: Actor) -> HttpResponse:
 @page
 @snapshot()
 def overview(request: HttpRequest, actor: Actor, name: str, namespace: str) -> HttpResponse:
-    status = status_of(commands.get(actor, namespace, name))
+    status = outline_of(commands.get(actor, namespace, name))
     filters = Filters(request, "Search by resource ID")
     state, kind, search = filters.choose("state", BY_CONCERN), filters.choose("kind", Kind), filters.search.lower()
     found = [
-        each
-        for each in status.resources
-        if state in ("", each.state) and kind in ("", each.resource.kind) and search in each.resource.key.lower()
+        key
+        for key, step in status.steps.items()
+        if state in ("", step.state) and kind in ("", step.kind) and search in key.lower()
     ]
-    shown = paged(request, found)
+    shown, wanted = paged(request, found), worth_drawing(status)
+    described = describe(status, dict.fromkeys([*shown, *wanted[:MAX_DRAWN]]))
     context = frame(actor, status, "overview")
     context |= {
-        "graph": graph(status.resources),
+        "graph": graph(status, wanted, described),
         "orphans": status.counts[State.ORPHANED],
         "filters": filters,
         "page": shown,
-        "rows": _with_targets(actor, status.stack, list(shown)),
+        "rows": _with_targets(actor, status.stack, [described[key] for key in shown]),
     }
     context["topics"].append(awaited_topic(status.stack))
     return render(request, "dashboard/stack_overview.html", context)
@@ -66,18 +68,18 @@ def overview(request: HttpRequest, actor: Actor, name: str, namespace: str) -> H
 @page
 @snapshot()
 def resource(request: HttpRequest, actor: Actor, name: str, namespace: str, key: str) -> HttpResponse:
-    status = status_of(commands.get(actor, namespace, name))
-    by_key = {each.resource.key: each for each in status.resources}
-    if (this := by_key.get(key)) is None:
+    status = outline_of(commands.get(actor, namespace, name))
+    if key not in (steps := status.steps):
         raise NotFoundError("resource")
+    this = describe(status, [key])[key]
     row, shown = this.resource, paged(request, sorted(this.nodes, key=lambda each: BY_CONCERN.index(each.state)))
     drifted = row.copies.filter(node_id__in=[each.node.id for each in shown if each.state is State.DRIFTED])
     differences = {copy.node_id: copy.differences for copy in drifted}
     context = frame(actor, status, "overview") | _with_targets(actor, status.stack, [this])[0]
     context |= {
-        "requires": [] if row.removed else [by_key[each] for each in row.requires],
+        "requires": [] if row.removed else [(each, steps[each].state) for each in row.requires],
         "required_by": [
-            each for each in by_key.values() if key in each.resource.requires and not each.resource.removed
+            (each, step.state) for each, step in steps.items() if key in step.requires and not step.removed
         ],
         "page": shown,
         "copies": [(each, differences.get(each.node.id)) for each in shown],
@@ -90,10 +92,9 @@ def resource(request: HttpRequest, actor: Actor, name: str, namespace: str, key:
 @page
 @snapshot()
 def attempt_list(request: HttpRequest, actor: Actor, name: str, namespace: str) -> HttpResponse:
-    status, key = status_of(commands.get(actor, namespace, name), explain_jobs=False), request.GET.get("resource", "")
+    status, key = outline_of(commands.get(actor, namespace, name)), request.GET.get("resource", "")
     shown = paged(request, attempts(status.stack, key))
-    keys = {each.resource.key for each in status.resources}
-    context = {"page": shown, "attempts": _with_nodes(shown), "key": key, "keys": keys}
+    context = {"page": shown, "attempts": _with_nodes(shown), "key": key, "keys": status.steps}
     return render(request, "dashboard/stack_attempts.html", frame(actor, status, "attempts") | context)
 
 

@@ -1,6 +1,6 @@
 """The order and the states of a stack's resources. What waits on what is derived afresh from the stored facts."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum, StrEnum
 from graphlib import TopologicalSorter
 from typing import NamedTuple
@@ -57,6 +57,10 @@ class Progress(NamedTuple):
     stale: bool = False  # What is running is for an intent that is no longer wanted.
 
 
+_SETTLED = Progress(Outcome.DEPLOYED)
+GONE = (_SETTLED,)  # Of a removed resource that has no copy left to wait for.
+
+
 class Holdup(NamedTuple):
     """An ancestor that keeps a resource from starting."""
 
@@ -79,15 +83,15 @@ def walk(
     """Ancestors first. A resource's progress is read after it has been yielded, so the caller may advance it."""
     passed_on: dict[str, Holdup | None] = {}
     for key in TopologicalSorter(requires).static_order():
-        inherited = filter(None, (passed_on[parent] for parent in requires[key]))
-        holdup = max(inherited, key=lambda each: each.broken, default=None)
+        holdup = _gravest(passed_on[parent] for parent in requires[key])
         yield key, holdup
-        candidates = filter(None, (holdup, _own_holdup(key, progress_of(key))))
-        passed_on[key] = max(candidates, key=lambda each: each.broken, default=None)
+        passed_on[key] = _gravest((holdup, _own_holdup(key, progress_of(key))))
 
 
 def state(copies: Sequence[Progress], holdup: Holdup | None) -> State:
     """A timed look at a resource changes nothing until it ends, and nor does a requirement that breaks."""
+    if _is_settled(copies):
+        return State.DEPLOYED
     if any(_is_work(each.running) and not each.stale for each in copies):
         return State.DEPLOYING
     if not copies or any(_is_work(each.queued) for each in copies):
@@ -96,13 +100,28 @@ def state(copies: Sequence[Progress], holdup: Holdup | None) -> State:
     return next((State(each) for each in (Outcome.FAILED, Outcome.DRIFTED) if each in outcomes), State.DEPLOYED)
 
 
+def _gravest(holdups: Iterable[Holdup | None]) -> Holdup | None:
+    """The first that is broken, or else the first."""
+    first = None
+    for holdup in holdups:
+        if holdup and holdup.broken:
+            return holdup
+        first = first or holdup
+    return first
+
+
 def _is_work(urgency: Urgency | None) -> bool:
     return urgency not in (None, Urgency.TIMED_REPAIR)
 
 
 def _own_holdup(key: str, copies: Sequence[Progress]) -> Holdup | None:
+    if _is_settled(copies):
+        return None
     at_rest = {each.outcome for each in copies if not (_is_work(each.queued) or _is_work(each.running))}
     if trouble := next((each for each in (Outcome.FAILED, Outcome.DRIFTED) if each in at_rest), None):
         return Holdup(key, trouble)
-    settled = copies and all(each == Progress(Outcome.DEPLOYED) for each in copies)
-    return None if settled else Holdup(key)
+    return Holdup(key)
+
+
+def _is_settled(copies: Sequence[Progress]) -> bool:
+    return 0 < len(copies) == copies.count(_SETTLED)

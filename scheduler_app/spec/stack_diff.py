@@ -66,7 +66,8 @@ def edits(old: Definition | None, new: Definition) -> Iterator[Edit]:
 
 
 def _edit(old: Resource, new: Resource) -> Edit:
-    found = _compare(*(each.model_dump(include=set(OPTIONS)) for each in (old, new)))
+    same_options = all(getattr(old, name) == getattr(new, name) for name in OPTIONS)
+    found = () if same_options else _compare(*(each.model_dump(include=set(OPTIONS)) for each in (old, new)))
     if old.digest == new.digest:
         return Edit(new.key, "changed", found)
     found += _compare(*({**each.intent, "items": None, "content": None} for each in (old, new)))

@@ -2,7 +2,8 @@ from collections.abc import Iterable
 
 from scheduler_app.api.shapes.common import indexes, renamed
 from scheduler_app.control.stacks.dry_runs import Entry
-from scheduler_app.control.stacks.status import ResourceStatus, StackStatus, status_of
+from scheduler_app.control.stacks.outlines import Summary, summaries
+from scheduler_app.control.stacks.status import ResourceStatus, status_of
 from scheduler_app.models import Attempt, DryRun, Node, Stack, StackVersion
 from scheduler_app.scheduling.stacks import Urgency
 from scheduler_app.spec.protocol import Difference
@@ -12,7 +13,7 @@ from scheduler_app.spec.wire import Json
 
 
 def stubs(stacks: Iterable[Stack]) -> list[Json]:
-    return [_stub(status_of(stack, explain_jobs=False)) for stack in stacks]
+    return [_stub(summary) for summary in summaries(stacks)]
 
 
 def full(stack: Stack) -> Json:
@@ -81,7 +82,7 @@ def dry_run(run: DryRun, entries: list[Entry]) -> Json:
     return {"ID": run.id, "Name": run.name, "Namespace": run.namespace, "Complete": complete, "Resources": resources}
 
 
-def _stub(status: StackStatus) -> Json:
+def _stub(status: Summary) -> Json:
     stack = status.stack
     return {
         "Name": stack.name,

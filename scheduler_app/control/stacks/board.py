@@ -1,7 +1,7 @@
 """One stack's resources, copies and running attempts, loaded to be read or advanced."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 
 from scheduler_app.control import database, evaluations
@@ -12,7 +12,7 @@ from scheduler_app.models import Allocation, Attempt, Copy, Node, Stack, StackRe
 from scheduler_app.models.allocation import BOOKED
 from scheduler_app.models.stack import RUNNING
 from scheduler_app.scheduling import stacks as rules
-from scheduler_app.scheduling.stacks import Holdup, Outcome, Progress, Ticket, Urgency
+from scheduler_app.scheduling.stacks import GONE, Holdup, Outcome, Progress, Ticket, Urgency
 from scheduler_app.spec.node import NodeStatus
 from scheduler_app.spec.stack import Kind
 from scheduler_app.spec.units import Nanos
@@ -21,19 +21,20 @@ _STORED = (
     *("outcome", "message", "found", "urgency", "serial", "ended_at"),
     *("changed", "owes_restart", "job_id", "watched_since"),
 )
-_GONE = (Progress(Outcome.DEPLOYED),)
 
 
 class Board:
     """Use it within one snapshot, or within one write and then `save` it."""
 
-    def __init__(self, stack: Stack) -> None:
+    def __init__(self, stack: Stack, only: Collection[str] | None = None) -> None:
+        """With `only` some resources, by key, it can be neither walked nor advanced."""
         self.stack = stack
         rows = stack.resources.defer("document", "sealed").order_by("key")
+        rows = rows if only is None else rows.filter(key__in=only)
         self.resources = {resource.key: resource for resource in rows}
         self.copies: defaultdict[str, dict[str, Copy]] = defaultdict(dict)  # By key and node.
         by_pk = {resource.pk: resource for resource in self.resources.values()}
-        for copy in Copy.objects.filter(resource__stack=stack):
+        for copy in Copy.objects.filter(resource__in=rows.values("pk")):
             copy.resource = by_pk[copy.resource_id]
             self.copies[copy.resource.key][copy.node_id] = copy
         self.running = {(each.key, each.node_id): each for each in stack.attempts.filter(RUNNING).defer("order")}
@@ -61,7 +62,7 @@ class Board:
     def walk(self) -> Iterator[tuple[StackResource, Holdup | None]]:
         resources = dict(self.resources)
         requires = {key: [each for each in row.requires if each in resources] for key, row in resources.items()}
-        steps = rules.walk(requires, lambda key: self.progress(key) or (_GONE if resources[key].removed else ()))
+        steps = rules.walk(requires, lambda key: self.progress(key) or (GONE if resources[key].removed else ()))
         return ((resources[key], holdup) for key, holdup in steps)
 
     def startable(self, *, on_nodes: bool) -> Iterator[Copy]:

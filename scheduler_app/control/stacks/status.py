@@ -1,7 +1,6 @@
 """How a stack fares. Derived on each read, so there is no state to fall behind."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from django.db.models import QuerySet
@@ -9,6 +8,7 @@ from django.db.models import QuerySet
 from scheduler_app.control.database import snapshot
 from scheduler_app.control.stacks import job_attempts
 from scheduler_app.control.stacks.board import Board
+from scheduler_app.control.stacks.outlines import Outline, outline_of
 from scheduler_app.models import Attempt, Copy, Node, Stack, StackResource
 from scheduler_app.scheduling import stacks as rules
 from scheduler_app.scheduling.stacks import Holdup, State
@@ -35,31 +35,22 @@ class ResourceStatus:
 
 
 @dataclass(frozen=True)
-class StackStatus:
-    stack: Stack
-    newest: int
+class StackStatus(Outline):
     resources: list[ResourceStatus]  # Ancestors first.
-    busy: bool  # More will happen without an operator, a timer or a new node.
-
-    @property
-    def counts(self) -> Counter[State]:
-        return Counter(each.state for each in self.resources)
-
-    @property
-    def deployed(self) -> bool:
-        return self.stack.current is not None and self.counts.keys() <= {State.DEPLOYED, State.ORPHANED}
 
 
-def status_of(stack: Stack, *, explain_jobs: bool = True) -> StackStatus:
-    with snapshot():
-        stack.refresh_from_db()
-        board = Board(stack)
-        reader = _Reader(board, _JOBS_EXPLAINED * explain_jobs)
-        resources = [reader.resource(resource, holdup) for resource, holdup in board.walk()]
-        lanes_open = (not reader.nodes[copy.node_id].lane_paused for copy in board.startable(on_nodes=True))
-        busy = bool(board.running) or any(board.startable(on_nodes=False)) or any(lanes_open)
-        newest = stack.versions.order_by("number").values_list("number", flat=True).last()
-    return StackStatus(stack, newest or 0, resources, busy)
+@snapshot()
+def status_of(stack: Stack) -> StackStatus:
+    stack.refresh_from_db()
+    outline = outline_of(stack)
+    return StackStatus(**vars(outline), resources=list(describe(outline).values()))
+
+
+def describe(outline: Outline, keys: Collection[str] | None = None) -> dict[str, ResourceStatus]:
+    """These resources or all, with their reasons. Call it within the snapshot that made the outline."""
+    board = Board(outline.stack, keys)
+    reader, steps = _Reader(board), outline.steps
+    return {key: reader.resource(board.resources[key], steps[key].holdup) for key in (steps if keys is None else keys)}
 
 
 def attempts(stack: Stack, key: str = "") -> QuerySet[Attempt]:
@@ -69,11 +60,10 @@ def attempts(stack: Stack, key: str = "") -> QuerySet[Attempt]:
 
 
 class _Reader:
-    def __init__(self, board: Board, jobs_to_explain: int) -> None:
-        self._board, self._jobs_to_explain = board, jobs_to_explain
-        on_nodes = any(resource.selector for resource in board.resources.values())
+    def __init__(self, board: Board) -> None:
+        self._board, self._jobs_to_explain = board, _JOBS_EXPLAINED
         nodes = Node.objects.only("name", "status", "lane_paused")
-        self.nodes: Mapping[str, Node] = nodes.in_bulk() if on_nodes else {}
+        self.nodes: Mapping[str, Node] = nodes.in_bulk({copy.node_id for copy in board.every_copy()})
         self._job_ids = dict(
             Copy.objects.filter(resource__stack=board.stack, job__purged=False).values_list("resource", "job__slug")
         )
