@@ -15,6 +15,7 @@ from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 
 from scheduler_app.admin.columns import list_url
+from scheduler_app.admin.search import search
 from scheduler_app.control.credentials import user_actor
 from scheduler_app.control.errors import RefusedError
 from scheduler_app.control.rights import Actor
@@ -77,6 +78,11 @@ class StateAdmin(_ModelAdmin):
 
     def get_queryset(self, request: HttpRequest) -> models.QuerySet[Any]:
         return super().get_queryset(request).defer(*self.deferred)
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: models.QuerySet[Any], search_term: str
+    ) -> tuple[models.QuerySet[Any], bool]:
+        return search(queryset, self.search_fields, search_term), False
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         return flatten_fieldsets(self.get_fieldsets(request, obj))
