@@ -1,4 +1,4 @@
-"""A busy cluster, made through the real write path, with this module playing the agents. Django must be set up."""
+"""A busy cluster, made through the real write path where that is affordable, with this module playing the agents."""
 
 import random
 import time
@@ -14,6 +14,7 @@ from scheduler_app import tasks
 from scheduler_app.control import (
     access,
     agents,
+    database,
     drains,
     jobs,
     launches,
@@ -26,10 +27,10 @@ from scheduler_app.control import (
     worker,
     worker_pool,
 )
-from scheduler_app.control.database import chunks
 from scheduler_app.control.rights import LOCAL_ADMIN
 from scheduler_app.control.stacks import commands, engine
-from scheduler_app.models import Allocation, Attempt, Node, Stack
+from scheduler_app.control.writing import write
+from scheduler_app.models import Allocation, Attempt, Node, Stack, TaskRecord
 from scheduler_app.models.access import TokenType
 from scheduler_app.models.allocation import BOOKED, LIVE
 from scheduler_app.models.stack import RUNNING
@@ -64,7 +65,7 @@ def _some(size: int, one_in: int) -> range:
 
 
 def _add_people(size: int) -> None:
-    for number in _some(size, 10):
+    for number in _some(size, 25):
         name, namespace = f"team-{number}", written.NAMESPACES[number % len(written.NAMESPACES)]
         group = users.save_group(LOCAL_ADMIN, Group(name=name), [])
         access.save_policy(LOCAL_ADMIN, name, "", f'namespace "{namespace}" {{\n  policy = "write"\n}}', [group])
@@ -99,7 +100,7 @@ def _add_nodes(size: int) -> None:
 
 def _add_stacks(size: int) -> None:
     """The large one is left with a failed file, which holds up what requires it, and with an unreleased version."""
-    for stack in (written.large_stack(size, "1"), *map(written.small_stack, _some(size, 250))):
+    for stack in (written.large_stack(size, "1"), *map(written.small_stack, range(min(20, size // 10)))):
         commands.upload(LOCAL_ADMIN, stack)
         commands.release(LOCAL_ADMIN, stack["Namespace"], stack["Name"])
     while True:
@@ -118,21 +119,32 @@ def _result(attempt: Attempt) -> OrderResult:
 
 def _add_jobs(size: int, rng: random.Random) -> None:
     _run(written.storefront(size, "1"), written.EXPORTER, written.PERIODIC, written.PARAMETERIZED)
-    _run(*(written.service(number, rng) for number in _some(size * 2, 5)))
+    _run(*(written.service(number, rng) for number in _some(size, 5)))
     _run(*(written.batch(number, rng) for number in _some(size, 5)))
-    _run(*(written.training(number, rng) for number in _some(size * 2, 5)))
-    _run(written.LAST_IN_QUEUE)
-    for number in _some(size, 10):
+    _run(*(written.training(number, rng) for number in _some(size * 2, 25)), written.LAST_IN_QUEUE)
+    for number in _some(size, 50):
         launches.dispatch(LOCAL_ADMIN, "data", written.PARAMETERIZED["ID"], Dispatch(meta={"shard": str(number)}))
     launches.force(LOCAL_ADMIN, "data", written.PERIODIC["ID"])
     _run()
-    _report(_PENDING, ClientStatus.RUNNING)
+    _start_all()
     _run()
+
+
+def _start_all() -> None:
+    """Reports are too slow for this many. So most rows are set directly, and the first of each job moves the job on."""
+    plain = _PENDING.filter(index__gt=0).exclude(job__slug="storefront")
+    with write() as change:
+        state = _task_state(ClientStatus.RUNNING).model_dump_json()
+        keys = list(plain.values_list("id"))
+        database.insert(TaskRecord, {"task": "main", "document": state}, ["allocation_id"], keys)
+        reported = {"report_sequence": 1, "healthy": True, "judged_at": change.now, **change.modified}
+        plain.update(client_status=ClientStatus.RUNNING, **reported)
+    _report(_PENDING, ClientStatus.RUNNING)
 
 
 def _make_trouble(size: int) -> None:
     running = Allocation.objects.filter(BOOKED, client_status=ClientStatus.RUNNING).order_by("create_index", "index")
-    _report(running.filter(job__slug__startswith="etl-")[:size], ClientStatus.COMPLETE)
+    _report(running.filter(job__slug__startswith="etl-")[: size // 2], ClientStatus.COMPLETE)
     _run(*map(written.crashing, _some(size, 100)), *map(written.oversized, _some(size, 100)))
     _report(_PENDING.filter(job__slug__startswith="crashing-"), ClientStatus.FAILED)
     _run(written.storefront(size, "2"))
@@ -159,21 +171,25 @@ def _run(*submitted: dict[str, Any]) -> None:
         pass
 
 
-def _report(rows: QuerySet[Allocation], status: ClientStatus) -> None:
+def _task_state(status: ClientStatus) -> TaskState:
     now, failed = time.time_ns(), status is ClientStatus.FAILED
     events = [TaskEvent(type=name, time=now) for name in ("Received", "Task Setup", "Started")]
     if status.ended:
         events.append(TaskEvent(type="Terminated", time=now, message=f"Exit Code: {failed:d}", exit_code=failed))
-    state = TaskState(
+    return TaskState(
         state="dead" if status.ended else "running",
         failed=failed,
         started_at=now,
         finished_at=now if status.ended else None,
         events=tuple(events),
     )
+
+
+def _report(rows: QuerySet[Allocation], status: ClientStatus) -> None:
+    state, failed = _task_state(status), status is ClientStatus.FAILED
     tails = (LogTail(task="main", stream="stderr", data=b"cannot reach the database\n"),) if failed else ()
     facts = rows.values_list("id", "node", "report_sequence", "deployment", "job__slug", "pinned")
-    for chunk in chunks(list(facts), 2_000):
+    for chunk in database.chunks(list(facts), 2_000):
         agents.record_reports(
             (
                 node_id,

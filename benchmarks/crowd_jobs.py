@@ -32,7 +32,7 @@ def storefront(size: int, release: str) -> Json:
 
 
 def service(number: int, rng: random.Random) -> Json:
-    cpu, count = rng.choice((250, 500, 1_000, 2_000)), (20, 3, 10, 30, 87)[number % 5]
+    cpu, count = rng.choice((250, 500, 1_000, 2_000)), (20, 3, 10, 67, 200)[number % 5]
     return jobs.service(f"api-{number}", count=count, cpu=cpu, memory=2 * cpu, Namespace=NAMESPACES[number % 3])
 
 
@@ -45,7 +45,7 @@ def training(number: int, rng: random.Random) -> Json:
     """Together they ask for half as many GPUs again as there are, so the last ones queue."""
     devices = [{"Name": "gpu", "Count": (4, 4, 2, 2)[number % 4]}]
     task = {"Resources": {"CPU": 4_000, "MemoryMB": rng.choice((4_096, 8_192)), "Devices": devices}}
-    return jobs.batch(f"train-{number}", task=task, Namespace="research", NodePool="gpu")
+    return jobs.batch(f"train-{number}", count=5, task=task, Namespace="research", NodePool="gpu")
 
 
 def crashing(number: int) -> Json:
