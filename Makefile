@@ -47,7 +47,7 @@ soak: install
 		tests/control/test_training_properties.py tests/differential tests/end_to_end/test_operator_controls.py $(ARGS)
 
 bench: install
-	$(BIN)/python -m benchmarks.bulk $(ARGS)
+	$(BIN)/python -m benchmarks.compare $(ARGS)
 
 # Needs uv.
 lock:

@@ -80,11 +80,11 @@ def main() -> int:
     expected, met = Counter[str](), Counter[str]()
     with (
         tempfile.TemporaryDirectory() as directory,
-        nomad_server(Path(directory)) as (system, _),
+        nomad_server(Path(directory)) as (_, theirs, _),
         Server(Path(directory, "corral"), "--no-agent") as corral,
     ):
         for name, variables in files.items():
-            outcome, happened, said = judge((arguments.folder / name).resolve(), variables, corral.http, system.http)
+            outcome, happened, said = judge((arguments.folder / name).resolve(), variables, corral.http, theirs)
             expected[outcome] += 1
             met[outcome] += happened
             if not happened or (said and arguments.verbose):

@@ -27,36 +27,53 @@ LOOPBACK = "127.0.0.1"
 _PLAIN_RPC = b"\x01"  # The first byte of a connection selects unmultiplexed RPC.
 _CORES = 16
 _YEAR_ONE_TO_EPOCH_S = 62_135_596_800
+# By default a client probes the metadata addresses of clouds, and looks for a container engine.
+_CLIENT_CONFIG = """
+client {
+  network_interface = "lo"
+  cpu_total_compute = 4000
+  options = {
+    "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
+    "driver.allowlist"     = "raw_exec"
+  }
+}
+plugin "raw_exec" {
+  config {
+    enabled = true
+  }
+}
+"""
 
 
 @contextmanager
 def nomad(directory: Path, fleet: Fleet) -> Iterator[System]:
-    with nomad_server(directory) as (system, agents):
+    with nomad_server(directory, with_client=not fleet.nodes) as (system, _, agents):
         agents.register(fleet)
         yield system
 
 
 @contextmanager
-def nomad_server(directory: Path) -> Iterator[tuple[System, "Agents"]]:
-    """One server with default settings, Raft on disk, and no nodes yet."""
+def nomad_server(directory: Path, *, with_client: bool = False) -> Iterator[tuple[System, httpx.Client, "Agents"]]:
+    """One server with default settings, Raft on disk, and no nodes yet. Or else a `-dev` agent, which is a node too."""
     binary = shutil.which("nomad")
     if binary is None:
         raise SystemExit("The benchmark needs `nomad` on the PATH.")
     http_port, rpc_port, serf_port = _free_ports(3)
-    (directory / "server.hcl").write_text(_server_config(directory, http_port, rpc_port, serf_port))
+    config = _server_config(directory, http_port, rpc_port, serf_port) + _CLIENT_CONFIG * with_client
+    (directory / "server.hcl").write_text(config)
+    command = [binary, "agent", "-config", str(directory / "server.hcl"), *["-dev"] * with_client]
     # A bare environment keeps the caller's tokens, addresses and proxies out.
     env = {"PATH": os.environ["PATH"], "HOME": str(directory), "CHECKPOINT_DISABLE": "1"}
     with (
         (directory / "server.log").open("w") as log,
-        subprocess.Popen(
-            [binary, "agent", "-config", directory / "server.hcl"], env=env, stdout=log, stderr=log
-        ) as server,
+        subprocess.Popen(command, env=env, stdout=log, stderr=log) as server,
         httpx.Client(base_url=f"http://{LOOPBACK}:{http_port}", timeout=600, trust_env=False) as http,
     ):
         try:
             eventually(lambda: _has_signing_key(http))
             version = http.get("/v1/agent/self").json()["member"]["Tags"]["build"]
-            yield System(f"Nomad {version}", http, server.pid), Agents(rpc_port, version)
+            eventually(lambda: not with_client or any(n["Status"] == "ready" for n in http.get("/v1/nodes").json()))
+            yield System(f"Nomad {version}", str(http.base_url), [server.pid]), http, Agents(rpc_port, version)
         finally:
             server.kill()
 
@@ -77,7 +94,7 @@ class Agents:
 
     def register(self, fleet: Fleet, datacenter: str = "dc1") -> list[str]:
         """Returns the IDs of the new nodes, which are ready."""
-        nodes = [_node(f"sim-{number:05d}", fleet, datacenter, self._version) for number in range(fleet.nodes)]
+        nodes = [_node(number, fleet, datacenter, self._version) for number in range(fleet.nodes)]
         with ThreadPoolExecutor(32) as pool:
             list(pool.map(self._register, nodes))
         return [node["ID"] for node in nodes]
@@ -139,14 +156,15 @@ class _RpcConnection:
                 self._unpacker.feed(chunk)
 
 
-def _node(name: str, fleet: Fleet, datacenter: str, version: str) -> dict[str, Any]:
+def _node(number: int, fleet: Fleet, datacenter: str, version: str) -> dict[str, Any]:
     cores = [{"ID": number, "Grade": True, "BaseSpeed": fleet.cpu // _CORES} for number in range(_CORES)]
     topology = {"Nodes": b"\x00", "Distances": [b"\x0a"], "Cores": cores, "OverrideTotalCompute": fleet.cpu}
     address = {"Family": "ipv4", "Alias": "default", "Address": LOOPBACK}
     return {
         "ID": str(uuid.uuid4()),
         "SecretID": str(uuid.uuid4()),
-        "Name": name,
+        "Name": f"sim-{number:05d}",
+        "Meta": {"rack": f"r{number % fleet.racks}"} if fleet.racks else {},
         "Datacenter": datacenter,
         "NodePool": "default",
         "Status": "initializing",

@@ -1,43 +1,91 @@
-"""A scheduler under measurement."""
+"""A scheduler under measurement, and the one client that drives either kind."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from http.client import HTTPConnection
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
 
-import httpx
+import orjson
 import psutil
 
 from tests.harness import Server
 
-_SAMPLE_INTERVAL_S = 0.2
+TIME_LIMIT_S = 900
+
+_SAMPLE_INTERVAL_S = 0.5
 
 
 @dataclass(frozen=True)
 class Fleet:
-    """Identical nodes that run nothing."""
+    """Identical simulated nodes. With none, the server's own machine is the one node, and really runs tasks."""
 
     nodes: int
     cpu: int = 32_000
     memory_mb: int = 65_536
+    racks: int = 0
+    active: bool = False  # They fetch their work and report on it. Only Corral's can.
 
 
 @dataclass
 class System:
     name: str
-    http: httpx.Client
-    pid: int
+    address: str
+    pids: list[int]
+    token: str = ""
     peak_mib: float = 0
+    _connections: dict[int, HTTPConnection] = field(default_factory=dict)  # By thread.
+
+    def get(self, path: str) -> Any:
+        return self._request("GET", path)[0]
+
+    def put(self, path: str, body: object) -> Any:
+        return self._request("PUT", path, body)[0]
+
+    def submit(self, job: dict[str, Any]) -> None:
+        self.put("jobs", {"Job": job})
+
+    def await_list(self, path: str, count: int) -> list[dict[str, Any]]:
+        """Blocking queries, until the list is that long."""
+        index, deadline = 0, time.monotonic() + TIME_LIMIT_S
+        while time.monotonic() < deadline:
+            items, index = self._request("GET", f"{path}?index={index}&wait=30s")
+            if len(items) >= count:
+                return items
+        raise SystemExit(f"{self.name}: {path} had not reached {count} after {TIME_LIMIT_S} s")
+
+    def _request(self, method: str, path: str, body: object = None) -> tuple[Any, int]:
+        """With the standard library's client, which takes least from the cores that it shares with the server."""
+        if (thread := threading.get_ident()) not in self._connections:
+            self._connections[thread] = HTTPConnection(urlsplit(self.address).netloc, timeout=TIME_LIMIT_S)
+        connection = self._connections[thread]
+        headers = {"X-Nomad-Token": self.token} if self.token else {}
+        connection.request(method, f"/v1/{path}", body and orjson.dumps(body), headers)
+        response = connection.getresponse()
+        content = response.read()
+        if response.status != 200:
+            raise SystemExit(f"{self.name}: {method} {path}: {response.status} {content.decode()}")
+        return orjson.loads(content), int(response.headers.get("X-Nomad-Index", 0))
+
+    def disconnect(self) -> None:
+        while self._connections:
+            self._connections.popitem()[1].close()
+
+    def cpu_seconds(self) -> float:
+        return sum(sum(each.cpu_times()[:2]) for each in self._processes())
 
     @contextmanager
     def watching_memory(self) -> Iterator[None]:
-        """Keeps in `peak_mib` the highest PSS of the server and its children together."""
-        processes = [psutil.Process(self.pid), *psutil.Process(self.pid).children(recursive=True)]
-        done = threading.Event()
+        """Keeps in `peak_mib` the highest PSS of all the server's processes together."""
+        processes, done = self._processes(), threading.Event()
 
         def sample() -> None:
-            self.peak_mib = max(self.peak_mib, sum(each.memory_full_info().pss for each in processes) / 2**20)
+            pss = sum(each.memory_full_info().pss for each in processes if each.is_running())
+            self.peak_mib = max(self.peak_mib, pss / 2**20)
 
         def watch() -> None:
             while not done.wait(_SAMPLE_INTERVAL_S):
@@ -52,10 +100,20 @@ class System:
             watcher.join()
         sample()
 
+    def _processes(self) -> list[psutil.Process]:
+        roots = list(map(psutil.Process, self.pids))
+        return [each for root in roots for each in (root, *root.children(recursive=True))]
+
 
 @contextmanager
 def corral(directory: Path, fleet: Fleet) -> Iterator[System]:
     """`corral up` with default settings: SQLite with fsync on commit, and a token on every request."""
-    with Server(directory, "--no-agent", config="", from_scratch=True) as server:
-        server.simulate(fleet.nodes, "--passive", "--cpu", fleet.cpu, "--memory", fleet.memory_mb)
-        yield System("Corral", server.http, server.process.popen.pid)
+    with Server(directory, *["--no-agent"] * bool(fleet.nodes), config="") as server:
+        simulate(server, fleet)
+        yield System("Corral", server.address, [server.process.popen.pid], server.token)
+
+
+def simulate(server: Server, fleet: Fleet) -> None:
+    if fleet.nodes:
+        flags = ["--passive"] * (not fleet.active) + ["--racks", fleet.racks] * bool(fleet.racks)
+        server.simulate(fleet.nodes, "--cpu", fleet.cpu, "--memory", fleet.memory_mb, *flags)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from scheduler_app.control import evaluations, metrics, plans, queues, snapshots
 from scheduler_app.control.queues import PoolQueue
-from scheduler_app.control.writing import Change, write
-from scheduler_app.models import Cluster, Evaluation, Job, Worker
+from scheduler_app.control.writing import Change, read_cluster, write
+from scheduler_app.models import Evaluation, Job, Worker
 from scheduler_app.models.evaluation import EvalStatus, Trigger
 from scheduler_app.models.worker import Wanted, leased_evaluations
 from scheduler_app.scheduling.capacity import free_slots, members_of
@@ -24,7 +24,7 @@ PLANS_PER_PASS = 32
 
 
 def any_due() -> bool:
-    return Cluster.objects.values_list("queues_due", flat=True).get() and _is_scheduling()
+    return read_cluster().queues_due and _is_scheduling()
 
 
 def run_if_due() -> bool:

@@ -8,6 +8,7 @@ from django.contrib.auth.models import AbstractBaseUser, AnonymousUser, User
 from django.db.models import QuerySet
 
 from scheduler_app.control.errors import DeniedError
+from scheduler_app.control.prepared import prepared
 from scheduler_app.control.rights import Actor
 from scheduler_app.models import Policy, Token
 from scheduler_app.models.access import TokenType
@@ -21,8 +22,13 @@ def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
+@prepared
+def _token(secret_hash: str) -> QuerySet[Token]:
+    return Token.objects.filter(secret_hash=secret_hash)
+
+
 def token_actor(secret: str) -> Actor:
-    token = Token.objects.filter(secret_hash=digest(secret)).first() if secret else None
+    token = _token(digest(secret)).first() if secret else None
     if token is None or (token.expires_at is not None and token.expires_at <= time.time_ns()):
         raise DeniedError
     if token.type == TokenType.MANAGEMENT:

@@ -9,6 +9,7 @@ from django.db.models import Q, QuerySet
 from scheduler_app.bus import Table
 from scheduler_app.control.database import chunks
 from scheduler_app.control.errors import ConflictError, NotFoundError
+from scheduler_app.control.prepared import by_key, prepared, put
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.control.snapshots import node_info, scheduler_config
 from scheduler_app.control.writing import Change, write
@@ -68,8 +69,13 @@ def enqueue(
 
 def ensure(change: Change, job: Job, trigger: Trigger, deployment_id: str = "") -> None:
     """For events that come in floods: an evaluation that is still waiting its turn will see this one too."""
-    if not job.evaluations.filter(status=EvalStatus.PENDING, ready_at=0, leased_until__isnull=True).exists():
+    if not _unclaimed(job.pk).exists():
         enqueue(change, job, trigger, deployment_id=deployment_id)
+
+
+@prepared
+def _unclaimed(job: int) -> QuerySet[Evaluation]:
+    return Evaluation.objects.filter(job=job, status=EvalStatus.PENDING, ready_at=0, leased_until__isnull=True)
 
 
 def complete(change: Change, evaluation: Evaluation, plan: Plan, snapshot_index: int) -> None:
@@ -118,16 +124,21 @@ def wake(change: Change, node_ids: Collection[str]) -> None:
     """These nodes have new room: queue the blocked evaluations of the jobs that could use one of them."""
     change.cluster.capacity_index = change.index
     change.stir_queues()
-    asleep = Evaluation.objects.filter(status=EvalStatus.BLOCKED, queued=False).exclude(ready_at=0)
-    waiting = list(asleep.values_list("id", "job__current__document"))
+    waiting = list(_asleep())
     if not waiting:
         return
     ready = Node.objects.filter(status=NodeStatus.READY, eligible=True)
     nodes = [node_info(node) for ids in chunks(node_ids) for node in ready.filter(id__in=ids)]
     woken = [key for key, document in waiting if _has_use_for(read_job(document), nodes)]
-    for keys in chunks(woken):
-        Evaluation.objects.filter(id__in=keys).update(ready_at=0)
+    if woken:
+        among(woken).update(ready_at=0)
         change.doorbell = True
+
+
+@prepared
+def _asleep() -> QuerySet[Evaluation, tuple[str, str]]:
+    asleep = Evaluation.objects.filter(status=EvalStatus.BLOCKED, queued=False).exclude(ready_at=0)
+    return asleep.values_list("id", "job__current__document")
 
 
 def wake_all(change: Change) -> None:
@@ -165,7 +176,7 @@ def delete(actor: Actor, evaluation_ids: Collection[str]) -> int:
 
 
 def _line_up(change: Change, job: Job, plan: Plan) -> None:
-    left, _ = job.queue_entries.exclude(group__in=plan.queued).delete()
+    left = _queue_entries(job.pk).exists() and job.queue_entries.exclude(group__in=plan.queued).delete()[0]
     for group, waiting in plan.queued.items():
         values = {"units": waiting.units, "slots": waiting.slots, "excluded": sorted(waiting.excluded)}
         joined = {"create_index": change.index, "create_time": change.now}
@@ -173,6 +184,11 @@ def _line_up(change: Change, job: Job, plan: Plan) -> None:
     if left or job.queued_groups:
         change.touch(Table.QUEUES)
         change.stir_queues()
+
+
+@prepared
+def _queue_entries(job: int) -> QuerySet[QueueEntry]:
+    return QueueEntry.objects.filter(job=job)
 
 
 def _has_use_for(job: spec.Job, nodes: list[NodeInfo]) -> bool:
@@ -186,9 +202,8 @@ def _has_use_for(job: spec.Job, nodes: list[NodeInfo]) -> bool:
 
 def _create(change: Change, job: Job, trigger: Trigger, priority: int, **fields: object) -> Evaluation:
     change.touch_job(job, Table.EVALUATIONS)
-    return Evaluation.objects.create(
-        job=job, type=job.type, priority=priority or job.priority, triggered_by=trigger, **fields, **change.created
-    )
+    fields |= {"type": job.type, "priority": priority or job.priority, "triggered_by": trigger, **change.created}
+    return put(Evaluation(job=job, **fields))
 
 
 def _block(
@@ -209,21 +224,36 @@ def _block(
 
 def _settle(change: Change, evaluation: Evaluation, **fields: object) -> None:
     """Free the job for its next evaluation. Each reads the latest state, so one of those waiting is enough."""
-    Evaluation.objects.filter(id=evaluation.id).update(**_RELEASED | fields, **change.modified)
+    by_key(Evaluation, evaluation.id).update(**_RELEASED | fields, **change.modified)
     change.touch_job(evaluation.job, Table.EVALUATIONS)
-    waiting = Evaluation.objects.filter(job=evaluation.job, status=EvalStatus.PENDING, ready_at__lte=change.now)
-    behind = list(waiting.order_by("-priority", "-create_index").values_list("id", flat=True)[:2])
-    if len(behind) > 1:
-        _cancel(change, waiting.exclude(id=behind[0]))
+    _cancel(change, list(_waiting(evaluation.job_id, change.now))[1:])
+
+
+@prepared
+def _waiting(job: int, now: Nanos) -> QuerySet[Evaluation, str]:
+    waiting = Evaluation.objects.filter(job=job, status=EvalStatus.PENDING, ready_at__lte=now)
+    return waiting.order_by("-priority", "-create_index").values_list("id", flat=True)
 
 
 def _cancel_blocked(change: Change, newer: Evaluation) -> None:
-    stale = Evaluation.objects.filter(job=newer.job, status=EvalStatus.BLOCKED)
+    stale = set(_blocked(newer.job_id))
     if newer.job.stopped:
         # A stopped job has no use for its delayed retries either.
-        stale |= Evaluation.objects.filter(job=newer.job, status=EvalStatus.PENDING, wait_until__isnull=False)
-    _cancel(change, stale.exclude(id=newer.id))
+        delayed = newer.job.evaluations.filter(status=EvalStatus.PENDING, wait_until__isnull=False)
+        stale.update(delayed.values_list("id", flat=True))
+    _cancel(change, stale - {newer.id})
 
 
-def _cancel(change: Change, evaluations: QuerySet[Evaluation]) -> None:
-    evaluations.update(status=EvalStatus.CANCELED, description=_SUPERSEDED, **_RELEASED, **change.modified)
+@prepared
+def _blocked(job: int) -> QuerySet[Evaluation, str]:
+    return Evaluation.objects.filter(job=job, status=EvalStatus.BLOCKED).values_list("id", flat=True)
+
+
+def _cancel(change: Change, ids: Collection[str]) -> None:
+    if ids:
+        among(ids).update(status=EvalStatus.CANCELED, description=_SUPERSEDED, **_RELEASED, **change.modified)
+
+
+@prepared
+def among(ids: Collection[str]) -> QuerySet[Evaluation]:
+    return Evaluation.objects.filter(id__in=ids)

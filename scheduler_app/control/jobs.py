@@ -11,6 +11,7 @@ from scheduler_app.control import allocations, evaluations, snapshots, versions
 from scheduler_app.control.database import snapshot
 from scheduler_app.control.errors import ConflictError, DeniedError, NotFoundError, RefusedError
 from scheduler_app.control.planning import Planner, turn_to_plan
+from scheduler_app.control.prepared import by_key, prepared
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.stacks import ownership
 from scheduler_app.control.writing import Change, write
@@ -54,6 +55,8 @@ class DryRun:
 
     def victims(self, actor: Actor) -> QuerySet[Allocation]:
         """Those of the plan's evictions that the actor may know about."""
+        if not self.plan.evictions:
+            return Allocation.objects.none()
         evicted = [eviction.tenant.id for eviction in self.plan.evictions[:VICTIMS_LISTED]]
         return allocations.visible(actor, ALL_NAMESPACES).filter(id__in=evicted).order_by("job__slug", "group", "index")
 
@@ -145,11 +148,16 @@ def dry_run(actor: Actor, written: Json) -> DryRun:
         _check_update(job, wanted)
         subject = JobSubject(wanted, 0, pool=snapshots.settings_of_pool(wanted.node_pool))
         subject = snapshots.subject(job, now, proposed=wanted) if job else subject
-        if not QueueEntry.objects.filter(job__node_pool=wanted.node_pool).exclude(job=job).exists():
+        if not _others_queued(wanted.node_pool, job.pk if job else 0).exists():
             subject = replace(subject, quotas={group.name: group.count for group in wanted.task_groups})
         plan = Planner().plan(subject, now)
     diff = diff_jobs(job.latest.spec if job else None, wanted)
     return DryRun(plan, diff, job.latest.create_index if job else 0, warnings, next_launch(wanted.schedule, now))
+
+
+@prepared
+def _others_queued(pool: str, job: int) -> QuerySet[QueueEntry]:
+    return QueueEntry.objects.filter(job__node_pool=pool).exclude(job=job)
 
 
 def stop(
@@ -224,7 +232,12 @@ def _jobs() -> QuerySet[Job]:
 
 
 def _find(namespace: str, slug: str) -> Job | None:
-    return _jobs().filter(namespace=namespace, slug=slug).first()
+    return _named(namespace, slug).first()
+
+
+@prepared
+def _named(namespace: str, slug: str) -> QuerySet[Job]:
+    return _jobs().filter(namespace=namespace, slug=slug)
 
 
 def _found(job: Job | None) -> Job:
@@ -250,10 +263,10 @@ def _preserving(current: spec.Job, wanted: spec.Job, *, counts: bool, resources:
 
 def check_against_cluster(wanted: spec.Job) -> tuple[str, ...]:
     """Raises, or returns warnings."""
-    namespace = Namespace.objects.filter(name=wanted.namespace).first()
+    namespace = by_key(Namespace, wanted.namespace).first()
     if namespace is None:
         raise SpecError(f'namespace: "{wanted.namespace}" does not exist')
-    if (pool := NodePool.objects.filter(name=wanted.node_pool).first()) is None:
+    if (pool := by_key(NodePool, wanted.node_pool).first()) is None:
         raise SpecError(f'node_pool: "{wanted.node_pool}" does not exist')
     if problems := [
         f'group "{group.name}", task "{task.name}": driver: "{task.driver}" is not enabled in namespace '

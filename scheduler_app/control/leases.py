@@ -11,12 +11,14 @@ from scheduler_app import bus
 from scheduler_app.bus import Table
 from scheduler_app.control import evaluations
 from scheduler_app.control.database import writers_turn
+from scheduler_app.control.prepared import by_key, prepared
 from scheduler_app.control.snapshots import scheduler_config
 from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Evaluation, Worker
 from scheduler_app.models.base import new_id
 from scheduler_app.models.evaluation import QUEUE_ORDER, Trigger
 from scheduler_app.models.worker import Workload, free_workers, leased_evaluations
+from scheduler_app.spec.job import JobType
 from scheduler_app.spec.units import MILLISECOND, MINUTE, SECOND, Nanos
 
 LEASE = 60 * SECOND
@@ -39,20 +41,19 @@ def any_ready() -> bool:
     return _next(time.time_ns(), 1) is not None
 
 
-def claim(limit: int) -> Claim | None:
+def claim(limit: int, stage: Workload = Workload.SCHEDULING) -> Claim | None:
     """Lease the best ready evaluations to a free worker: highest priority first, then oldest."""
-    if not _ready(time.time_ns()).exists():
+    if not _ready(time.time_ns(), list(JobType)).exists():
         return None
     with write() as change:
         if (claimed := _next(change.now, limit)) is None:
             return None
         worker, token = claimed.worker, new_id()
-        Evaluation.objects.filter(id__in=[evaluation.id for evaluation in claimed.evaluations]).update(
-            worker_id=worker.id, lease_token=token, leased_until=change.now + LEASE, deliveries=F("deliveries") + 1
+        first = claimed.evaluations[0]  # All have been delivered as often.
+        evaluations.among([each.id for each in claimed.evaluations]).update(
+            worker_id=worker.id, lease_token=token, leased_until=change.now + LEASE, deliveries=first.deliveries + 1
         )
-        Worker.objects.filter(id=worker.id).update(
-            stage=Workload.WAITING_FOR_RAFT, last_evaluation_id=claimed.evaluations[0].id, last_claim_time=change.now
-        )
+        by_key(Worker, worker.id).update(stage=stage, last_evaluation_id=first.id, last_claim_time=change.now)
         change.nudge(Table.WORKERS)
         change.doorbell = len(claimed.evaluations) == limit  # There may be work for another.
     for evaluation in claimed.evaluations:
@@ -62,15 +63,19 @@ def claim(limit: int) -> Claim | None:
 
 def show_stage(worker: Worker, stage: Workload) -> None:
     with writers_turn():
-        Worker.objects.filter(id=worker.id).update(stage=stage)
+        by_key(Worker, worker.id).update(stage=stage)
     bus.publish(None, [Table.WORKERS])
 
 
 def still_held(claimed: Collection[Evaluation]) -> dict[str, int]:
     """Those that no other worker has taken over, each with the key of its job's current version."""
     tokens = {evaluation.id: evaluation.lease_token for evaluation in claimed}
-    rows = Evaluation.objects.filter(id__in=tokens).values_list("id", "lease_token", "job__current")
-    return {key: version for key, token, version in rows if token == tokens[key]}
+    return {key: version for key, token, version in _leases(tokens) if token == tokens[key]}
+
+
+@prepared
+def _leases(ids: Collection[str]) -> QuerySet[Evaluation, tuple[str, str, int]]:
+    return Evaluation.objects.filter(id__in=ids).values_list("id", "lease_token", "job__current")
 
 
 def put_back(change: Change, claimed: Collection[Evaluation]) -> None:
@@ -98,9 +103,9 @@ def forgive(worker: Worker) -> None:
 
 def expire() -> None:
     """Take back the evaluations of workers that hung or died."""
-    if leased_evaluations().filter(leased_until__lte=time.time_ns()).exists():
+    if _expired(time.time_ns()).exists():
         with write() as change:
-            for evaluation in leased_evaluations().filter(leased_until__lte=change.now):
+            for evaluation in _expired(change.now):
                 _offer_again(change, evaluation)
 
 
@@ -111,17 +116,29 @@ def take_back_all() -> None:
             _offer_again(change, evaluation, at_once=True)
 
 
-def _ready(now: Nanos) -> QuerySet[Evaluation]:
-    return Evaluation.objects.filter(ready_at__lte=now).exclude(job__in=leased_evaluations().values("job"))
+@prepared
+def _expired(now: Nanos) -> QuerySet[Evaluation]:
+    return leased_evaluations().filter(leased_until__lte=now)
+
+
+@prepared
+def _ready(now: Nanos, types: Collection[str]) -> QuerySet[Evaluation]:
+    ready = Evaluation.objects.filter(ready_at__lte=now, type__in=types)
+    return ready.exclude(job__in=leased_evaluations().values("job")).order_by(*QUEUE_ORDER)
+
+
+@prepared
+def _free_in_turn(now: Nanos) -> QuerySet[Worker]:
+    return free_workers(now).order_by("last_claim_time")
 
 
 def _next(now: Nanos, limit: int) -> Claim | None:
     # All workers that may still claim have the pool's types, so any one will do. They take turns.
-    worker = free_workers(now).order_by("last_claim_time").first()
+    worker = _free_in_turn(now).first()
     if worker is None or scheduler_config().pause_eval_broker:
         return None
     first_of_job: dict[int, Evaluation] = {}
-    for evaluation in _ready(now).filter(type__in=worker.types).order_by(*QUEUE_ORDER)[:limit]:
+    for evaluation in _ready(now, worker.types).head(limit):
         # One that has been delivered before may be what killed its worker, so it takes no others down with it.
         if not (evaluation.deliveries and first_of_job):
             first_of_job.setdefault(evaluation.job_id, evaluation)

@@ -2,17 +2,18 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import orjson
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from scheduler_app.bus import Table
 from scheduler_app.control import database, deployments, evaluations, gates, rollouts
 from scheduler_app.control.database import chunks
-from scheduler_app.control.snapshots import usage_of
+from scheduler_app.control.prepared import by_key, prepared
+from scheduler_app.control.snapshots import described_nodes, jobs_by_key, usage_of
 from scheduler_app.control.writing import Change
 from scheduler_app.models import Allocation, Deployment, Evaluation, Job, JobVersion, Node
 from scheduler_app.models.allocation import BOOKED, LIVE, pinned_part
@@ -80,22 +81,25 @@ def commit(change: Change, evaluation: Evaluation, plan: Plan) -> Committed:
 
 def _still_cut_off(plan: Plan) -> bool:
     """If a node has come back since the snapshot, its work is not lost, and may even have finished."""
-    still = Allocation.objects.filter(LIVE, Q(node__status=NodeStatus.DOWN) | Q(client_status=ClientStatus.UNKNOWN))
     cut_off = {stop.allocation.id for stop in plan.all_stops if stop.lost}.union(each.id for each in plan.unknown)
-    return all(still.filter(id__in=ids).count() == len(ids) for ids in chunks(cut_off))
+    return not cut_off or cut_off == set(_cut_off(cut_off))
+
+
+@prepared
+def _cut_off(ids: Collection[str]) -> QuerySet[Allocation, str]:
+    out_of_touch = Q(node__status=NodeStatus.DOWN) | Q(client_status=ClientStatus.UNKNOWN)
+    return Allocation.objects.filter(LIVE, out_of_touch, id__in=ids).values_list("id", flat=True)
 
 
 def _admitted(job: Job, plan: Plan) -> Plan:
     if not plan.placements:
         return plan
     victims = {eviction.tenant.id for eviction in plan.evictions}
-    freeable = Allocation.objects.filter(BOOKED)
-    if not plan.by_queue:
-        freeable = freeable.filter(Q(job=job) | Q(job__priority__lte=job.priority - PRIORITY_GAP))
+    leaving = victims.union(stop.allocation.id for stop in plan.all_stops)
     booked = {
-        allocation_id
-        for ids in chunks(victims.union(stop.allocation.id for stop in plan.all_stops))
-        for allocation_id in freeable.filter(id__in=ids).values_list("id", flat=True)
+        key
+        for key, its_job, priority in (_booked(leaving) if leaving else ())
+        if plan.by_queue or its_job == job.pk or priority <= job.priority - PRIORITY_GAP
     }
     rooms = _rooms(plan.placements)
     admitted = admit(plan, rooms, usage_of(rooms), booked)
@@ -109,15 +113,24 @@ def _admitted(job: Job, plan: Plan) -> Plan:
     return replace(admitted, placements=tuple(placements))
 
 
+@prepared
+def _booked(ids: Collection[str]) -> QuerySet[Allocation, tuple[str, int, int]]:
+    return Allocation.objects.filter(BOOKED, id__in=ids).values_list("id", "job", "job__priority")
+
+
+@prepared
+def _open_nodes(ids: Collection[str]) -> QuerySet[Node, tuple[str, int, int, int]]:
+    nodes = Node.objects.filter(id__in=ids, status=NodeStatus.READY, eligible=True)
+    return nodes.values_list("id", "cpu", "memory_mb", "disk_mb")
+
+
 def _rooms(placements: Sequence[Placement]) -> dict[str, NodeRoom]:
-    rooms = {}
-    for ids in chunks({placement.node_id for placement in placements}):
-        columns = Node.objects.filter(id__in=ids).values_list("id", "status", "eligible", "cpu", "memory_mb", "disk_mb")
-        for key, status, eligible, cpu, memory_mb, disk_mb in columns:
-            rooms[key] = NodeRoom(status == NodeStatus.READY and eligible, cpu, memory_mb, disk_mb)
+    """Of the nodes that still take work."""
+    found = _open_nodes({placement.node_id for placement in placements})
+    rooms = {key: NodeRoom(True, cpu, memory_mb, disk_mb) for key, cpu, memory_mb, disk_mb in found}
     # Parsing a node's description is slow, and only bandwidth and devices need it.
     described = {each.node_id for each in placements if each.grant.bandwidth or each.grant.devices}
-    for node in Node.objects.in_bulk(described).values():
+    for node in described_nodes(described & rooms.keys()) if described else ():
         rooms[node.id] = replace(rooms[node.id], bandwidth=bandwidth_of(node.spec), devices=node.spec.healthy_devices)
     return rooms
 
@@ -203,7 +216,7 @@ def _deployment(change: Change, job: Job, step: RolloutStep) -> Deployment | Non
     """None if an operator or a deadline has changed its course since the snapshot."""
     if step.before is None:
         return Deployment(id=step.id, job=job, version=job.latest, status=DeploymentStatus.RUNNING, **change.created)
-    deployment = Deployment.objects.get(id=step.id)
+    deployment = by_key(Deployment, step.id).get()
     deployment.job, deployment.version = job, job.latest
     promoted = all(group.promoted == step.before.groups[name].promoted for name, group in deployment.groups.items())
     return deployment if promoted and deployment.status == step.before.status else None
@@ -217,7 +230,7 @@ def _advance(change: Change, deployment: Deployment, step: RolloutStep, placemen
         groups[name] = groups[name].model_copy(update={**sizes, "placed_canaries": canaries})
     deployment.groups = groups
     if step.succeeds:
-        JobVersion.objects.filter(pk=deployment.version_id).update(stable=True)
+        by_key(JobVersion, deployment.version_id).update(stable=True)
         rollouts.end(change, deployment, DeploymentStatus.SUCCESSFUL, "Deployment completed successfully")
     else:
         deployments.review(change, deployment)
@@ -234,7 +247,7 @@ def _evict(change: Change, placements: Sequence[Placement]) -> None:
     )
     shared = {"desired_status": DesiredStatus.EVICT.value, **change.modified}
     database.update(Allocation, shared, ["desired_description", "evicted_by_id", "evicted_for"], rows)
-    for job in Job.objects.in_bulk({eviction.tenant.job_key for _, eviction in evictions}).values():
+    for job in jobs_by_key({eviction.tenant.job_key for _, eviction in evictions}).values():
         change.touch_job(job, Table.ALLOCATIONS)
         evaluations.enqueue(change, job, Trigger.PREEMPTION)
     change.touch_nodes((eviction.tenant.node_id for _, eviction in evictions), new_work=True)

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from typing import Any
 
-from django.db.models import Count, Q
+from django.db.models import Count, Q, QuerySet
 
 from scheduler_app.bus import Table
-from scheduler_app.control.database import chunks
+from scheduler_app.control.prepared import prepared, put
 from scheduler_app.control.writing import Change
 from scheduler_app.models import Allocation, Deployment, Job
 from scheduler_app.models.allocation import BOOKED
@@ -14,25 +15,30 @@ from scheduler_app.models.deployment import ACTIVE
 from scheduler_app.spec.deployment import DeploymentStatus, GroupRollout, Tally
 
 _LIVE = BOOKED & Q(unknown_since__isnull=True)
+_TALLIED = {
+    "placed": None,
+    "unhealthy": Q(healthy=False),
+    "live": _LIVE,
+    "healthy": _LIVE & Q(healthy=True),
+    "healthy_canaries": _LIVE & Q(healthy=True, canary=True),
+}
 
 
 def tallies(deployments: Collection[Deployment]) -> dict[str, dict[str, Tally]]:
     """By deployment and group. Counted on each read while it is active, so that there is no counter to drift."""
     counted: defaultdict[str, dict[str, Tally]] = defaultdict(dict)
-    for ids in chunks(each.id for each in deployments if each.active):
-        rows = Allocation.objects.filter(deployment__in=ids).values("deployment", "group")
-        for row in rows.annotate(
-            placed=Count("group"),
-            unhealthy=Count("group", filter=Q(healthy=False)),
-            live=Count("group", filter=_LIVE),
-            sound=Count("group", filter=_LIVE & Q(healthy=True)),
-            healthy_canaries=Count("group", filter=_LIVE & Q(healthy=True, canary=True)),
-        ):
-            counted[row["deployment"]][row["group"]] = Tally.model_validate({**row, "healthy": row["sound"]})
+    for key, name, *counts in _counts([each.id for each in deployments if each.active]):
+        counted[key][name] = Tally.model_validate(dict(zip(_TALLIED, counts, strict=True)))
     return {
         each.id: {name: group.final or counted[each.id].get(name, Tally()) for name, group in each.groups.items()}
         for each in deployments
     }
+
+
+@prepared
+def _counts(ids: Collection[str]) -> QuerySet[Allocation, Any]:
+    groups = Allocation.objects.filter(deployment__in=ids).values_list("deployment", "group")
+    return groups.annotate(**{f"n_{name}": Count("group", filter=which) for name, which in _TALLIED.items()})
 
 
 def tally_of(deployment: Deployment) -> dict[str, Tally]:
@@ -64,8 +70,9 @@ def end(change: Change, deployment: Deployment, status: DeploymentStatus, descri
     _store(change, deployment, over)
     # Those that were waiting for a verdict by hand now get one from their agents, which drains go by.
     by_hand = [name for name in over if deployment.update_of(name).health_check == "manual"]
-    unjudged = deployment.allocations.filter(BOOKED, group__in=by_hand, healthy__isnull=True)
-    change.touch_nodes(unjudged.values_list("node", flat=True).distinct(), new_work=True)
+    if by_hand:
+        unjudged = deployment.allocations.filter(BOOKED, group__in=by_hand, healthy__isnull=True)
+        change.touch_nodes(unjudged.values_list("node", flat=True).distinct(), new_work=True)
 
 
 def cancel_active(change: Change, job: Job) -> None:
@@ -93,5 +100,5 @@ def _store(change: Change, deployment: Deployment, groups: dict[str, GroupRollou
     deployment.groups = groups
     deployment.deadline = min(filter(None, (group.require_progress_by for group in groups.values())), default=None)
     deployment.modify_index, deployment.modify_time = change.index, change.now
-    deployment.save()
+    put(deployment)
     change.touch_job(deployment.job, Table.DEPLOYMENTS)

@@ -4,25 +4,26 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 from django.db.models import QuerySet, Subquery, Sum
 from django.db.models.functions import Coalesce
 
-from scheduler_app.control.database import chunks
+from scheduler_app.control.prepared import by_key, prepared
 from scheduler_app.control.stacks.ownership import nodes_with_files
-from scheduler_app.control.writing import has_touched_nodes
+from scheduler_app.control.writing import has_touched_nodes, read_cluster
 from scheduler_app.models import (
     Allocation,
-    Cluster,
     Deployment,
     Evaluation,
+    Exclusion,
     Job,
     JobVersion,
     Node,
     NodePool,
     SchedulerSettings,
 )
-from scheduler_app.models.allocation import BOOKED, ENDED_IN_SLOT, FINISHED, LIVE, read_grant
+from scheduler_app.models.allocation import BOOKED, ENDED_IN_SLOT, FINISHED, LIVE, PINNED, read_grant
 from scheduler_app.models.evaluation import EvalStatus
 from scheduler_app.scheduling.preemption import PRIORITY_GAP
 from scheduler_app.scheduling.state import AllocationInfo, DeploymentInfo, JobSubject, NodeInfo, Tenant, Usage
@@ -47,15 +48,17 @@ class ViewAt:
 _latest: ViewAt | None = None
 
 
+def has_view() -> bool:
+    return _latest is not None
+
+
 def cluster_view() -> ViewAt:
     """The cluster as of this snapshot, patched from the last view that this process made."""
     global _latest
     known = _latest  # Read before the index, or it could be from a later commit than the snapshot.
-    index, rebuild_index = Cluster.objects.values_list("index", "rebuild_index").get()
-    if known is None or not rebuild_index <= known.index <= index:
-        current = ViewAt(index, rebuilt_view())
-    else:
-        current = ViewAt(index, _patched(known))
+    cluster = read_cluster()
+    can_patch = known is not None and cluster.rebuild_index <= known.index <= cluster.index
+    current = ViewAt(cluster.index, _patched(known) if known and can_patch else rebuilt_view())
     if not has_touched_nodes():  # Or else it may show what is yet to be rolled back.
         _latest = current
     return current
@@ -67,21 +70,54 @@ def rebuilt_view() -> ClusterView:
 
 
 def _patched(known: ViewAt) -> ClusterView:
-    stamped = Node.objects.filter(stamp__gt=known.index)
-    modified_at = dict(stamped.values_list("id", "modify_index"))
+    modified_at = dict(_stamped(known.index))
     if not modified_at:
         return known.view
-    changed = stamped.filter(modify_index__gt=known.index) if max(modified_at.values()) > known.index else []
-    return known.view.patched([node_info(node) for node in changed], usage_of(modified_at))
+    changed = [key for key, index in modified_at.items() if index > known.index]
+    return known.view.patched(
+        [node_info(node) for node in described_nodes(changed)] if changed else (), usage_of(modified_at)
+    )
+
+
+@prepared
+def _stamped(since: int) -> QuerySet[Node, tuple[str, int]]:
+    return Node.objects.filter(stamp__gt=since).values_list("id", "modify_index")
+
+
+@prepared
+def described_nodes(ids: Collection[str]) -> QuerySet[Node]:
+    return Node.objects.filter(id__in=ids).only("status", "eligible", "document")
+
+
+def jobs_by_key(keys: Collection[int]) -> dict[int, Job]:
+    return {job.pk: job for job in _jobs(keys)}
+
+
+@prepared
+def _jobs(keys: Collection[int]) -> QuerySet[Job]:
+    return Job.objects.filter(pk__in=keys).select_related("current").defer("current__submission")
+
+
+def versions_by_key(keys: Collection[int]) -> dict[int, JobVersion]:
+    return {version.pk: version for version in _versions(keys)} if keys else {}
+
+
+@prepared
+def _versions(keys: Collection[int]) -> QuerySet[JobVersion]:
+    return JobVersion.objects.filter(pk__in=keys).defer("submission")
+
+
+_settings = prepared(lambda: SchedulerSettings.objects.all())
 
 
 def scheduler_config() -> SchedulerConfig:
-    stored = SchedulerSettings.objects.only("document").first()
+    stored = _settings().first()
     return stored.config if stored else INITIAL_CONFIG
 
 
 def settings_of_pool(name: str) -> PoolSettings:
-    return pool_settings(NodePool.objects.filter(name=name).values_list("meta", flat=True).first() or {})
+    pool = by_key(NodePool, name).first()
+    return pool_settings(pool.meta if pool else {})
 
 
 def node_info(node: Node) -> NodeInfo:
@@ -91,15 +127,23 @@ def node_info(node: Node) -> NodeInfo:
 def usage_of(node_ids: Collection[str]) -> dict[str, Usage]:
     """What is booked on each of these nodes."""
     usage = dict.fromkeys(node_ids, Usage())
-    for ids in chunks(node_ids):
-        booked = Allocation.objects.filter(BOOKED, node__in=ids)
-        pinned: defaultdict[str, list[Grant]] = defaultdict(list)
-        for node_id, part in booked.filter(pinned__isnull=False).values_list("node", "pinned"):
-            pinned[node_id].append(read_grant(0, 0, 0, part))
-        totals = booked.values_list("node").annotate(Sum("cpu"), Sum("memory_mb"), Sum("disk_mb"))
-        for node_id, cpu, memory_mb, disk_mb in totals:
-            usage[node_id] = _usage(cpu, memory_mb, disk_mb, pinned.get(node_id))
+    pinned: defaultdict[str, list[Grant]] = defaultdict(list)
+    for node_id, part in _pinned(node_ids):
+        pinned[node_id].append(read_grant(0, 0, 0, part))
+    for node_id, cpu, memory_mb, disk_mb in _totals(node_ids):
+        usage[node_id] = _usage(cpu, memory_mb, disk_mb, pinned.get(node_id))
     return usage
+
+
+@prepared
+def _pinned(node_ids: Collection[str]) -> QuerySet[Allocation, tuple[str, Any]]:
+    return Allocation.objects.filter(BOOKED, PINNED, node__in=node_ids).values_list("node", "pinned")
+
+
+@prepared
+def _totals(node_ids: Collection[str]) -> QuerySet[Allocation, Any]:
+    booked = Allocation.objects.filter(BOOKED, node__in=node_ids)
+    return booked.values_list("node").annotate(Sum("cpu"), Sum("memory_mb"), Sum("disk_mb"))
 
 
 def _usage(cpu: int, memory_mb: int, disk_mb: int, pinned: list[Grant] | None) -> Usage:
@@ -118,7 +162,7 @@ def tenants_below(winner: spec.Job) -> list[Tenant]:
         job__namespace=winner.namespace, job__slug=winner.id, job__purged=False
     )
     found = list(rows.values_list("id", "node", "job", "group", "cpu", "memory_mb", "disk_mb", "pinned"))
-    jobs = Job.objects.select_related("current").defer("current__submission").in_bulk({row[2] for row in found})
+    jobs = jobs_by_key({each[2] for each in found})
     limit = cache(lambda job, group: jobs[job].latest.spec.max_parallel(group))
     return [
         Tenant(key, node, job, group, jobs[job].priority, limit(job, group), read_grant(cpu, memory, disk, pinned))
@@ -131,49 +175,75 @@ def subject(job: Job, now: Nanos, *, proposed: spec.Job | None = None, rebalance
     wanted, number = job.latest.spec, job.latest.number
     if proposed is not None and proposed != wanted:
         wanted, number = proposed, number + 1
-    # Two queries, so that each has a partial index and neither reads the job's history.
-    allocations = job.allocations.defer("metrics")
-    rows, finished = list(allocations.filter(LIVE)), []
+    # Several queries, so that each has a partial index and none reads the job's history.
+    rows, finished = list(_live(job.pk)), []
     if not wanted.type.runs_to_completion:
-        rows += allocations.filter(ENDED_IN_SLOT)
+        rows += _ended_in_slot(job.pk)
     elif number == job.latest.number:
-        ended = allocations.filter(ENDED_IN_SLOT, version=job.latest)
-        rows += ended.exclude(FINISHED)
-        finished = _finished(ended.filter(FINISHED), job.latest)
+        rows += _unfinished(job.pk, job.latest.pk)
+        finished = _finished(job.latest)
     _forget_spent_followups(rows, now)
     versions = {job.latest.pk: job.latest}
-    versions |= JobVersion.objects.defer("submission").in_bulk({row.version_id for row in rows} - versions.keys())
+    versions |= versions_by_key({row.version_id for row in rows} - versions.keys())
     known = [allocation_info(row, versions[row.version_id]) for row in rows] + finished
     if any(group.disconnect for version in versions.values() for group in version.spec.task_groups):
         known = _with_claims(known)
-    deployments = [] if wanted.type.runs_to_completion else _deployments(job)
+    deployments = [] if wanted.type.runs_to_completion else list(map(deployment_info, _deployments(job.pk)))
     exclusions = _exclusions(job, wanted) if number or known else {}
     queued = any(is_queued_work(wanted, group) for group in wanted.task_groups)
     pool = settings_of_pool(wanted.node_pool) if queued or exclusions else PoolSettings()
     return JobSubject(wanted, number, known, deployments, rebalance, pool, exclusions, nodes_with_files(job))
 
 
-def _finished(rows: QuerySet[Allocation], version: JobVersion) -> list[AllocationInfo]:
+@prepared
+def _live(job: int) -> QuerySet[Allocation]:
+    return Allocation.objects.filter(LIVE, job=job).defer("metrics")
+
+
+@prepared
+def _ended_in_slot(job: int) -> QuerySet[Allocation]:
+    return Allocation.objects.filter(ENDED_IN_SLOT, job=job).defer("metrics")
+
+
+@prepared
+def _unfinished(job: int, version: int) -> QuerySet[Allocation]:
+    return Allocation.objects.filter(ENDED_IN_SLOT, ~FINISHED, job=job, version=version).defer("metrics")
+
+
+@prepared
+def _finished_slots(job: int, version: int) -> QuerySet[Allocation, tuple[str, str, int, str]]:
+    finished = Allocation.objects.filter(ENDED_IN_SLOT, FINISHED, job=job, version=version)
+    return finished.values_list("id", "group", "index", "node")
+
+
+def _finished(version: JobVersion) -> list[AllocationInfo]:
     """Most of a long array of work, of which little but the slot matters."""
     job, nothing = version.spec, Grant(0, 0, 0)
     return [
         AllocationInfo(key, group, index, node_id, job, version.number, nothing, status=ClientStatus.COMPLETE)
-        for key, group, index, node_id in rows.values_list("id", "group", "index", "node")
+        for key, group, index, node_id in _finished_slots(version.job_id, version.pk)
     ]
 
 
 def _exclusions(job: Job, wanted: spec.Job) -> dict[tuple[str, int], dict[str, str]]:
     by_run: defaultdict[tuple[str, int], dict[str, str]] = defaultdict(dict)
-    for group, index, node_id, policy in job.exclusions.values_list("group", "index", "node", "policy"):
+    for group, index, node_id, policy in _excluded(job.pk):
         by_run[group, index][node_id] = policy
     return {run: nodes for run, nodes in by_run.items() if not starts_afresh(job.latest.spec, wanted, run[0])}
 
 
-def _deployments(job: Job) -> list[DeploymentInfo]:
+@prepared
+def _excluded(job: int) -> QuerySet[Exclusion, tuple[str, int, str, str]]:
+    return Exclusion.objects.filter(job=job).values_list("group", "index", "node", "policy")
+
+
+@prepared
+def _deployments(job: int) -> QuerySet[Deployment]:
     """Nothing falls back to a version before the last that succeeded."""
-    recent = job.deployments.select_related("version").defer("version__submission").order_by("-create_index")
+    recent = Deployment.objects.filter(job=job).order_by("-create_index")
     succeeded = recent.filter(status=DeploymentStatus.SUCCESSFUL).values("create_index")[:1]
-    return [deployment_info(each) for each in recent.filter(create_index__gte=Coalesce(Subquery(succeeded), 0))]
+    since = recent.filter(create_index__gte=Coalesce(Subquery(succeeded), 0))
+    return since.select_related("version").defer("version__submission")
 
 
 def deployment_info(row: Deployment) -> DeploymentInfo:

@@ -4,6 +4,7 @@ from django.db.models import Exists, OuterRef
 
 from scheduler_app.control import rollouts
 from scheduler_app.control.errors import ConflictError, NotFoundError
+from scheduler_app.control.prepared import put
 from scheduler_app.control.rights import Actor
 from scheduler_app.control.status import unfinished
 from scheduler_app.control.writing import Change
@@ -30,8 +31,8 @@ def add(change: Change, actor: Actor, job: Job, wanted: spec.Job, source: Json |
     if job.current is None or job.current.spec.schedule != wanted.schedule:  # Or else a launch that is due stays so.
         job.next_launch = next_launch(wanted.schedule, change.now)
     if job.pk is None:
-        job.save()
-    job.current = JobVersion.objects.create(
+        put(job)
+    version = JobVersion(
         job=job,
         number=number,
         document=wanted.model_dump_json(),
@@ -40,7 +41,8 @@ def add(change: Change, actor: Actor, job: Job, wanted: spec.Job, source: Json |
         create_index=change.index,
         create_time=change.now,
     )
-    job.save()
+    job.current = put(version)
+    put(job)
     change.touch_job(job)
     if number and wanted.type.runs_to_completion:
         ended = job.allocations.filter(ENDED_IN_SLOT)

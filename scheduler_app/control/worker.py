@@ -10,7 +10,7 @@ from scheduler_app.bus import Table
 from scheduler_app.control import admissions, evaluations, leases, metrics, planning, plans, snapshots
 from scheduler_app.control.database import snapshot
 from scheduler_app.control.writing import Change, write
-from scheduler_app.models import Evaluation, Job, RebalanceSettings
+from scheduler_app.models import Evaluation, RebalanceSettings
 from scheduler_app.models.evaluation import Trigger
 from scheduler_app.models.worker import Workload
 from scheduler_app.scheduling.plan import Plan
@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 BATCH_SIZE = 32
 # Every writer waits for a commit, so a batch is cut short once its plans change this many allocations.
 COMMIT_SIZE = 1_000
+_NOTICEABLE_SIZE = 100
 
 
 @dataclass
@@ -42,16 +43,19 @@ class Work:
 
 def run_batch(limit: int = BATCH_SIZE) -> bool:
     """False if there was nothing to do, or no worker free to do it."""
-    claim = leases.claim(limit)
+    # Showing a stage takes a commit, so only those that can last are shown.
+    has_view = snapshots.has_view()
+    claim = leases.claim(limit, Workload.SCHEDULING if has_view else Workload.WAITING_FOR_RAFT)
     if claim is None:
         return admissions.run_if_due()
     batch = [Work(evaluation) for evaluation in claim.evaluations]
     try:
-        with snapshot():
-            snapshots.cluster_view()
-        leases.show_stage(claim.worker, Workload.SCHEDULING)
-        plan(batch)
-        leases.show_stage(claim.worker, Workload.SUBMITTING)
+        if not has_view:
+            with snapshot():
+                snapshots.cluster_view()
+            leases.show_stage(claim.worker, Workload.SCHEDULING)
+        if plan(batch) >= _NOTICEABLE_SIZE:
+            leases.show_stage(claim.worker, Workload.SUBMITTING)
         commit(batch)
         while remaining := unfinished(batch):
             # Workers that pack the same nodes could beat each other for ever, so a second try holds the lock.
@@ -72,14 +76,13 @@ def unfinished(batch: Sequence[Work]) -> list[Work]:
     return [work for work in batch if not (work.settled or work.raised)]
 
 
-def plan(batch: Sequence[Work]) -> None:
-    """Plan the head of the batch, in order, each as if those before it had been committed."""
+def plan(batch: Sequence[Work]) -> int:
+    """Plan the head of the batch, in order, each as if those before it had been committed. Returns their size."""
     for work in batch:
         work.plan = None
     with snapshot():
         planner = planning.Planner()
-        jobs = Job.objects.select_related("current").defer("current__submission")
-        by_key = jobs.in_bulk({work.evaluation.job_id for work in batch})
+        by_key = snapshots.jobs_by_key({work.evaluation.job_id for work in batch})
         for work in batch:
             with _contained(work):
                 evaluation, now = work.evaluation, time.time_ns()
@@ -90,6 +93,7 @@ def plan(batch: Sequence[Work]) -> None:
             # A victim's own job may come later in the batch, and must not be planned without knowing.
             if planner.size >= COMMIT_SIZE or (work.plan and work.plan.evictions):
                 break
+    return planner.size
 
 
 def commit(batch: Sequence[Work]) -> None:

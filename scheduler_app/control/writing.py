@@ -1,17 +1,19 @@
 """The one write path: lock the cluster row, change things, take an index, commit, and only then tell others."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from django.db import transaction
+from django.db.models import QuerySet
 
 from scheduler_app import bus
 from scheduler_app.bus import Table
-from scheduler_app.control.database import chunks, writers_turn
+from scheduler_app.control.database import writers_turn
+from scheduler_app.control.prepared import prepared, put
 from scheduler_app.control.rights import Actor
 from scheduler_app.models import AuditRecord, Cluster, Job, Node, QueueEntry, Stack
 from scheduler_app.models.base import Indexed
@@ -19,6 +21,21 @@ from scheduler_app.models.worker import free_workers
 from scheduler_app.spec.units import Nanos
 
 Row = TypeVar("Row", bound=Indexed)
+
+_cluster = prepared(lambda: Cluster.objects.all())
+_locked_cluster = prepared(lambda: Cluster.objects.select_for_update())
+_queue_entries = prepared(lambda: QueueEntry.objects.all())
+_free_workers = prepared(free_workers)
+
+
+@prepared
+def _jobs(keys: Collection[int]) -> QuerySet[Job]:
+    return Job.objects.filter(pk__in=keys)
+
+
+@prepared
+def _nodes(ids: Collection[str]) -> QuerySet[Node]:
+    return Node.objects.filter(id__in=ids)
 
 
 @dataclass
@@ -86,7 +103,7 @@ class Change:
 
     def stir_queues(self) -> None:
         """Something that admission depends on has changed."""
-        if self.cluster.queues_due or QueueEntry.objects.exists():
+        if self.cluster.queues_due or _queue_entries().exists():
             self.cluster.queues_due = self.doorbell = True
 
     def upsert(self, model: type[Row], key: str | int, **values: object) -> Row:
@@ -96,31 +113,25 @@ class Change:
         return row
 
     def audit(self, actor: Actor, action: str, target: object, detail: str = "") -> None:
-        AuditRecord.objects.create(
-            create_index=self.index,
-            create_time=self.now,
-            actor=actor.name,
-            action=action,
-            target=str(target),
-            detail=detail,
-        )
+        when = {"create_index": self.index, "create_time": self.now}
+        put(AuditRecord(actor=actor.name, action=action, target=str(target), detail=detail, **when))
 
     def _seal(self) -> None:
         # A busy worker looks for more when it is done, so only a free one needs waking.
-        self.doorbell = self.doorbell and free_workers(self.now).exists()
+        self.doorbell = self.doorbell and _free_workers(self.now).exists()
         if not self._tables:
             return
-        for jobs in chunks(self._active_jobs):
-            Job.objects.filter(pk__in=jobs).update(**self.modified)
-        for jobs in chunks(self._jobs - self._active_jobs):
-            Job.objects.filter(pk__in=jobs).update(modify_index=self.index)
+        if self._active_jobs:
+            _jobs(self._active_jobs).update(**self.modified)
+        if passive := self._jobs - self._active_jobs:
+            _jobs(passive).update(modify_index=self.index)
         for namespace, slug in self._parents:
             Job.objects.filter(namespace=namespace, slug=slug, purged=False).update(modify_index=self.index)
-        for nodes in chunks(self._nodes):
-            Node.objects.filter(pk__in=nodes).update(stamp=self.index)
+        if self._nodes:
+            _nodes(self._nodes).update(stamp=self.index)
         self.cluster.index = self.index
         self.cluster.table_indexes.update(dict.fromkeys(self._tables, self.index))
-        self.cluster.save()
+        put(self.cluster)
 
     def _announce(self) -> None:
         if self.doorbell:
@@ -140,7 +151,7 @@ def write() -> Iterator[Change]:
             yield outer
         return
     with writers_turn(), transaction.atomic():
-        cluster = Cluster.objects.select_for_update().get()
+        cluster = _locked_cluster().get()
         change = Change(cluster, cluster.index + 1, time.time_ns())
         reset = _open.set(change)
         try:
@@ -157,11 +168,15 @@ def has_touched_nodes() -> bool:
     return change is not None and bool(change.touched_nodes)
 
 
+def read_cluster() -> Cluster:
+    return _cluster().get()
+
+
 def cluster_index() -> int:
-    return Cluster.objects.values_list("index", flat=True).get()
+    return read_cluster().index
 
 
 def table_index(*tables: Table) -> int:
     """The last commit to touch any of these. It never falls, even after a delete."""
-    indexes: dict[str, int] = Cluster.objects.values_list("table_indexes", flat=True).get()
+    indexes: dict[str, int] = read_cluster().table_indexes
     return max(indexes.get(table, 1) for table in tables)

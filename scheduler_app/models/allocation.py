@@ -25,6 +25,7 @@ from scheduler_app.spec.service import Registration
 # An allocation occupies its node until its exit is reported. It is booked while it is also wanted.
 LIVE = Q(ended_at__isnull=True)
 BOOKED = LIVE & Q(desired_status=DesiredStatus.RUN)
+PINNED = Q(pinned__isnull=False)
 HELD = LIVE & Q(held=True)
 # Ended ones that the scheduler still reads: finished work, and whatever has yet to be replaced.
 ENDED_IN_SLOT = Q(ended_at__isnull=False, holds_slot=True)
@@ -88,6 +89,7 @@ class Allocation(Indexed):
             models.Index(
                 fields=["node", "desired_status", "cpu", "memory_mb", "disk_mb"], condition=LIVE, name="alloc_usage"
             ),
+            models.Index(fields=["node"], condition=LIVE & PINNED, name="alloc_pinned"),
             models.Index(fields=["job", "desired_status"], condition=LIVE, name="alloc_live_by_job"),
             models.Index(fields=["job", "version"], condition=ENDED_IN_SLOT, name="alloc_ended_by_job"),
             models.Index(

@@ -29,7 +29,7 @@ class WorkerStatus(StrEnum):
 
 class Workload(StrEnum):
     WAITING_TO_DEQUEUE = "WaitingToDequeue"
-    WAITING_FOR_RAFT = "WaitingForRaft"  # Nomad's name. Here, the cluster view is being patched.
+    WAITING_FOR_RAFT = "WaitingForRaft"  # Nomad's name. Here, the process is building its first view of the cluster.
     SCHEDULING = "Scheduling"
     SUBMITTING = "Submitting"
     BACKOFF = "Backoff"

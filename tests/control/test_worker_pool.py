@@ -1,6 +1,6 @@
 import pytest
 
-from scheduler_app.control import evaluations, leases, planning, scheduler_config, worker, worker_pool
+from scheduler_app.control import evaluations, leases, planning, scheduler_config, snapshots, worker, worker_pool
 from scheduler_app.control.errors import ConflictError
 from scheduler_app.control.writing import cluster_index
 from scheduler_app.models import AuditRecord, Evaluation, Worker
@@ -124,7 +124,9 @@ def test_no_more_evaluations_are_in_work_than_there_are_active_workers(cluster):
 
 def test_a_worker_shows_each_stage_with_its_evaluation_and_takes_no_index_for_it(cluster, monkeypatch):
     resize(cluster, 1)
-    submitted, seen = cluster.submit(service()), []
+    cluster.join(cpu=10_000, disk_mb=10**6)
+    monkeypatch.setattr(snapshots, "_latest", None)
+    submitted, seen = cluster.submit(service(count=100)), []
 
     def watched(step):
         def watching(*arguments):

@@ -8,8 +8,8 @@ from tests.differential.sides import CorralSide, NomadSide
 
 @pytest.fixture(scope="package")
 def real_nomad(nomad_binary, tmp_path_factory):
-    with nomad_server(tmp_path_factory.mktemp("nomad")) as (system, agents):
-        yield system.http, agents
+    with nomad_server(tmp_path_factory.mktemp("nomad")) as (_, http, agents):
+        yield http, agents
 
 
 @pytest.fixture

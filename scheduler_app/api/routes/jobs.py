@@ -131,7 +131,7 @@ def evaluate(request: Request, job_id: str, scope: Query[Scope], body: EvaluateB
 
 @router.get("/job/{path:job_id}/allocations", summary="List a job's allocations")
 def list_allocations(request: Request, job_id: str, query: Query[Read]) -> HttpResponse:
-    return about(request, job_id, query, lambda job: shapes.allocations.stubs(job.allocations.all()), if_unknown=[])
+    return about(request, job_id, query, shapes.allocations.of_job, if_unknown=[])
 
 
 @router.get("/job/{path:job_id}/evaluations", summary="List a job's evaluations")

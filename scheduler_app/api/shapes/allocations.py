@@ -1,7 +1,7 @@
 """Lists run to many thousands, so these work on plain column values rather than on model instances."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from django.db.models import QuerySet
@@ -9,8 +9,9 @@ from django.db.models import QuerySet
 from scheduler_app.api.shapes import jobs
 from scheduler_app.api.shapes.common import renamed, rfc3339
 from scheduler_app.control.database import chunks
+from scheduler_app.control.prepared import prepared
 from scheduler_app.control.status import summarize
-from scheduler_app.models import Allocation, JobVersion, TaskRecord
+from scheduler_app.models import Allocation, Job, JobVersion, TaskRecord
 from scheduler_app.models.allocation import read_grant
 from scheduler_app.spec.allocation import Grant, Move, TaskEvent, TaskState
 from scheduler_app.spec.devices import WHOLE, GrantedDevices
@@ -52,8 +53,8 @@ _GRANT_COLUMNS = ("version_id", "cpu", "memory_mb", "disk_mb", "pinned")
 
 def stubs(allocations: QuerySet[Allocation], *, task_states: bool = True, resources: bool = False) -> list[Json]:
     if not resources:
-        return [stub for stub, _ in _read(allocations, (), task_states=task_states)]
-    rows = _read(allocations, _GRANT_COLUMNS, task_states=task_states)
+        return [stub for stub, _ in _read(_columns(allocations), task_states=task_states)]
+    rows = _read(_columns(allocations, *_GRANT_COLUMNS), task_states=task_states)
     versions = _versions(rows)
     return [
         stub | {"AllocatedResources": _resources(stub, versions[key], read_grant(*grant))["AllocatedResources"]}
@@ -61,8 +62,17 @@ def stubs(allocations: QuerySet[Allocation], *, task_states: bool = True, resour
     ]
 
 
+def of_job(job: Job) -> list[Json]:
+    return [stub for stub, _ in _read(_of_job(job.pk), task_states=True)]
+
+
+@prepared
+def _of_job(job: int) -> QuerySet[Allocation, Any]:
+    return _columns(Allocation.objects.filter(job=job))
+
+
 def full(allocations: QuerySet[Allocation]) -> list[Json]:
-    rows = _read(allocations, (*_GRANT_COLUMNS, "metrics"), task_states=True)
+    rows = _read(_columns(allocations, *_GRANT_COLUMNS, "metrics"), task_states=True)
     versions = _versions(rows)
     summaries = summarize([version.job for version in versions.values()])
     shaped = {key: jobs.full(each.job, each, summaries[each.job_id].status) for key, each in versions.items()}
@@ -74,13 +84,15 @@ def full(allocations: QuerySet[Allocation]) -> list[Json]:
     ]
 
 
-def _read(
-    allocations: QuerySet[Allocation], extra: Sequence[str], *, task_states: bool
-) -> list[tuple[Json, tuple[Any, ...]]]:
-    """Each stub, and the values of the `extra` columns."""
+def _columns(allocations: QuerySet[Allocation], *extra: str) -> QuerySet[Allocation, Any]:
+    return allocations.values_list(*_COLUMNS.values(), *_WORKED_ON, *extra)
+
+
+def _read(columns: Iterable[Sequence[Any]], *, task_states: bool) -> list[tuple[Json, tuple[Any, ...]]]:
+    """Each stub, and the values of the extra columns."""
     rows: list[tuple[Json, tuple[Any, ...]]] = []
     reported = []
-    for row in allocations.values_list(*_COLUMNS.values(), *_WORKED_ON, *extra):
+    for row in columns:
         stub = dict(zip(_COLUMNS, row, strict=False))
         index, reschedules, reports, deployment, canary, healthy, judged_at, move, *rest = row[len(_COLUMNS) :]
         stub["Name"] = f"{stub['JobID']}.{stub['TaskGroup']}[{index}]"

@@ -1,5 +1,8 @@
 """What belonging to a stack means for a job: it drifts when edited, and runs only where its files are."""
 
+from django.db.models import QuerySet
+
+from scheduler_app.control.prepared import prepared
 from scheduler_app.control.stacks.results import Result
 from scheduler_app.control.writing import Change
 from scheduler_app.models import Copy, Job, StackResource
@@ -13,9 +16,12 @@ EDITED = "the job was changed outside the stack"
 
 
 def owner(job: Job, *, of_parent: bool = False) -> StackResource | None:
-    target = job_target(job.namespace, job.parent_slug if of_parent else job.slug)
-    resources = StackResource.objects.filter(target=target, removed=False)
-    return resources.select_related("stack").first()
+    return _resource(job_target(job.namespace, job.parent_slug if of_parent else job.slug)).first()
+
+
+@prepared
+def _resource(target: str) -> QuerySet[StackResource]:
+    return StackResource.objects.filter(target=target, removed=False).select_related("stack").order_by("pk")
 
 
 def drift_of(job: Job | None, resource: StackResource) -> tuple[Difference, ...]:

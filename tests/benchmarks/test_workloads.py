@@ -1,6 +1,6 @@
 import pytest
-
 from benchmarks.bulk import measure
+
 from benchmarks.nomad import nomad
 from benchmarks.system import Fleet, corral
 

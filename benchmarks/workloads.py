@@ -1,0 +1,149 @@
+"""The workloads. Each drives a system through its HTTP API, checks what came of it, and returns its seconds."""
+
+import statistics
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from benchmarks.system import TIME_LIMIT_S, Fleet, System
+from tests import jobs
+
+CPU, MEMORY_MB = 100, 128
+CLIENTS = 8
+_ASK = {"cpu": CPU, "memory": MEMORY_MB}
+
+Stubs = list[dict[str, Any]]
+
+
+def bulk(system: System, fleet: Fleet, size: int, count: int = 1_000) -> float:
+    """`size` batch jobs of `count` allocations."""
+    names = [f"bulk-{number}" for number in range(size)]
+    placed: Stubs = []
+    with _timed() as seconds:
+        for name in names:
+            system.submit(jobs.batch(name, script="sleep 3600", count=count, **_ASK))
+        for name in names:
+            placed += map(_essentials, system.await_list(f"job/{name}/allocations", count))
+    _check(system, fleet, placed, size * count)
+    return seconds[0]
+
+
+def small_jobs(system: System, fleet: Fleet, size: int) -> float:
+    """`size` services of one allocation, from several clients at once."""
+
+    def client(first: int) -> None:
+        for number in range(first, size, CLIENTS):
+            system.submit(jobs.service(f"small-{number}", **_ASK))
+        system.await_list(f"job/small-{number}/allocations", 1)
+
+    with _timed() as seconds, ThreadPoolExecutor(CLIENTS) as clients:
+        list(clients.map(client, range(CLIENTS)))
+        placed = system.await_list("allocations", size)
+    _check(system, fleet, placed, size)
+    return seconds[0]
+
+
+def spread(system: System, fleet: Fleet, size: int) -> float:
+    """One service of `size` allocations, spread over the racks, that prefers the first."""
+    preferences = {
+        "Spreads": [{"Attribute": "${meta.rack}", "Weight": 100}],
+        "Affinities": [{"LTarget": "${meta.rack}", "Operand": "=", "RTarget": "r0", "Weight": 20}],
+    }
+    with _timed() as seconds:
+        system.submit(jobs.service("spread", count=size, **_ASK, **preferences))
+        placed = system.await_list("job/spread/allocations", size)
+    _check(system, fleet, placed, size)
+    racks = {system.get(f"node/{node}")["Meta"]["rack"] for node in {each["NodeID"] for each in placed}}
+    _require(system, len(racks) == min(size, fleet.racks), f"used {len(racks)} of {fleet.racks} racks")
+    return seconds[0]
+
+
+def preempt(system: System, fleet: Fleet, size: int) -> float:
+    """Every node is filled by `size` allocations of low priority. Then a system job needs one's place on each."""
+    share = {"cpu": fleet.cpu // size, "memory": fleet.memory_mb // size}
+    names = [f"filler-{number}" for number in range(size)]
+    for name in names:
+        system.submit(jobs.service(name, count=fleet.nodes, Priority=20, **share))
+        system.await_list(f"job/{name}/allocations", fleet.nodes)
+    with _timed() as seconds:
+        system.submit(jobs.system("urgent", Priority=90, **_ASK))
+        placed = system.await_list("job/urgent/allocations", fleet.nodes)
+    _check(system, fleet, placed, fleet.nodes, names_repeat=True)
+    fillers = (each for name in names for each in system.get(f"job/{name}/allocations"))
+    evicted = Counter(each["NodeID"] for each in fillers if each["DesiredStatus"] == "evict")
+    _require(system, evicted == Counter(each["NodeID"] for each in placed), "did not evict exactly one on each node")
+    return seconds[0]
+
+
+def dry_run(system: System, fleet: Fleet, size: int, times: int = 11) -> float:
+    """The median time to plan a batch job of `size` allocations."""
+    samples = []
+    for number in range(times):
+        job = jobs.batch(f"planned-{number}", count=size, **_ASK)
+        with _timed() as seconds:
+            plan = system.put(f"job/{job['ID']}/plan", {"Job": job, "Diff": True})
+        samples += seconds
+        places = plan["Annotations"]["DesiredTGUpdates"]["g"]["Place"]
+        _require(system, places == size and not plan["FailedTGAllocs"], "would not place them all")
+    _require(system, not system.get("allocations"), "stored a dry run")
+    return statistics.median(samples)
+
+
+def latency(system: System, fleet: Fleet, size: int) -> float:
+    """The median time from a submit until its allocation is visible, over `size` services in turn."""
+    samples, placed = [], []
+    for number in range(size):
+        with _timed() as seconds:
+            system.submit(jobs.service(f"quick-{number}", **_ASK))
+            placed += system.await_list(f"job/quick-{number}/allocations", 1)
+        samples += seconds
+    _check(system, fleet, placed, size)
+    return statistics.median(samples)
+
+
+def task_start(system: System, _: Fleet, size: int) -> float:
+    """The median time from a submit until a real process runs, which the process itself tells."""
+    samples = []
+    with tempfile.TemporaryDirectory() as directory:
+        for number in range(size):
+            name, began = f"start-{number}", time.time_ns()
+            mark = Path(directory, name)
+            system.submit(jobs.batch(name, script=f"date +%s%N > {mark}", **_ASK))
+            while [each["ClientStatus"] for each in system.get(f"job/{name}/allocations")] != ["complete"]:
+                _require(system, time.time_ns() - began < TIME_LIMIT_S * 1e9, f"did not finish {name}")
+                time.sleep(0.5)
+            samples.append((int(mark.read_text()) - began) / 1e9)
+    return statistics.median(samples)
+
+
+@contextmanager
+def _timed() -> Iterator[list[float]]:
+    seconds, began = list[float](), time.perf_counter()
+    yield seconds
+    seconds.append(time.perf_counter() - began)
+
+
+def _essentials(stub: dict[str, Any]) -> dict[str, Any]:
+    return {key: stub[key] for key in ("Name", "NodeID", "DesiredStatus")}
+
+
+def _check(system: System, fleet: Fleet, placed: Stubs, expected: int, *, names_repeat: bool = False) -> None:
+    """Each allocation exists once, on a ready node that has room for it."""
+    ready = {node["ID"] for node in system.get("nodes") if node["Status"] == "ready"}
+    _require(system, len(ready) == fleet.nodes, f"has {len(ready)} ready nodes, not {fleet.nodes}")
+    good = [each for each in placed if each["DesiredStatus"] == "run" and each["NodeID"] in ready]
+    distinct = {each["NodeID" if names_repeat else "Name"] for each in good}
+    _require(system, len(placed) == len(distinct) == expected, f"placed {len(placed)}, {len(distinct)} of them good")
+    fullest = max(Counter(each["NodeID"] for each in placed).values())
+    fits = fullest * CPU <= fleet.cpu and fullest * MEMORY_MB <= fleet.memory_mb
+    _require(system, fits, f"put {fullest} allocations on one node, which is more than fit")
+
+
+def _require(system: System, holds: bool, failure: str) -> None:
+    if not holds:
+        raise SystemExit(f"{system.name} {failure}")

@@ -1,0 +1,202 @@
+"""Queries that the ORM compiles once, for the paths that every job takes.
+
+Building and compiling a queryset takes some twenty times as long as running it. This leans on Django's compiler, so
+Django's version is pinned.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from inspect import signature
+from operator import itemgetter
+from typing import Any, Generic, ParamSpec, TypeVar, get_args
+
+import orjson
+from django.db import DEFAULT_DB_ALIAS, connections
+from django.db.models import Expression, Field, JSONField, Model, QuerySet
+from django.db.models.query import FlatValuesListIterable, get_related_populators  # type: ignore[attr-defined]
+from django.db.models.sql import InsertQuery, UpdateQuery
+
+P = ParamSpec("P")
+Row = TypeVar("Row")
+Instance = TypeVar("Instance", bound=Model)
+
+_PLAIN = frozenset({str, int, bool})  # Stored as they are.
+
+
+class _Argument(Expression):
+    """Stands in for a value while a query is compiled. With `of`, for any number of values of that type."""
+
+    def __init__(self, position: int, of: type | None = None) -> None:
+        super().__init__(Field())
+        self.position, self.of = position, of
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, list[Any]]:
+        if self.of is None:
+            return "%s", [self]
+        if connection.vendor == "sqlite":
+            return "(SELECT value FROM json_each(%s))", [self]
+        return f"(SELECT unnest(%s::{'bigint' if self.of is int else 'text'}[]))", [self]
+
+
+class _Statement:
+    def __init__(self, compiler: Any, sql: str, parameters: Sequence[Any]) -> None:
+        self.compiler = compiler
+        self._arguments = [each for each in parameters if isinstance(each, _Argument)]
+        self._as_list: Callable[[Any], object] = _json_list if compiler.connection.vendor == "sqlite" else list
+        # Constants go into the text. If a partial index hangs on a bound value, SQLite plans again at every run.
+        literal = compiler.connection.schema_editor().quote_value
+        self._sql = sql % tuple("%s" if isinstance(each, _Argument) else literal(each) for each in parameters)
+
+    def run(self, values: Sequence[Any]) -> tuple[list[Any], int]:
+        """The rows, and how many it changed."""
+        bound = [self._as_list(values[each.position]) if each.of else values[each.position] for each in self._arguments]
+        with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
+            cursor.execute(self._sql, bound)
+            return cursor.fetchall() if cursor.description else [], cursor.rowcount
+
+
+def _json_list(values: Any) -> str:
+    return orjson.dumps(list(values)).decode()
+
+
+def _compiled(query: Any) -> _Statement:
+    compiler = query.get_compiler(DEFAULT_DB_ALIAS)
+    return _Statement(compiler, *compiler.as_sql())
+
+
+def _reader(queryset: Any) -> Callable[[Sequence[Any]], list[Any]]:
+    statement = _compiled(queryset.query)
+    compiler = statement.compiler
+    converters = compiler.get_converters([column for column, *_ in compiler.select])
+    shape: Callable[[Any], Any] = tuple
+    if queryset._fields is None:
+        shape = _instances(compiler)
+    elif queryset._iterable_class is FlatValuesListIterable:
+        shape = itemgetter(0)
+
+    def read(values: Sequence[Any]) -> list[Any]:
+        rows, _ = statement.run(values)
+        return list(map(shape, compiler.apply_converters(rows, converters) if converters else rows))
+
+    return read
+
+
+def _instances(compiler: Any) -> Callable[[Sequence[Any]], Model]:
+    model, columns = compiler.klass_info["model"], compiler.klass_info["select_fields"]
+    own = slice(columns[0], columns[-1] + 1)
+    names = [column.target.attname for column, *_ in compiler.select[own]]
+    related = get_related_populators(compiler.klass_info, compiler.select, DEFAULT_DB_ALIAS)
+
+    def instance(row: Sequence[Any]) -> Model:
+        made: Model = model.from_db(DEFAULT_DB_ALIAS, names, row[own])
+        for populator in related:
+            populator.populate(row, made)
+        return made
+
+    return instance
+
+
+class _Query:
+    """A queryset's forms, each compiled when it is first needed."""
+
+    def __init__(self, build: Callable[..., QuerySet[Any, Any]]) -> None:
+        self._build = build
+        self._forms: dict[Hashable, Any] = {}
+
+    def form(self, key: Hashable, make: Callable[[QuerySet[Any, Any]], Row]) -> Row:
+        if key not in self._forms:
+            kinds = [each.annotation for each in signature(self._build).parameters.values()]
+            self._forms[key] = make(self._build(*(_Argument(at, *get_args(kind)) for at, kind in enumerate(kinds))))
+        made: Row = self._forms[key]
+        return made
+
+
+@dataclass(frozen=True, slots=True)
+class Rows(Generic[Row]):
+    """What a queryset can do once it can no longer be changed. It caches no result."""
+
+    _query: _Query
+    _values: Sequence[Any]
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self._query.form("all", _reader)(self._values))
+
+    def head(self, count: int) -> list[Row]:
+        return self._query.form(count, lambda queryset: _reader(queryset[:count]))(self._values)
+
+    def first(self) -> Row | None:
+        return next(iter(self.head(1)), None)
+
+    def get(self) -> Row:
+        (only,) = self
+        return only
+
+    def exists(self) -> bool:
+        return bool(self._query.form("exists", lambda rows: _compiled(rows.query.exists())).run(self._values)[0])
+
+    def update(self, **values: object) -> int:
+        """Takes plain values: no expressions, and a key rather than an instance."""
+
+        def make(queryset: QuerySet[Any, Any]) -> tuple[_Statement, list[Any]]:
+            query: Any = queryset.query.chain(UpdateQuery)
+            query.add_update_values({name: _Argument(at) for at, name in enumerate(values, len(self._values))})
+            return _compiled(query), [queryset.model._meta.get_field(name) for name in values]
+
+        statement, fields = self._query.form(tuple(values), make)
+        return statement.run([*self._values, *_stored(fields, values.values())])[1]
+
+
+def prepared(build: Callable[P, QuerySet[Any, Row]]) -> Callable[P, Rows[Row]]:
+    """Makes a function that returns a queryset into one that runs it.
+
+    The function is called with placeholders, so it may only hand its arguments on to lookups. They are positional,
+    and each is a `str`, an `int`, or for `__in` a `Collection` of either, which may be of any size. It may return
+    instances, with `select_related`, or a `values_list`.
+    """
+    query = _Query(build)
+    return lambda *values, **_: Rows(query, values)
+
+
+@cache
+def _keyed(model: type[Model]) -> Callable[[Any], Rows[Model]]:
+    return prepared(lambda key: model._default_manager.filter(pk=key))
+
+
+def by_key(model: type[Instance], key: str | int) -> Rows[Instance]:
+    return _keyed(model)(key)  # type: ignore[return-value]
+
+
+def put(instance: Instance) -> Instance:
+    """Like `save`."""
+    statement, fields = _insert(type(instance))
+    values = {each.attname: getattr(instance, each.attname) for each in fields}
+    if instance._state.adding:
+        ((instance.pk,),), _ = statement.run(_stored(fields, values.values()))
+        instance._state.adding, instance._state.db = False, DEFAULT_DB_ALIAS
+    else:
+        values.pop(instance._meta.pk.attname, None)
+        by_key(type(instance), instance.pk).update(**values)
+    return instance
+
+
+@cache
+def _insert(model: type[Model]) -> tuple[_Statement, list[Any]]:
+    fields = [each for each in model._meta.concrete_fields if each is not model._meta.auto_field]
+    compiler = InsertQuery(model).get_compiler(DEFAULT_DB_ALIAS)
+    table, key, *columns = map(
+        compiler.connection.ops.quote_name,
+        (model._meta.db_table, str(model._meta.pk.column), *(str(each.column) for each in fields)),
+    )
+    sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join(['%s'] * len(fields))}) RETURNING {key}"
+    return _Statement(compiler, sql, [_Argument(at) for at in range(len(fields))]), fields
+
+
+def _stored(fields: Sequence[Any], values: Any) -> list[Any]:
+    connection = connections[DEFAULT_DB_ALIAS]
+    return [
+        value
+        if type(value) in _PLAIN and not isinstance(field, JSONField)
+        else field.get_db_prep_save(value, connection)
+        for field, value in zip(fields, values, strict=True)
+    ]
