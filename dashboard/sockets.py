@@ -2,33 +2,38 @@
 
 From the page:
     {"id", "allocation", "task", "stream"}    follow this output, instead of the one before
+    {"id", "namespace", "job", "group", "task", "stream", "text"}    or that of a whole job
 To the page:
     {"type": "changed"}                       fetch the page again
     {"type": "log", "id", "text"}
+    {"type": "lines", "id", "allocation", "name", "task", "stream", "lines"}
+    {"type": "lines-status", "id", "open", "found", "more", "problems"}
     {"type": "log-end", "id", "reason", "retry"}
 """
 
 import asyncio
 import codecs
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from typing import Any
 
 from channels.consumer import get_handler_name
 from channels.generic.websocket import AsyncJsonWebsocketConsumer
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
+from dashboard.merged_logs import FollowJob, Merge, tail_and_follow
 from dashboard.topics import MAX_TOPICS, sources, visible_state
 from scheduler_app.bus import Table
 from scheduler_app.control import allocations
-from scheduler_app.control.errors import DeniedError, RefusedError
+from scheduler_app.control.errors import DeniedError, NotFoundError, RefusedError
 from scheduler_app.control.rights import Right
 from scheduler_app.live import streams
 from scheduler_app.live.handshake import Handshake
 from scheduler_app.live.hub import hub
 from scheduler_app.live.threads import in_thread
 from scheduler_app.models import Allocation
-from scheduler_app.spec.protocol import LOG_TAIL_BYTES, LogsRequest, LogStream
+from scheduler_app.spec.protocol import LogsRequest, LogStream
 
 HINT_INTERVAL_S = 0.25
 RECHECK_INTERVAL_S = 5.0  # Signing out and expiry are announced on no topic.
@@ -46,8 +51,10 @@ class Follow(BaseModel):
 
     @property
     def request(self) -> LogsRequest:
-        where = {"allocation_id": self.allocation, "task": self.task, "stream": self.stream}
-        return LogsRequest.model_validate(where | {"follow": True, "origin": "end", "offset": LOG_TAIL_BYTES})
+        return tail_and_follow(self.allocation, self.task, self.stream)
+
+
+_FROM_PAGE: TypeAdapter[Follow | FollowJob] = TypeAdapter(Follow | FollowJob)
 
 
 class PageConsumer(AsyncJsonWebsocketConsumer):
@@ -82,10 +89,10 @@ class PageConsumer(AsyncJsonWebsocketConsumer):
         if self._closed:
             return None
         try:
-            follow = Follow.model_validate_json(text_data or "")
+            follow = _FROM_PAGE.validate_json(text_data or "")
         except ValidationError:
             return await self._end(MALFORMED)
-        return self._start("log", lambda: self._follow(follow))
+        return self._start("log", lambda: self._follow(follow) if isinstance(follow, Follow) else self._merge(follow))
 
     def _start(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
         async def run() -> None:
@@ -110,18 +117,24 @@ class PageConsumer(AsyncJsonWebsocketConsumer):
                 task.cancel()
 
     async def _watch(self) -> None:
-        """The first hint always goes out, to cover whatever changed between the page's render and now."""
-        woken, hinted = asyncio.Event(), None
+        """The first hint always goes out, to cover whatever changed between the page's render and now.
+
+        One command makes a few commits in quick succession, so the pause between looks grows only as a burst goes on.
+        """
+        woken, hinted, pause = asyncio.Event(), None, HINT_INTERVAL_S / 8
         with hub.watching([*sources(self._topics), Table.ACCESS], woken.set):
             while True:
                 woken.clear()
                 if (seen := await in_thread(self._look)) != hinted:
                     hinted = seen
                     await self.send_json({"type": "changed"})
-                await asyncio.sleep(HINT_INTERVAL_S)
+                looked = time.monotonic()
+                await asyncio.sleep(pause)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(RECHECK_INTERVAL_S):
                         await woken.wait()
+                was_quiet = time.monotonic() - looked > pause + HINT_INTERVAL_S
+                pause = HINT_INTERVAL_S / 8 if was_quiet else min(2 * pause, HINT_INTERVAL_S)
 
     def _look(self) -> object:
         """Check the session and every right in use. The result changes when the page would."""
@@ -148,6 +161,13 @@ class PageConsumer(AsyncJsonWebsocketConsumer):
         except RefusedError as error:
             reason = str(error)
         await self.send_json({"type": "log-end", "id": follow.id, "reason": reason, "retry": retry})
+
+    async def _merge(self, follow: FollowJob) -> None:
+        self._log_namespace = follow.namespace
+        try:
+            await Merge(follow, self._handshake.actor, self.send_json).run()
+        except NotFoundError as error:
+            await self.send_json({"type": "log-end", "id": follow.id, "reason": str(error), "retry": False})
 
     async def _relay(self, allocation: Allocation, follow: Follow) -> None:
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")  # A frame may end within a character.

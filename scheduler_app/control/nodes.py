@@ -1,10 +1,11 @@
 """Nodes joining, returning and going silent."""
 
 import hmac
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from django.conf import settings
+from django.db import connection
 from django.db.models import F, QuerySet
 from django.db.models.functions import Least
 
@@ -12,7 +13,7 @@ from scheduler_app.bus import Table
 from scheduler_app.control import evaluations
 from scheduler_app.control.access import UUID
 from scheduler_app.control.credentials import digest, token_actor
-from scheduler_app.control.database import chunks
+from scheduler_app.control.database import chunks, update
 from scheduler_app.control.errors import DeniedError, NotFoundError
 from scheduler_app.control.pools import EVERY_NODE
 from scheduler_app.control.rights import Actor, Right
@@ -25,6 +26,7 @@ from scheduler_app.spec.allocation import DesiredStatus
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.job import JobType
 from scheduler_app.spec.node import NodeSpec, NodeStatus
+from scheduler_app.spec.protocol import MachineUse
 from scheduler_app.spec.units import SECOND, Nanos
 
 MIN_SECRET_LENGTH = 16
@@ -97,8 +99,11 @@ def listening_interval() -> Nanos:
     return min(SECOND, period // 8)
 
 
-def record_heartbeats(node_ids: Collection[str], *, first: bool = False) -> None:
+def record_heartbeats(
+    node_ids: Collection[str], used: Mapping[str, MachineUse] | None = None, *, first: bool = False
+) -> None:
     """These agents have spoken since the last call. The call itself shows that a server is listening."""
+    used = used or {}
     with write() as change:
         deadline = change.now + settings.CORRAL.heartbeat_period
         ready, gap = Node.objects.filter(status=NodeStatus.READY), change.now - change.cluster.listening_at
@@ -110,10 +115,11 @@ def record_heartbeats(node_ids: Collection[str], *, first: bool = False) -> None
             ready.update(heartbeat_deadline=Least(F("heartbeat_deadline") + gap, deadline))
         change.cluster.listening_at = change.now
         change.cluster.save(update_fields=["listening_at"])
+        if used:
+            _store_use(used, deadline, change.now)
         for ids in chunks(node_ids):
-            heard = Node.objects.filter(id__in=ids)
-            heard.update(heartbeat_deadline=deadline)
-            if returned := list(heard.filter(status=NodeStatus.DOWN)):
+            Node.objects.filter(id__in=[each for each in ids if each not in used]).update(heartbeat_deadline=deadline)
+            if returned := list(Node.objects.filter(id__in=ids, status=NodeStatus.DOWN)):
                 for node in returned:
                     _set_status(change, node, NodeStatus.READY, "Node reregistered by heartbeat")
                 tell_jobs(change, returned)
@@ -129,6 +135,21 @@ def expire_heartbeats() -> None:
         for node in nodes:
             _set_status(change, node, NodeStatus.DOWN, "Node heartbeat missed")
         tell_jobs(change, nodes)
+
+
+def _store_use(used: Mapping[str, MachineUse], deadline: Nanos, now: Nanos) -> None:
+    """With the deadline, so that each row is written once."""
+    rows = [(use.cpu, use.memory_mb, node_id) for node_id, use in used.items()]
+    if connection.vendor != "postgresql":
+        update(Node, {"heartbeat_deadline": deadline, "used_time": now}, ("used_cpu", "used_memory_mb"), rows)
+        return
+    with connection.cursor() as cursor:  # There, a statement for each row is several times as slow.
+        cursor.execute(
+            f"UPDATE {Node._meta.db_table}"
+            " SET heartbeat_deadline = %s, used_time = %s, used_cpu = mhz, used_memory_mb = mb"
+            " FROM unnest(%s::integer[], %s::integer[], %s::text[]) AS heard (mhz, mb, node_id) WHERE id = node_id",
+            [deadline, now, *map(list, zip(*rows, strict=True))],
+        )
 
 
 def _new_node(change: Change, admission: Admission, spec: NodeSpec) -> Node:

@@ -5,17 +5,19 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from django.db.models import Q
+
 from scheduler_app.bus import Table
 from scheduler_app.control import launches, snapshots
 from scheduler_app.control.database import snapshot
 from scheduler_app.control.planning import Planner
 from scheduler_app.control.reasons import EXAMPLES, Reason, allocations, roughly
-from scheduler_app.control.status import summary_of
+from scheduler_app.control.status import QUEUED, Summary, summary_of
 from scheduler_app.control.why_rollout import deploying, displaced
 from scheduler_app.control.why_training import evicted, excluded, held_back, in_queue
 from scheduler_app.control.writing import table_index
-from scheduler_app.models import Allocation, Evaluation, Job, Worker, WorkerPool
-from scheduler_app.models.allocation import BOOKED
+from scheduler_app.models import Allocation, Evaluation, Job, JobVersion, Worker, WorkerPool
+from scheduler_app.models.allocation import BOOKED, ENDED_IN_SLOT, LIVE
 from scheduler_app.models.evaluation import EvalStatus
 from scheduler_app.models.job import JobStatus
 from scheduler_app.models.worker import Wanted
@@ -23,9 +25,11 @@ from scheduler_app.scheduling.reschedule import next_attempt
 from scheduler_app.scheduling.stage import has_failed
 from scheduler_app.scheduling.state import AllocationInfo, JobSubject
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
+from scheduler_app.spec.deployment import DeploymentStatus
 from scheduler_app.spec.job import JobType
 from scheduler_app.spec.units import Nanos
 
+_LARGEST_PLANNED_AGAIN = 1_000  # Allocations. Planning reads them all, which is too slow for a page.
 _NO_RETRY: dict[str, str] = {
     JobType.SYSTEM: "a system job tries again only when it is next evaluated",
     JobType.SYSBATCH: "a sysbatch job runs again only for a new version",
@@ -36,19 +40,22 @@ _NO_RETRY: dict[str, str] = {
 class Answer:
     status: JobStatus
     reasons: tuple[Reason, ...]  # Never empty.
+    asides: tuple[Reason, ...]  # Those of them that are about its deployment or its excluded nodes.
 
     @property
     def waiting(self) -> bool:
         return any(reason.waiting for reason in self.reasons)
 
 
-def why(job: Job) -> Answer:
+def why(job: Job, summary: Summary | None = None) -> Answer:
+    """A caller that has the job's summary need not have it counted again."""
     now = time.time_ns()
     with snapshot():
-        summary, subject = summary_of(job), snapshots.subject(job, now)
+        summary, subject = summary or summary_of(job), _unsettled(job)
+        rollout = tuple(deploying(job, now))
         reasons = (
-            *(*_unevaluated(job, now), *_unplaced(job, now), *_failed(job, subject, now), *_not_started(job)),
-            *(*displaced(subject), *deploying(job, now), *in_queue(job, subject, now, tuple(_held_up(job)))),
+            *(*_unevaluated(job, now), *_unplaced(job, summary, now), *_failed(job, subject, now), *_not_started(job)),
+            *(*displaced(subject), *rollout, *in_queue(job, now, tuple(_held_up(job)))),
         )
         notes = tuple(excluded(job))
     running, complete = summary.total[ClientStatus.RUNNING], summary.total[ClientStatus.COMPLETE]
@@ -60,7 +67,20 @@ def why(job: Job) -> Answer:
         idle = f"Nothing is waiting: {running:,} running, {complete:,} complete."
     else:
         idle = "Nothing is waiting: the job asks for no allocations on any node that is ready."
-    return Answer(summary.status, (reasons or (Reason(idle, waiting=False),)) + notes)
+    return Answer(summary.status, (reasons or (Reason(idle, waiting=False),)) + notes, rollout + notes)
+
+
+def _unsettled(job: Job) -> JobSubject:
+    """The job with only those allocations that have failed or are displaced. A large one has thousands of others."""
+    spec = job.latest.spec
+    troubled = Q(client_status__in=[ClientStatus.FAILED, ClientStatus.UNKNOWN]) | Q(given_up=True) | ~Q(move="")
+    ended = ENDED_IN_SLOT & Q(version=job.latest) if spec.type.runs_to_completion else ENDED_IN_SLOT
+    rows = [row for part in (LIVE, ended) for row in job.allocations.filter(part, troubled).defer("metrics")]
+    versions = JobVersion.objects.defer("submission").in_bulk({row.version_id for row in rows})
+    failed = job.deployments.filter(status=DeploymentStatus.FAILED, version__in=list(versions))
+    known = [snapshots.allocation_info(row, versions[row.version_id]) for row in rows]
+    outcomes = [snapshots.deployment_info(each) for each in failed.select_related("version")]
+    return JobSubject(spec, job.latest.number, known, outcomes)
 
 
 def _unevaluated(job: Job, now: Nanos) -> Iterator[Reason]:
@@ -90,17 +110,18 @@ def _held_up(job: Job) -> Iterator[str]:
         yield "Every worker is paused."
 
 
-def _unplaced(job: Job, now: Nanos) -> Iterator[Reason]:
+def _unplaced(job: Job, summary: Summary, now: Nanos) -> Iterator[Reason]:
     for blocked in job.evaluations.filter(status=EvalStatus.BLOCKED, queued=False):
         woken = tuple(_held_up(job)) if blocked.ready_at is not None else ()
         shortfalls = blocked.shortfalls
         # A node that the job cannot use does not wake it, but does date what was stored.
-        if blocked.ready_at is None and table_index(Table.NODES) > blocked.modify_index:
+        is_small = summary.total.total() - summary.total[QUEUED] <= _LARGEST_PLANNED_AGAIN
+        if is_small and blocked.ready_at is None and table_index(Table.NODES) > blocked.modify_index:
             shortfalls = Planner().plan(snapshots.subject(job, now), now).unplaced or shortfalls
         for group, shortfall in shortfalls.items():
             if not shortfall.quota_exhausted:
-                summary = f"{allocations(shortfall.missing)} of {group} could not be placed."
-                yield Reason(summary, group, (*evicted(job, group), *shortfall.explain(), *woken))
+                unplaced = f"{allocations(shortfall.missing)} of {group} could not be placed."
+                yield Reason(unplaced, group, (*evicted(job, group), *shortfall.explain(), *woken))
 
 
 def _failed(job: Job, subject: JobSubject, now: Nanos) -> Iterator[Reason]:

@@ -3,17 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from scheduler_app.control import exclusions, gates, queues
+from scheduler_app.control import exclusions, gates, queues, snapshots
 from scheduler_app.control.planning import Planner
 from scheduler_app.control.reasons import EXAMPLES, Reason, allocations
 from scheduler_app.models import Allocation, Job
 from scheduler_app.models.allocation import UNREPLACED_VICTIM
-from scheduler_app.scheduling.state import JobSubject
 from scheduler_app.spec.units import Nanos
 
 
-def in_queue(job: Job, subject: JobSubject, now: Nanos, held_up: tuple[str, ...]) -> Iterator[Reason]:
-    if not (subject.pool.queue and job.queue_entries.exists()):
+def in_queue(job: Job, now: Nanos, held_up: tuple[str, ...]) -> Iterator[Reason]:
+    if not (job.queue_entries.exists() and (subject := snapshots.subject(job, now)).pool.queue):
         return
     standings = queues.overview(job.node_pool, subject.pool, [job.namespace]).standings
     for standing in (each for each in standings if each.job.pk == job.pk):
@@ -30,7 +29,9 @@ def in_queue(job: Job, subject: JobSubject, now: Nanos, held_up: tuple[str, ...]
 def evicted(job: Job, group: str) -> Iterator[str]:
     unreplaced = job.allocations.filter(UNREPLACED_VICTIM, group=group)
     for allocation in unreplaced.order_by("-modify_index")[:EXAMPLES]:
-        winner = f"allocation {allocation.evicted_by_id[:8]}, which goes before it"
+        # A reader of this job may have no rights in another namespace.
+        named = Allocation.objects.filter(id=allocation.evicted_by_id, job__namespace=job.namespace).only("id").first()
+        winner = f"allocation {named}, which goes before it" if named else "an allocation that goes before it"
         yield f"{allocation} was evicted from {allocation.node.name} by {winner}, for lack of {allocation.evicted_for}."
 
 

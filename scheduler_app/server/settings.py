@@ -13,6 +13,7 @@ from scheduler_app.spec.config import ServerConfig
 HOME = Home.at()
 CORRAL = ServerConfig.model_validate_json(os.environ.get("CORRAL_SERVER_CONFIG", "{}"))
 PUBLIC_URL = os.environ.get("CORRAL_PUBLIC_URL", "").rstrip("/")
+DEMO = "CORRAL_DEMO" in os.environ
 
 SECRET_KEY = os.environ.get("CORRAL_SECRET_KEY") or HOME.secret_key()
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *os.environ.get("CORRAL_ALLOWED_HOSTS", "").split()]
@@ -25,7 +26,7 @@ SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:") or 
 SESSION_COOKIE_NAME = "corral_session"
 CSRF_COOKIE_NAME = "corral_csrf"
 LOGIN_URL = "/ui/login"
-LOGIN_REDIRECT_URL = "/ui/jobs"
+LOGIN_REDIRECT_URL = "/ui/"
 DATA_UPLOAD_MAX_MEMORY_SIZE = None  # `DeferringApp` has the limit, and names it.
 
 INSTALLED_APPS = [

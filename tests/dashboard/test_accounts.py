@@ -16,7 +16,7 @@ def test_a_link_signs_in_once_and_a_head_request_does_not_spend_it(client, link)
     assert client.head(link).status_code == 200
     assert client.get("/ui/jobs").status_code == 302
 
-    assert "No jobs yet" in text_of(client.get(link, follow=True))
+    assert "Get started" in text_of(client.get(link, follow=True))
     assert "corral login-link" in text_of(Client().get(link), status=403)
 
 
@@ -52,7 +52,7 @@ def test_signing_in_returns_to_our_page_but_never_to_another_site(cluster, clien
 
     assert "correct username and password" in text_of(client.post("/ui/login", form | {"password": "wrong"}))
     assert client.post("/ui/login", form | {"next": "/ui/nodes"}).url == "/ui/nodes"
-    assert client.post("/ui/login", form | {"next": "https://example.invalid/"}).url == "/ui/jobs"
+    assert client.post("/ui/login", form | {"next": "https://example.invalid/"}).url == "/ui/"
 
 
 def test_only_a_post_signs_out(viewer):
