@@ -5,12 +5,16 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 
+from django.db.models import QuerySet
+
 from scheduler_app.bus import Table
 from scheduler_app.control import database, deployments, evaluations, exclusions, gates, services
-from scheduler_app.control.database import chunks, snapshot
+from scheduler_app.control.database import snapshot
+from scheduler_app.control.prepared import prepared
+from scheduler_app.control.snapshots import jobs_by_key, versions_by_key
 from scheduler_app.control.stacks.lanes import orders_for
 from scheduler_app.control.writing import Change, write
-from scheduler_app.models import Allocation, Deployment, JobVersion, LogTail, Node, NodePool, TaskRecord
+from scheduler_app.models import Allocation, Deployment, LogTail, Node, NodePool, TaskRecord
 from scheduler_app.models.allocation import BOOKED, LIVE
 from scheduler_app.models.deployment import ACTIVE
 from scheduler_app.models.evaluation import Trigger
@@ -37,15 +41,14 @@ class Work:
 
 
 def work_for(node_ids: Collection[str]) -> Work:
-    live = Allocation.objects.filter(LIVE).defer("metrics", "reschedules")
     with snapshot():
-        rows = [row for ids in chunks(node_ids) for row in live.filter(node__in=ids)]
-        versions = JobVersion.objects.only("document").in_bulk({row.version_id for row in rows})
+        rows = list(_live_on(node_ids))
+        versions = versions_by_key({row.version_id for row in rows})
         judging = {row.deployment_id for row in rows if row.deployment_id and row.healthy is None}
-        active = set(Deployment.objects.filter(ACTIVE).only("id").in_bulk(judging))
-        pools = dict(NodePool.objects.values_list("name", "meta")) if rows else {}
+        active = set(_active(judging))
+        pools = dict(_pool_meta()) if rows else {}
         orders = orders_for(node_ids)
-        meta = dict(Node.objects.filter(id__in=node_ids).values_list("id", "dynamic_meta"))
+        meta = dict(_node_meta(node_ids))
     jobs = {key: version.spec for key, version in versions.items()}
     policies = cache(lambda key, group: _log_policies(jobs[key], group, pools))
     by_node: defaultdict[str, list[Assignment]] = defaultdict(list)
@@ -58,14 +61,40 @@ def work_for(node_ids: Collection[str]) -> Work:
     return Work(by_node, jobs, orders, meta)
 
 
+@prepared
+def _live_on(node_ids: Collection[str]) -> QuerySet[Allocation]:
+    return Allocation.objects.filter(LIVE, node__in=node_ids).defer("metrics", "reschedules")
+
+
+@prepared
+def _active(ids: Collection[str]) -> QuerySet[Deployment, str]:
+    return Deployment.objects.filter(ACTIVE, id__in=ids).values_list("id", flat=True)
+
+
+@prepared
+def _node_meta(ids: Collection[str]) -> QuerySet[Node, tuple[str, dict[str, str | None]]]:
+    return Node.objects.filter(id__in=ids).values_list("id", "dynamic_meta")
+
+
+_pool_meta = prepared(lambda: NodePool.objects.values_list("name", "meta"))
+
+
+@prepared
+def _reported(ids: Collection[str]) -> QuerySet[Allocation]:
+    return Allocation.objects.filter(id__in=ids).defer("metrics")
+
+
 def record_reports(reports: Iterable[tuple[str, AllocationReport]]) -> None:
     """Store what nodes, given by ID, say of their own allocations. Anything stale, repeated or foreign is dropped."""
     newest = {(node_id, report.id): report for node_id, report in sorted(reports, key=lambda each: each[1].sequence)}
     with write() as change:
-        rows = Allocation.objects.select_related("job").defer("metrics").in_bulk({key for _, key in newest})
+        rows = list(_reported({key for _, key in newest}))
+        jobs = jobs_by_key({row.job_id for row in rows})
+        for row in rows:
+            row.job = jobs[row.job_id]
         news = [
             (row, report)
-            for row in rows.values()
+            for row in rows
             if (report := newest.get((row.node_id, row.id)))
             and report.sequence > row.report_sequence
             and report.status is not ClientStatus.UNKNOWN
@@ -171,21 +200,19 @@ def _advance(change: Change, row: Allocation, report: AllocationReport) -> bool:
 
 def _store_tasks(news: _Reported) -> None:
     """Only the tasks that the job has, which bounds what an agent can make us keep."""
-    versions = JobVersion.objects.only("document").in_bulk({row.version_id for row, _ in news})
+    versions = versions_by_key({row.version_id for row, _ in news})
 
     def has(row: Allocation, task: str) -> bool:
         group = versions[row.version_id].spec.group(row.group)
         return group is not None and any(each.name == task for each in group.tasks)
 
     records = [
-        TaskRecord(allocation=row, task=task, document=state.model_dump_json())
+        (row.id, task, state.model_dump_json())
         for row, report in news
         for task, state in report.tasks.items()
         if has(row, task)
     ]
-    TaskRecord.objects.bulk_create(
-        records, update_conflicts=True, unique_fields=["allocation", "task"], update_fields=["document"]
-    )
+    database.upsert(TaskRecord, ("allocation_id", "task"), "document", records)
     tails = [
         LogTail(allocation=row, task=tail.task, stream=tail.stream, size=len(tail.data), data=tail.data)
         for row, report in news

@@ -71,6 +71,18 @@ def update(model: type[Model], shared: dict[str, Any], columns: Sequence[str], r
             cursor.executemany(f"UPDATE {quote(model._meta.db_table)} SET {assignments} WHERE id = %s", parameters)
 
 
+def upsert(model: type[Model], key: Sequence[str], column: str, rows: Sequence[Sequence[Any]]) -> None:
+    """Each row holds the values of a unique `key`, and then that of the table's one other column."""
+    if rows:
+        names, marks = ", ".join(key), ", ".join(["%s"] * (len(key) + 1))
+        with connection.cursor() as cursor:
+            cursor.executemany(
+                f"INSERT INTO {model._meta.db_table} ({names}, {column}) VALUES ({marks})"
+                f" ON CONFLICT ({names}) DO UPDATE SET {column} = excluded.{column}",
+                rows,
+            )
+
+
 def chunks(items: Iterable[T], size: int = _MAX_PARAMETERS) -> Iterator[list[T]]:
     """Pieces small enough for an `IN` list."""
     remaining = iter(items)

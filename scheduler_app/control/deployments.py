@@ -11,6 +11,7 @@ from scheduler_app.bus import Table
 from scheduler_app.control import evaluations, rollouts, snapshots, versions
 from scheduler_app.control.database import chunks
 from scheduler_app.control.errors import ConflictError, NotFoundError, RefusedError
+from scheduler_app.control.prepared import prepared
 from scheduler_app.control.rights import WATCHER, Actor, Right
 from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Allocation, Deployment, Evaluation, Job
@@ -107,7 +108,7 @@ def hear(change: Change, news: Sequence[Allocation]) -> None:
     for row in news:
         if row.deployment_id:
             by_deployment[row.deployment_id].append(row)
-    for deployment in _deployments().filter(ACTIVE, id__in=by_deployment) if by_deployment else ():
+    for deployment in _active_among(by_deployment) if by_deployment else ():
         rows = by_deployment[deployment.id]
         if doomed := {row.group for row in rows if row.healthy is False and _is_last_straw(deployment, row)}:
             _fail(change, WATCHER, deployment, _UNHEALTHY, doomed)
@@ -130,10 +131,10 @@ def review(change: Change, deployment: Deployment, progressed: Collection[str] =
 
 
 def expire() -> None:
-    if not Deployment.objects.filter(deadline__lte=time.time_ns()).exists():
+    if not _overdue(time.time_ns()).exists():
         return
     with write() as change:
-        for deployment in _deployments().filter(deadline__lte=change.now):
+        for deployment in _overdue(change.now):
             clocks = {name: group.require_progress_by for name, group in deployment.groups.items()}
             late = [name for name, by in clocks.items() if by is not None and by <= change.now]
             _fail(change, WATCHER, deployment, "Failed due to progress deadline", late)
@@ -141,6 +142,16 @@ def expire() -> None:
 
 def _deployments() -> QuerySet[Deployment]:
     return Deployment.objects.select_related("job", "version").defer("version__submission")
+
+
+@prepared
+def _overdue(now: int) -> QuerySet[Deployment]:
+    return _deployments().filter(deadline__lte=now)
+
+
+@prepared
+def _active_among(ids: Collection[str]) -> QuerySet[Deployment]:
+    return _deployments().filter(ACTIVE, id__in=ids)
 
 
 def _active(actor: Actor, deployment_id: str, right: Right, verb: str) -> Deployment:

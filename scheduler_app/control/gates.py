@@ -13,6 +13,7 @@ from django.db.models import Q, QuerySet
 from scheduler_app.bus import Table
 from scheduler_app.control import evaluations
 from scheduler_app.control.database import chunks
+from scheduler_app.control.prepared import prepared
 from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Allocation, Job
 from scheduler_app.models.allocation import HELD, LIVE
@@ -61,10 +62,15 @@ def predecessors(held: Allocation) -> QuerySet[Allocation]:
 def _overdue(now: Nanos) -> Iterator[list[Allocation]]:
     """The time does not run while an evicted allocation on one of its nodes uses its grace period."""
     since = now - PREPARE_WITHIN
-    evicted = Allocation.objects.filter(LIVE | Q(ended_at__gt=since), desired_status=DesiredStatus.EVICT)
-    for late in _units(_held().filter(gang__isnull=False, prepared=False, create_time__lte=since)).values():
+    for late in _units(_unprepared(since)).values():
+        evicted = Allocation.objects.filter(LIVE | Q(ended_at__gt=since), desired_status=DesiredStatus.EVICT)
         if not evicted.filter(node__in={member.node_id for member in late}).exists():
             yield late
+
+
+@prepared
+def _unprepared(since: Nanos) -> QuerySet[Allocation]:
+    return _held().filter(gang__isnull=False, prepared=False, create_time__lte=since)
 
 
 def _held() -> QuerySet[Allocation]:

@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 
 from scheduler_app.control import evaluations, jobs, versions
 from scheduler_app.control.errors import ConflictError, NotFoundError, RefusedError
+from scheduler_app.control.prepared import prepared
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Allocation, Evaluation, Job
@@ -77,14 +78,20 @@ def force(actor: Actor, namespace: str, slug: str) -> Launched:
 
 
 def launch_due() -> None:
-    due = Job.objects.filter(next_launch__lte=time.time_ns()).order_by("next_launch")
-    for key in list(due.values_list("pk", flat=True)[:LAUNCHES_PER_SWEEP]):
+    for key in _due(time.time_ns()).head(LAUNCHES_PER_SWEEP):
         try:
             _tick(key)
         except Exception:
             logger.exception("Could not launch the periodic job with the key %s", key)
             with write() as change:
-                due.filter(pk=key).update(next_launch=change.now + RETRY_AFTER_ERROR)
+                Job.objects.filter(pk=key, next_launch__lte=change.now).update(
+                    next_launch=change.now + RETRY_AFTER_ERROR
+                )
+
+
+@prepared
+def _due(now: Nanos) -> QuerySet[Job, int]:
+    return Job.objects.filter(next_launch__lte=now).order_by("next_launch").values_list("pk", flat=True)
 
 
 def outlook(job: Job, now: Nanos) -> str:

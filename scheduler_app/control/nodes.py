@@ -13,10 +13,12 @@ from scheduler_app.bus import Table
 from scheduler_app.control import evaluations
 from scheduler_app.control.access import UUID
 from scheduler_app.control.credentials import digest, token_actor
-from scheduler_app.control.database import chunks, update
+from scheduler_app.control.database import update
 from scheduler_app.control.errors import DeniedError, NotFoundError
 from scheduler_app.control.pools import EVERY_NODE
+from scheduler_app.control.prepared import by_key, prepared, put
 from scheduler_app.control.rights import Actor, Right
+from scheduler_app.control.snapshots import jobs_by_key
 from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Allocation, Cluster, Evaluation, Job, Node, NodeEvent, NodePool
 from scheduler_app.models.allocation import BOOKED, LIVE
@@ -56,7 +58,7 @@ def get(actor: Actor, node_id: str) -> Node:
 def admit(node_id: str, secret: str, token: str) -> Admission:
     if not UUID.fullmatch(node_id) or len(secret) < MIN_SECRET_LENGTH:
         raise DeniedError
-    if known := Node.objects.filter(id=node_id).only("secret_hash", "bound_pool").first():
+    if known := by_key(Node, node_id).first():
         if not hmac.compare_digest(known.secret_hash, digest(secret)):
             raise DeniedError
         return Admission(node_id, known.secret_hash, known.bound_pool, None)
@@ -72,7 +74,7 @@ def register(admission: Admission, spec: NodeSpec) -> None:
     if admission.bound_pool not in ("", spec.node_pool):
         raise DeniedError(f'this node may join only the pool "{admission.bound_pool}", not "{spec.node_pool}"')
     with write() as change:
-        node = Node.objects.filter(id=admission.node_id).first() or _new_node(change, admission, spec)
+        node = by_key(Node, admission.node_id).first() or _new_node(change, admission, spec)
         if node.secret_hash != admission.secret_hash:
             raise DeniedError
         node.heartbeat_deadline = change.now + settings.CORRAL.heartbeat_period
@@ -81,14 +83,15 @@ def register(admission: Admission, spec: NodeSpec) -> None:
             and node.own_meta == spec.meta
             and node.spec == spec.with_meta(node.dynamic_meta)
         ):
-            node.save(update_fields=["heartbeat_deadline"])
+            by_key(Node, node.id).update(heartbeat_deadline=node.heartbeat_deadline)
             return
         event = {NodeStatus.READY.value: "Node updated", NodeStatus.DOWN.value: "Node re-registered"}
         message = event.get(node.status, "Node registered")
         describe(node, spec)
         _set_status(change, node, NodeStatus.READY, message)
         _shed_surplus(change, node)
-        if NodePool.objects.get_or_create(name=spec.node_pool, defaults=change.created)[1]:
+        if not by_key(NodePool, spec.node_pool).exists():
+            put(NodePool(name=spec.node_pool, **change.created))
             change.touch(Table.POOLS)
         tell_jobs(change, [node])
 
@@ -106,32 +109,49 @@ def record_heartbeats(
     used = used or {}
     with write() as change:
         deadline = change.now + settings.CORRAL.heartbeat_period
-        ready, gap = Node.objects.filter(status=NodeStatus.READY), change.now - change.cluster.listening_at
+        gap = change.now - change.cluster.listening_at
         if first or gap > settings.CORRAL.heartbeat_period // 2:
             # Nobody was there to hear them, so every node gets a full period to come back.
-            ready.update(heartbeat_deadline=deadline)
+            _ready().update(heartbeat_deadline=deadline)
         elif gap > 3 * listening_interval():
             # A mere stall only stops the clock, or a busy server would never notice a dead node.
+            ready = Node.objects.filter(status=NodeStatus.READY)
             ready.update(heartbeat_deadline=Least(F("heartbeat_deadline") + gap, deadline))
         change.cluster.listening_at = change.now
-        change.cluster.save(update_fields=["listening_at"])
+        put(change.cluster)
         if used:
             _store_use(used, deadline, change.now)
-        for ids in chunks(node_ids):
-            Node.objects.filter(id__in=[each for each in ids if each not in used]).update(heartbeat_deadline=deadline)
-            if returned := list(Node.objects.filter(id__in=ids, status=NodeStatus.DOWN)):
-                for node in returned:
-                    _set_status(change, node, NodeStatus.READY, "Node reregistered by heartbeat")
-                tell_jobs(change, returned)
+        _among([each for each in node_ids if each not in used]).update(heartbeat_deadline=deadline)
+        if returned := list(_down(node_ids)):
+            for node in returned:
+                _set_status(change, node, NodeStatus.READY, "Node reregistered by heartbeat")
+            tell_jobs(change, returned)
+
+
+_ready = prepared(lambda: Node.objects.filter(status=NodeStatus.READY))
+
+
+@prepared
+def _among(ids: Collection[str]) -> QuerySet[Node]:
+    return Node.objects.filter(id__in=ids)
+
+
+@prepared
+def _down(ids: Collection[str]) -> QuerySet[Node]:
+    return Node.objects.filter(id__in=ids, status=NodeStatus.DOWN)
+
+
+@prepared
+def _silent() -> QuerySet[Node]:
+    return Node.objects.filter(status=NodeStatus.READY, heartbeat_deadline__lt=Cluster.objects.values("listening_at"))
 
 
 def expire_heartbeats() -> None:
     """A node is down once a server has listened past its deadline. The clock alone proves nothing."""
-    silent = Node.objects.filter(status=NodeStatus.READY, heartbeat_deadline__lt=Cluster.objects.values("listening_at"))
-    if not silent.exists():
+    if not _silent().exists():
         return
     with write() as change:
-        nodes = list(silent)
+        nodes = list(_silent())
         for node in nodes:
             _set_status(change, node, NodeStatus.DOWN, "Node heartbeat missed")
         tell_jobs(change, nodes)
@@ -175,8 +195,7 @@ def _shed_surplus(change: Change, node: Node) -> None:
     GPUs do not count: an agent that cannot reach the driver reports none, while their tasks run on.
     """
     cpu, memory_mb, disk_mb = node.cpu, node.memory_mb, node.disk_mb
-    booked = node.allocations.filter(BOOKED).select_related("job")
-    for row in booked.order_by("-job__priority", "create_index", "index"):
+    for row in _by_claim(node.id):
         if row.cpu <= cpu and row.memory_mb <= memory_mb and row.disk_mb <= disk_mb:
             cpu, memory_mb, disk_mb = cpu - row.cpu, memory_mb - row.memory_mb, disk_mb - row.disk_mb
             continue
@@ -188,6 +207,12 @@ def _shed_surplus(change: Change, node: Node) -> None:
         change.touch_nodes([node.id], new_work=True)
 
 
+@prepared
+def _by_claim(node_id: str) -> QuerySet[Allocation]:
+    booked = Allocation.objects.filter(BOOKED, node=node_id).select_related("job")
+    return booked.order_by("-job__priority", "create_index", "index")
+
+
 def _set_status(change: Change, node: Node, status: NodeStatus, event: str) -> None:
     node.status, node.status_time, node.purged = status, change.now, False
     store(change, node, event)
@@ -196,8 +221,8 @@ def _set_status(change: Change, node: Node, status: NodeStatus, event: str) -> N
 def store(change: Change, node: Node, event: str) -> None:
     node.stamp = node.modify_index = change.index
     node.modify_time = change.now
-    node.save()
-    NodeEvent.objects.create(node=node, message=event, create_index=change.index, create_time=change.now)
+    put(node)
+    put(NodeEvent(node=node, message=event, create_index=change.index, create_time=change.now))
     change.touch(Table.NODES)
     change.touch_nodes([node.id])
     change.stir_queues()  # A head that no longer fits even idle nodes holds nobody up.
@@ -205,14 +230,20 @@ def store(change: Change, node: Node, event: str) -> None:
 
 def tell_jobs(change: Change, nodes: list[Node]) -> list[Evaluation]:
     """One evaluation for each job that has allocations on these nodes, or as a system job should have."""
-    causes: dict[int, str] = {}
-    for ids in chunks(node.id for node in nodes):
-        causes.update(Allocation.objects.filter(LIVE, node__in=ids).values_list("job", "node").distinct())
-    for job in Job.objects.filter(type=JobType.SYSTEM, stopped=False).select_related("current"):
+    causes = dict(_jobs_on([node.id for node in nodes]))
+    for job in _system_jobs():
         if covered := next((node for node in nodes if covers(job.latest.spec, node.spec)), None):
             causes.setdefault(job.pk, covered.id)
-    jobs = Job.objects.in_bulk(causes).values()
+    jobs = jobs_by_key(causes).values()
     made = [evaluations.enqueue(change, job, Trigger.NODE_UPDATE, node_id=causes[job.pk]) for job in jobs]
     if ready := [node.id for node in nodes if node.status == NodeStatus.READY]:
         evaluations.wake(change, ready)
     return made
+
+
+@prepared
+def _jobs_on(node_ids: Collection[str]) -> QuerySet[Allocation, tuple[int, str]]:
+    return Allocation.objects.filter(LIVE, node__in=node_ids).values_list("job", "node").distinct()
+
+
+_system_jobs = prepared(lambda: Job.objects.filter(type=JobType.SYSTEM, stopped=False).select_related("current"))

@@ -1,7 +1,7 @@
 """The service registry: what agents have registered, and which of it counts."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from django.db.models import Q, QuerySet
@@ -9,9 +9,11 @@ from django.db.models import Q, QuerySet
 from scheduler_app.bus import Table
 from scheduler_app.control import database
 from scheduler_app.control.database import chunks
+from scheduler_app.control.prepared import prepared
 from scheduler_app.control.rights import Actor, Right
+from scheduler_app.control.snapshots import versions_by_key
 from scheduler_app.control.writing import Change
-from scheduler_app.models import Allocation, JobVersion, ServiceInstance
+from scheduler_app.models import Allocation, ServiceInstance
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
 from scheduler_app.spec.job import Group
 from scheduler_app.spec.protocol import AllocationReport
@@ -100,11 +102,10 @@ def registered(allocation: Allocation) -> list[Instance]:
 def store(change: Change, news: Sequence[tuple[Allocation, AllocationReport]]) -> None:
     """Each report replaces its allocation's registrations. One that repeats them writes nothing."""
     stored: defaultdict[str, dict[_Key, ServiceInstance]] = defaultdict(dict)
-    for ids in chunks(row.id for row, _ in news):
-        for each in ServiceInstance.objects.filter(allocation__in=ids):
-            stored[each.allocation_id][_key(each.registration)] = each
+    for each in _of_allocations([row.id for row, _ in news]):
+        stored[each.allocation_id][_key(each.registration)] = each
     serving = [(row, report) for row, report in news if report.services and not (row.ended_at or report.status.ended)]
-    versions = JobVersion.objects.only("document").in_bulk({row.version_id for row, _ in serving})
+    versions = versions_by_key({row.version_id for row, _ in serving})
     added, changed = [], []
     for row, report in serving:
         for key, registration in _declared(versions[row.version_id].spec.group(row.group), report.services).items():
@@ -121,6 +122,11 @@ def store(change: Change, news: Sequence[tuple[Allocation, AllocationReport]]) -
         database.insert(ServiceInstance, indexes, ("allocation_id", "name", "document"), added)
     if added or changed or gone:
         change.touch(Table.SERVICES)
+
+
+@prepared
+def _of_allocations(ids: Collection[str]) -> QuerySet[ServiceInstance]:
+    return ServiceInstance.objects.filter(allocation__in=ids)
 
 
 def _declared(group: Group | None, reported: Sequence[Registration]) -> dict[_Key, Registration]:

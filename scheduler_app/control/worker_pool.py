@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from scheduler_app.bus import Table
 from scheduler_app.control.database import snapshot
 from scheduler_app.control.errors import ConflictError, NotFoundError
+from scheduler_app.control.prepared import prepared
 from scheduler_app.control.rights import CONFIG_FILE, Actor, Right
 from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Evaluation, Worker, WorkerPool
@@ -80,10 +81,15 @@ def resume(actor: Actor, worker_id: str) -> WorkerState:
 
 def end_backoffs() -> None:
     """A backoff ends by the clock. This only lets those who watch know."""
-    if (over := Worker.objects.filter(backoff_until__lte=time.time_ns())).exists():
+    if (over := _rested(time.time_ns())).exists():
         with write() as change:
             over.update(backoff_until=None)
             change.nudge(Table.WORKERS)
+
+
+@prepared
+def _rested(now: int) -> QuerySet[Worker]:
+    return Worker.objects.filter(backoff_until__lte=now)
 
 
 def _ask(actor: Actor, worker_id: str, wanted: Wanted, action: str) -> WorkerState:

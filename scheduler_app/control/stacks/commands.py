@@ -197,7 +197,7 @@ def advance_due() -> None:
     unfinished = True
     while unfinished:
         unfinished = False
-        for key in engine.due().values_list("pk", flat=True):
+        for key in engine.due():
             try:
                 with write() as change:
                     for stack in Stack.objects.filter(pk=key):

@@ -13,6 +13,7 @@ from pydantic import Field
 from scheduler_app.bus import Table
 from scheduler_app.control import jobs, secrets, variables
 from scheduler_app.control.errors import NotFoundError, RefusedError
+from scheduler_app.control.prepared import prepared
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.control.stacks import commands, engine, lanes, releases, results
 from scheduler_app.control.stacks.ownership import runs_once
@@ -86,13 +87,17 @@ def report(run: DryRun) -> list[Entry]:
     return sorted(entries, key=lambda entry: (entry.key, entry.node))
 
 
+@prepared
+def _hopeless(now: int) -> QuerySet[Attempt]:
+    closed = Node.objects.exclude(status=NodeStatus.READY, lane_paused=False).values("id")
+    return Attempt.objects.filter(_OPEN, Q(dry_run__deadline__lte=now) | Q(node_id__in=closed)).defer("order")
+
+
 def expire() -> None:
     """A lane that is paused, down or stuck must not keep a report from ending."""
-    closed = Node.objects.exclude(status=NodeStatus.READY, lane_paused=False).values("id")
-    hopeless = Attempt.objects.filter(_OPEN, Q(dry_run__deadline__lte=time.time_ns()) | Q(node_id__in=closed))
-    if hopeless.exists():
+    if _hopeless(time.time_ns()).exists():
         with write() as change:
-            given_up = list(hopeless.defer("order"))
+            given_up = list(_hopeless(change.now))
             for attempt in given_up:
                 results.end(change, attempt, results.failure("its node did not answer in time"))
             change.touch(Table.STACKS)

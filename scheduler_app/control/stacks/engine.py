@@ -15,6 +15,7 @@ from scheduler_app.bus import Table
 from scheduler_app.control import secrets, variables
 from scheduler_app.control.errors import RefusedError
 from scheduler_app.control.pools import EVERY_NODE
+from scheduler_app.control.prepared import prepared
 from scheduler_app.control.rights import Actor
 from scheduler_app.control.stacks import job_attempts, lanes, results
 from scheduler_app.control.stacks.board import Board
@@ -41,13 +42,17 @@ def actor_of(stack: Stack) -> Actor:
     return Actor(f"stack {stack.name}", Permissions.MANAGEMENT)
 
 
-def due() -> QuerySet[Stack]:
+def due() -> list[int]:
+    return list(_due(time.time_ns(), table_index(Table.NODES)))
+
+
+@prepared
+def _due(now: int, nodes_index: int) -> QuerySet[Stack, int]:
     on_nodes = Exists(StackResource.objects.filter(stack=OuterRef("pk")).exclude(selector=""))
     news = Copy.objects.filter(watched_since__isnull=False, job__modify_index__gt=F("resource__stack__seen_index"))
-    nodes_changed = Q(seen_index__lt=table_index(Table.NODES)) & on_nodes
-    return Stack.objects.filter(
-        Q(due_at__lte=time.time_ns()) | nodes_changed | Q(pk__in=news.values("resource__stack"))
-    )
+    nodes_changed = Q(seen_index__lt=nodes_index) & on_nodes
+    stacks = Stack.objects.filter(Q(due_at__lte=now) | nodes_changed | Q(pk__in=news.values("resource__stack")))
+    return stacks.values_list("pk", flat=True)
 
 
 def advance(change: Change, *boards: Board, free_lanes: Collection[str] = ()) -> None:

@@ -3,7 +3,10 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
+from django.db.models import QuerySet
+
 from scheduler_app.control.database import chunks
+from scheduler_app.control.prepared import prepared
 from scheduler_app.control.stacks.board import Board
 from scheduler_app.control.writing import Change
 from scheduler_app.models import Attempt, Copy, Node, Stack
@@ -14,9 +17,12 @@ from scheduler_app.spec.wire import Json
 
 
 def orders_for(node_ids: Collection[str]) -> dict[str, Order]:
-    running = Attempt.objects.filter(RUNNING).values_list("node_id", "order")
-    rows = (row for ids in chunks(node_ids) for row in running.filter(node_id__in=ids))
-    return {node_id: Order.model_validate_json(order) for node_id, order in rows}
+    return {node_id: Order.model_validate_json(order) for node_id, order in _running_on(node_ids)}
+
+
+@prepared
+def _running_on(node_ids: Collection[str]) -> QuerySet[Attempt, tuple[str, str]]:
+    return Attempt.objects.filter(RUNNING, node_id__in=node_ids).values_list("node_id", "order")
 
 
 def order_of(attempt: Attempt, kind: str, intent: Json) -> str:
