@@ -512,9 +512,6 @@ class Migration(migrations.Migration):
                 ("draining", models.BooleanField(default=False)),
                 ("drain_document", models.TextField(blank=True, help_text="Its latest drain, as JSON.")),
                 ("heartbeat_deadline", models.BigIntegerField()),
-                ("used_cpu", models.IntegerField(null=True, verbose_name="used CPU (MHz)")),
-                ("used_memory_mb", models.IntegerField(null=True, verbose_name="used memory (MB)")),
-                ("used_time", models.BigIntegerField(null=True)),
                 (
                     "stamp",
                     models.BigIntegerField(
@@ -1128,14 +1125,6 @@ class Migration(migrations.Migration):
                 condition=models.Q(("ended_at__isnull", True)),
                 fields=["node", "desired_status", "cpu", "memory_mb", "disk_mb"],
                 name="alloc_usage",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="allocation",
-            index=models.Index(
-                condition=models.Q(("ended_at__isnull", True), ("pinned__isnull", False)),
-                fields=["node"],
-                name="alloc_pinned",
             ),
         ),
         migrations.AddIndex(
