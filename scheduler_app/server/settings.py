@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import dj_database_url
 
 import dashboard
+from scheduler_app.server import logs
 from scheduler_app.server.home import Home
 from scheduler_app.spec.config import ServerConfig
 
@@ -103,22 +104,4 @@ else:
 
 CHANNEL_LAYERS = {"default": {"BACKEND": "channels.layers.InMemoryChannelLayer", "CONFIG": {"capacity": 10_000}}}
 
-_FILTER = "django.utils.log.CallbackFilter"
-LOGGING = {
-    "version": 1,
-    "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["console"], "level": os.environ.get("CORRAL_LOG_LEVEL", "WARNING").upper()},
-    "loggers": {
-        "django": {"handlers": [], "level": "ERROR"},
-        # A refused request is its sender's business, and so is a health check that came too early.
-        "django.request": {"filters": ["crashes"]},
-        # A stream that is cut off is left unfinished on purpose.
-        "uvicorn.error": {"filters": ["unfinished"]},
-    },
-    "filters": {
-        "crashes": {"()": _FILTER, "callback": lambda record: bool(record.exc_info)},
-        "unfinished": {"()": _FILTER, "callback": lambda record: "without completing response" not in str(record.msg)},
-    },
-}
+LOGGING = logs.LOGGING
