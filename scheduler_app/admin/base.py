@@ -53,6 +53,7 @@ class StateAdmin(_ModelAdmin):
     """Shows only the `fields` that it lists, and changes none of them."""
 
     paginator = CappedPaginator
+    list_per_page = 50
     show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER
     ordering: ClassVar[Any] = ("-pk",)

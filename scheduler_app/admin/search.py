@@ -10,13 +10,20 @@ from django.utils.text import smart_split, unescape_string_literal
 
 from scheduler_app.models.base import starts_with
 
+_FEW = 500
+
 
 def search(rows: QuerySet[Any], fields: Iterable[str], text: str) -> QuerySet[Any]:
     """Each word or quoted phrase must be in one of the fields. `^` marks an ID, which must start with it."""
+    found = rows
     for word in smart_split(text):
         phrase = unescape_string_literal(word) if word[0] in "\"'" and word[0] == word[-1] else word
-        rows = rows.filter(reduce(or_, (_matching(rows.model, field, phrase) for field in fields), Q()))
-    return rows
+        found = found.filter(reduce(or_, (_matching(rows.model, field, phrase) for field in fields), Q()))
+    if found is rows:
+        return rows
+    # To find only a few takes a scan of the whole table, which the count and the page would each repeat.
+    keys = list(found.order_by().values_list("pk", flat=True)[:_FEW])
+    return rows.filter(pk__in=keys) if len(keys) < _FEW else found
 
 
 def _matching(model: type[Model], field: str, phrase: str) -> Q:
