@@ -23,7 +23,8 @@ from scheduler_app.models import Allocation
 
 SEARCHES = ("storefront", "no-such-thing")  # Many rows to sort, and every row to scan.
 
-_QUESTIONS = dict.fromkeys(("/ui/search", "/ui/search/suggestions"), "?q=api")  # Without one they do nothing.
+# Pages that do nothing until they are asked something.
+_QUESTIONS = {"/ui/search": "?q=api", "/ui/search/suggestions": "?q=api", "/ui/nodes/what-if": "?node=%(node_id)s"}
 _LEADS_ELSEWHERE = (301, 302, 405)  # Redirects, and commands.
 
 
@@ -83,7 +84,7 @@ def _dashboard() -> Iterator[tuple[str, str]]:
         for note, values in examples[area].items() if parameters else [("", {})]:
             path = "/" + template % {each: values.get(each, "unknown") for each in parameters}
             name = "/" + template % {each: f"<{each}>" for each in parameters}
-            yield f"{name} {note}".strip(), path + _QUESTIONS.get(name, "")
+            yield f"{name} {note}".strip(), path + _QUESTIONS.get(name, "") % examples[""][""]
 
 
 def _examples() -> dict[str, dict[str, dict[str, object]]]:

@@ -76,17 +76,24 @@ def _pushes(server: Server) -> list[Push]:
         server.call("PUT", f"var/0-pushed/{run}", {"Items": {"value": "1"}})
 
     def set_eligibility(run: int) -> None:
-        server.call("PUT", f"node/{node}/eligibility", {"Eligibility": "eligible" if run % 2 else "ineligible"})
+        server.call(
+            "PUT", f"node/{node}/eligibility", {"NodeID": node, "Eligibility": "eligible" if run % 2 else "ineligible"}
+        )
 
-    def pause(path: str) -> Callable[[int], object]:
-        return lambda run: server.call("PUT", path, {"Pause": not run % 2})
+    def pause(path: str, **body: str) -> Callable[[int], object]:
+        return lambda run: server.call("PUT", path, {"Pause": not run % 2, **body})
 
     return [
         submitting("overview", "/ui/"),
         submitting("jobs", "/ui/jobs"),
         submitting("evaluations", "/ui/evaluations"),
         submitting("queue", "/ui/queue", NodePool="gpu", Priority=90, task=gpus),
-        Push("its deployment is paused", "/ui/jobs/storefront@default", "Resume", pause(f"deployment/pause/{rollout}")),
+        Push(
+            "its deployment is paused",
+            "/ui/jobs/storefront@default",
+            "Resume",
+            pause(f"deployment/pause/{rollout}", DeploymentID=rollout),
+        ),
         Push("it is set aside", f"/ui/nodes/{node}", "Mark eligible", set_eligibility),
         Push("it is paused", "/ui/stacks/platform@default", "It is paused", pause("stack/platform/pause")),
         Push("one is set", "/ui/variables", "0-pushed/{}", set_variable),
