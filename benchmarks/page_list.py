@@ -25,6 +25,7 @@ SEARCHES = ("storefront", "no-such-thing")  # Many rows to sort, and every row t
 
 # Pages that do nothing until they are asked something.
 _QUESTIONS = {"/ui/search": "?q=api", "/ui/search/suggestions": "?q=api", "/ui/nodes/what-if": "?node=%(node_id)s"}
+_PLANS_EACH_JOB = "/ui/nodes/what-if"  # So its queries do grow, with the jobs on the node.
 _LEADS_ELSEWHERE = (301, 302, 405)  # Redirects, and commands.
 
 
@@ -33,7 +34,7 @@ class Page:
     name: str  # The same in every crowd.
     address: str
     queries: int
-    variant: bool  # What it finds differs from crowd to crowd, and finding nothing takes fewer queries.
+    variant: bool  # Its queries depend on what it finds, so they are not compared between crowds.
 
 
 def signed_in() -> Client:
@@ -53,7 +54,7 @@ def survey(client: Client, *, variants: bool = False) -> list[Page]:
         answered.add(route)
         if response.status_code in _LEADS_ELSEWHERE:
             continue
-        pages.append(_counted(client, name, address))
+        pages.append(_counted(client, name, address, variant=name == _PLANS_EACH_JOB))
         for query in _variants(response.text, in_admin=address.startswith("/admin/")) if variants else ():
             joint = "&" if "?" in address else "?"
             pages.append(_counted(client, name + joint + query, address + joint + query, variant=True))

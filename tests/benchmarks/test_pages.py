@@ -11,7 +11,7 @@ def queries_by_page(nodes):
         pages = page_list.survey(page_list.signed_in())
         transaction.set_rollback(True)
     snapshots._latest = None
-    return {page.name: page.queries for page in pages}
+    return {page.name: page.queries for page in pages if not page.variant}
 
 
 @pytest.mark.usefixtures("cluster")
