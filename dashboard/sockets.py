@@ -24,19 +24,20 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from dashboard.merged_logs import FollowJob, Merge, tail_and_follow
 from dashboard.topics import MAX_TOPICS, sources, visible_state
-from scheduler_app.bus import Table
 from scheduler_app.control import allocations
+from scheduler_app.control.credentials import Grant
 from scheduler_app.control.errors import DeniedError, NotFoundError, RefusedError
 from scheduler_app.control.rights import Right
 from scheduler_app.live import streams
 from scheduler_app.live.handshake import Handshake
 from scheduler_app.live.hub import hub
 from scheduler_app.live.threads import in_thread
+from scheduler_app.live.warden import warden
 from scheduler_app.models import Allocation
 from scheduler_app.spec.protocol import LogsRequest, LogStream
 
 HINT_INTERVAL_S = 0.25
-RECHECK_INTERVAL_S = 5.0  # Signing out and expiry are announced on no topic.
+RECHECK_INTERVAL_S = 5.0  # Some of what pages show changes with time alone.
 # A browser queues whatever it is sent, so a task that floods its log must not flood the tab.
 LOG_FRAME_INTERVAL_S = 0.05
 
@@ -66,6 +67,7 @@ class PageConsumer(AsyncJsonWebsocketConsumer):
         self._log_namespace = ""
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._closed = False
+        self._woken = asyncio.Event()
         async with asyncio.TaskGroup() as self._group:
             with suppress(OSError):  # The tab has gone. Wrapped by the group, this would be logged as a crash.
                 await super().__call__(scope, receive, send)
@@ -79,10 +81,11 @@ class PageConsumer(AsyncJsonWebsocketConsumer):
         if not self._handshake.is_from_our_page or len(self._topics) > MAX_TOPICS or "\0" in "".join(self._topics):
             return await self.close()
         try:
-            await in_thread(self._look)
+            await in_thread(self._admit)
         except DeniedError:
             return await self.close()
         await self.accept()
+        self._start("rights", self._check_rights)
         return self._start("watch", self._watch)
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None, **_: Any) -> None:
@@ -121,8 +124,8 @@ class PageConsumer(AsyncJsonWebsocketConsumer):
 
         One command makes a few commits in quick succession, so the pause between looks grows only as a burst goes on.
         """
-        woken, hinted, pause = asyncio.Event(), None, HINT_INTERVAL_S / 8
-        with hub.watching([*sources(self._topics), Table.ACCESS], woken.set):
+        woken, hinted, pause = self._woken, None, HINT_INTERVAL_S / 8
+        with hub.watching(sources(self._topics), woken.set):
             while True:
                 woken.clear()
                 if (seen := await in_thread(self._look)) != hinted:
@@ -136,9 +139,20 @@ class PageConsumer(AsyncJsonWebsocketConsumer):
                 was_quiet = time.monotonic() - looked > pause + HINT_INTERVAL_S
                 pause = HINT_INTERVAL_S / 8 if was_quiet else min(2 * pause, HINT_INTERVAL_S)
 
+    async def _check_rights(self) -> None:
+        """Apart from `_watch`, which a tab can hold up by not reading."""
+        while True:
+            await warden.until_changed(Grant.of(self._actor, self._handshake.session.session_key))
+            await in_thread(self._admit)
+            self._woken.set()
+
+    def _admit(self) -> None:
+        self._actor = self._handshake.actor()
+        self._look()
+
     def _look(self) -> object:
-        """Check the session and every right in use. The result changes when the page would."""
-        actor = self._handshake.actor()
+        """Check every right in use. The result changes when the page would."""
+        actor = self._actor
         if self._log_namespace:
             actor.require(Right.READ_LOGS, self._log_namespace)
         return actor.permissions, [visible_state(actor, topic) for topic in self._topics]

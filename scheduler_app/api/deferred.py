@@ -7,16 +7,19 @@ request's ASGI scope and returns. `DeferringApp` takes over on the event loop.
 import asyncio
 import logging
 import random
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Hashable, MutableMapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Hashable, Iterator, MutableMapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 
 from scheduler_app import __version__
+from scheduler_app.control.credentials import Grant
 from scheduler_app.control.errors import RefusedError
 from scheduler_app.live.hub import hub
+from scheduler_app.live.warden import warden
 from scheduler_app.racing import first_of
 
 logger = logging.getLogger(__name__)
@@ -29,8 +32,10 @@ App: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 MAX_BODY_BYTES = 5 * 2**20
 VERSION_HEADER = "X-Corral-Version"
+STALL_TIMEOUT_S = 60.0
 
 _OUTCOME = "corral.outcome"
+_PIECE_BYTES = 2**18
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,7 @@ class _Outcome:
     may_park: bool
     mark: int  # The hub's, from before the view read anything.
     deferred: Park | Stream | None = None
+    grant: Grant | None = None  # Set with `deferred`.
     events: list[Event] = field(default_factory=list)
 
 
@@ -63,7 +69,9 @@ def may_park(request: HttpRequest) -> bool:
 
 
 def defer(request: HttpRequest, deferred: Park | Stream) -> HttpResponse:
-    request.META["asgi.scope"][_OUTCOME].deferred = deferred
+    outcome = request.META["asgi.scope"][_OUTCOME]
+    outcome.deferred = deferred
+    outcome.grant = Grant.of(request.auth, request.COOKIES.get(settings.SESSION_COOKIE_NAME))  # type: ignore[attr-defined]
     return HttpResponse()
 
 
@@ -89,17 +97,31 @@ class DeferringApp:
 
     async def _finish(self, scope: Scope, outcome: _Outcome, send: Send) -> None:
         if isinstance(outcome.deferred, Stream):
-            return await _stream(outcome.deferred, send)
+            if scope["method"] != "GET":  # A command has been given, and its view must not run twice.
+                return await _stream(outcome.deferred, send)
+            return await first_of(_stream(outcome.deferred, send), self._until_refused(scope, outcome))
+
+        async def wait() -> None:
+            nonlocal outcome
+            while isinstance(outcome.deferred, Park):
+                await _until_changed(outcome.deferred.topics, outcome.mark)
+                outcome = await self._rerun(scope, may_park=True)
+
         assert outcome.deferred is not None
+        assert outcome.grant is not None
         # The jitter keeps clients that began together from coming back together.
-        with suppress(TimeoutError):
-            async with asyncio.timeout(outcome.deferred.timeout_s * (1 + random.random() / 16)):
-                while isinstance(outcome.deferred, Park):
-                    await _until_changed(outcome.deferred.topics, outcome.mark)
-                    outcome = await self._rerun(scope, may_park=True)
+        timeout = outcome.deferred.timeout_s * (1 + random.random() / 16)
+        await first_of(wait(), asyncio.sleep(timeout), warden.until_changed(outcome.grant))
         if outcome.deferred is not None:
             outcome = await self._rerun(scope, may_park=False)
         return await _replay(outcome, send)
+
+    async def _until_refused(self, scope: Scope, outcome: _Outcome) -> None:
+        """The view knows which rights its stream needs, so it is asked again. What it would stream is never begun."""
+        while outcome.grant is not None:
+            await warden.until_changed(outcome.grant)
+            outcome = await self._rerun(scope, may_park=False)
+        logger.info("a stream was cut off: its credentials no longer allow it")
 
     async def _rerun(self, scope: Scope, *, may_park: bool) -> _Outcome:
         """Identical requests, credentials included, share a run that has not started yet."""
@@ -157,8 +179,21 @@ async def _until_changed(topics: Collection[str], mark: int) -> None:
 
 
 async def _replay(outcome: _Outcome, send: Send) -> None:
-    for event in outcome.events:
-        await send(event)
+    """A large reply goes in pieces, so that a client that stops reading cannot keep it in memory for good."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(None) as stalled:
+            for event in outcome.events:
+                for piece in _pieces(event):
+                    stalled.reschedule(asyncio.get_running_loop().time() + STALL_TIMEOUT_S)
+                    await send(piece)
+
+
+def _pieces(event: Event) -> Iterator[Event]:
+    body, start = event.get("body", b""), 0
+    while len(body) - start > _PIECE_BYTES:
+        yield {**event, "body": body[start : start + _PIECE_BYTES], "more_body": True}
+        start += _PIECE_BYTES
+    yield {**event, "body": body[start:]} if start else event
 
 
 async def _stream(stream: Stream, send: Send) -> None:

@@ -95,7 +95,6 @@ class Subscription:
 
 
 async def follow(subscription: Subscription) -> AsyncGenerator[bytes]:
-    """A refusal comes before the first chunk. Later, a token that has lost its rights just ends the stream."""
     clock, changed = asyncio.get_running_loop().time, asyncio.Event()
     with hub.watching(subscription.tables, changed.set):
         yield _HEARTBEAT + await _in_thread(subscription.read)
@@ -107,10 +106,7 @@ async def follow(subscription: Subscription) -> AsyncGenerator[bytes]:
                         await changed.wait()
                 await asyncio.sleep(_PAUSE_S)
             changed.clear()
-            try:
-                lines = await _in_thread(subscription.read)
-            except DeniedError:
-                return
+            lines = await _in_thread(subscription.read)
             if lines or clock() >= due:
                 yield lines or _HEARTBEAT
                 due = clock() + HEARTBEAT_S

@@ -13,11 +13,13 @@ from pydantic import Base64Bytes, BaseModel, Field, Json, ValidationError
 from scheduler_app.api.deferred import Receive, Scope, Send
 from scheduler_app.api.http import presented_secret
 from scheduler_app.control import task_commands
-from scheduler_app.control.credentials import token_actor
+from scheduler_app.control.credentials import Grant, token_actor
 from scheduler_app.control.errors import DeniedError, RefusedError
+from scheduler_app.control.rights import Actor
 from scheduler_app.live import streams
 from scheduler_app.live.handshake import Handshake
 from scheduler_app.live.threads import in_thread
+from scheduler_app.live.warden import warden
 from scheduler_app.models import Allocation
 from scheduler_app.racing import first_of
 from scheduler_app.spec.protocol import ExecExit, ExecInput, ExecOutput, ExecRequest, TerminalLength
@@ -56,7 +58,7 @@ async def serve(scope: Scope, receive: Receive, send: Send) -> None:
     await receive()
     handshake = Handshake(scope)
     try:
-        allocation, request = await in_thread(_authorize, handshake)
+        actor, allocation, request = await in_thread(_authorize, handshake)
     except RefusedError as error:
         headers = [(b"content-type", b"text/plain; charset=utf-8")]
         await send({"type": "websocket.http.response.start", "status": error.status, "headers": headers})
@@ -70,7 +72,7 @@ async def serve(scope: Scope, receive: Receive, send: Send) -> None:
                 _speak(send, allocation, request, inputs),
                 _listen(receive, inputs),
                 _beat(send),
-                _check_rights(handshake, request),
+                _check_rights(handshake, actor, request),
             )
         except RefusedError as error:
             code, reason = _FAILURE, str(error).encode()[:_LONGEST_REASON].decode(errors="ignore")
@@ -78,7 +80,7 @@ async def serve(scope: Scope, receive: Receive, send: Send) -> None:
     return None
 
 
-def _authorize(handshake: Handshake) -> tuple[Allocation, ExecRequest]:
+def _authorize(handshake: Handshake) -> tuple[Actor, Allocation, ExecRequest]:
     """Only a token counts, never a dashboard session."""
     try:
         handshake.get_host()
@@ -92,11 +94,13 @@ def _authorize(handshake: Handshake) -> tuple[Allocation, ExecRequest]:
     except ValidationError as error:
         raise _invalid("request", error) from None
     allocation_id = handshake.path.split("/")[-2]
-    return task_commands.authorize_exec(actor, allocation_id, query.task, query.command, tty=query.tty)
+    return actor, *task_commands.authorize_exec(actor, allocation_id, query.task, query.command, tty=query.tty)
 
 
-def _check_again(handshake: Handshake, request: ExecRequest) -> None:
-    task_commands.exec_target(token_actor(presented_secret(handshake)), request.allocation_id, request.task)
+def _check_again(handshake: Handshake, request: ExecRequest) -> Actor:
+    actor = token_actor(presented_secret(handshake))
+    task_commands.exec_target(actor, request.allocation_id, request.task)
+    return actor
 
 
 def _invalid(what: str, error: ValidationError) -> RefusedError:
@@ -129,11 +133,11 @@ async def _listen(receive: Receive, inputs: asyncio.Queue[ExecInput]) -> None:
             await inputs.put(ExecInput(data=frame.stdin.data or b"", close=frame.stdin.close))
 
 
-async def _check_rights(handshake: Handshake, request: ExecRequest) -> None:
+async def _check_rights(handshake: Handshake, actor: Actor, request: ExecRequest) -> None:
     """A session ends with its token's rights. This sends nothing, or a client could hold it up by not reading."""
     while True:
-        await asyncio.sleep(_HEARTBEAT_S)
-        await in_thread(_check_again, handshake, request)
+        await warden.until_changed(Grant.of(actor))
+        actor = await in_thread(_check_again, handshake, request)
 
 
 async def _beat(send: Send) -> None:

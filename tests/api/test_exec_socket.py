@@ -8,6 +8,7 @@ from asgiref.sync import async_to_sync, sync_to_async
 
 from scheduler_app.api import exec_socket
 from scheduler_app.control import allocations, credentials
+from scheduler_app.live import warden
 from tests.jobs import service
 
 
@@ -40,6 +41,8 @@ def test_a_session_ends_with_its_token_even_if_its_client_reads_nothing(cluster,
         await exec_socket.serve(scope, events.get, send)
 
     monkeypatch.setattr(exec_socket, "in_thread", on_this_connection)
+    monkeypatch.setattr(warden, "in_thread", on_this_connection)
+    monkeypatch.setattr(warden, "ROUND_INTERVAL_S", 0.01)
     monkeypatch.setattr(exec_socket, "_HEARTBEAT_S", 0.01)
     async_to_sync(converse)()
 

@@ -10,7 +10,7 @@ from django.db import connections
 
 from dashboard import merged_logs, sockets
 from scheduler_app.control import access, node_commands, scheduler_config
-from scheduler_app.live import streams
+from scheduler_app.live import streams, warden
 from scheduler_app.spec.protocol import LogFrame, LogTail
 from tests.jobs import batch, service
 
@@ -34,6 +34,8 @@ async def same_connection(own_connection, monkeypatch):
     monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
     monkeypatch.setattr(sockets, "in_thread", call)
     monkeypatch.setattr(streams, "in_thread", call)
+    monkeypatch.setattr(warden, "in_thread", call)
+    monkeypatch.setattr(warden, "ROUND_INTERVAL_S", 0.01)
     monkeypatch.setattr(merged_logs, "in_thread", call)
     monkeypatch.setattr(merged_logs, "LOOK_INTERVAL_S", 0)
     monkeypatch.setattr(merged_logs, "RETRY_S", 0)

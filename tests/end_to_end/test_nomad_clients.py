@@ -170,7 +170,7 @@ def test_the_event_stream_ends_when_its_token_is_deleted(server, nomad_binary):
             server.submit(batch("watched", count=0))
             line = next(filter(None, map(json.loads, follower.stdout)))
             server.call("DELETE", f"acl/token/{token['AccessorID']}")
-            assert (line["Events"][0]["Key"], follower.wait(45)) == ("watched", 0)
+            assert (line["Events"][0]["Key"], follower.wait(45)) == ("watched", 1)
         finally:
             follower.kill()
 
