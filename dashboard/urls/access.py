@@ -19,6 +19,7 @@ urlpatterns = [
     path(_USER + "/edit", users.edit),
     path(_USER + "/link", users.make_link),
     path(_USER + "/revoke-links", users.revoke_links),
+    path(_USER + "/unlock", users.unlock),
     path(_USER + "/activate", users.set_active, {"active": True}),
     path(_USER + "/deactivate", users.set_active, {"active": False}),
     path(_USER + "/delete", users.delete),

@@ -1,24 +1,45 @@
 """Signing in, and one's own password."""
 
+import math
+
 from django.contrib import messages
 from django.contrib.auth import get_user, login, update_session_auth_hash
-from django.contrib.auth.forms import PasswordChangeForm, SetPasswordForm
+from django.contrib.auth.forms import AuthenticationForm, PasswordChangeForm, SetPasswordForm
 from django.contrib.auth.models import User
 from django.contrib.auth.views import LoginView
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.utils import timezone
 from django.views.decorators.cache import never_cache
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_safe
 
 from dashboard.pages import form_page
-from scheduler_app.control import users
+from scheduler_app.control import sign_ins, users
 from scheduler_app.control.errors import DeniedError
 from scheduler_app.control.rights import Actor
+from scheduler_app.control.writing import write
 
 
 class SignIn(LoginView):
     template_name = "dashboard/login.html"
+
+    def form_valid(self, form: AuthenticationForm) -> HttpResponse:
+        with write():  # Django stores the time of the sign-in. The password has been checked by now.
+            return super().form_valid(form)
+
+    def form_invalid(self, form: AuthenticationForm) -> HttpResponse:
+        until = sign_ins.locked_until(form.cleaned_data.get("username", ""), sign_ins.address_of(self.request))
+        if until is None:
+            return super().form_invalid(form)
+        seconds = max(1, math.ceil((until - timezone.now()).total_seconds()))
+        minutes = math.ceil(seconds / 60)
+        wait = f"{minutes} minute{'s' * (minutes != 1)}"
+        form.errors.clear()
+        form.add_error(None, f"Too many failed sign-ins. Try again in {wait}, or ask an administrator to unlock you.")
+        response = super().form_invalid(form)
+        response.status_code, response["Retry-After"] = 429, seconds
+        return response
 
 
 @sensitive_post_parameters()
@@ -46,5 +67,6 @@ def login_link(request: HttpRequest, secret: str) -> HttpResponse:
         user = users.redeem_login_link(secret)
     except DeniedError:
         return render(request, "dashboard/used_link.html", status=403)
-    login(request, user)
+    with write():
+        login(request, user, "django.contrib.auth.backends.ModelBackend")
     return redirect("dashboard:overview")

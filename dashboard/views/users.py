@@ -14,7 +14,7 @@ from dashboard.allowances import allowances
 from dashboard.filters import Filters
 from dashboard.pages import action, form_page, page, paged, refusal_as_message
 from scheduler_app.bus import Table
-from scheduler_app.control import access, namespaces, users
+from scheduler_app.control import access, namespaces, sign_ins, users
 from scheduler_app.control.credentials import ADMIN_GROUP
 from scheduler_app.control.errors import NotFoundError
 from scheduler_app.control.rights import Actor, Right
@@ -45,6 +45,7 @@ def detail(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
         "policies": policies,
         "is_admin": user.is_superuser or any(group.name == ADMIN_GROUP for group in groups),
         "allowances": allowances(policy.rules for policy in policies),
+        "locked": sign_ins.locked_addresses(actor, user),
         "links": LoginLink.objects.filter(user=user, expires_at__gt=time.time_ns()).count(),
     }
     return render(request, "dashboard/access/user.html", context)
@@ -80,6 +81,14 @@ def revoke_links(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
     for link in LoginLink.objects.filter(user=_user(actor, pk)):
         users.revoke_login_link(actor, link)
     messages.success(request, "No link signs this user in now.")
+    return redirect("dashboard:user", pk)
+
+
+@action
+def unlock(request: HttpRequest, actor: Actor, pk: int) -> HttpResponse:
+    user = _user(actor, pk)
+    sign_ins.unlock_user(actor, user)
+    messages.success(request, f"{user.username} may try to sign in again.")
     return redirect("dashboard:user", pk)
 
 

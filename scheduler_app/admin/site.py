@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
+from axes.models import AccessAttempt
 from django.conf import settings
 from django.contrib import admin
 from django.contrib.auth.models import Group, User
@@ -102,6 +103,7 @@ for model, pages in (
     (models.Token, access.TokenAdmin),
     (models.AuditRecord, access.AuditRecordAdmin),
     (models.LoginLink, users.LoginLinkAdmin),
+    (AccessAttempt, users.FailedSignInAdmin),
     (User, users.UserAdmin),
     (Group, users.GroupAdmin),
 ):

@@ -1,4 +1,4 @@
-"""Users, groups and login links."""
+"""Users, groups, login links and failed sign-ins."""
 
 from typing import Any, ClassVar
 
@@ -7,9 +7,9 @@ from django.contrib.auth.models import Group, User
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
-from scheduler_app.admin.base import EditableAdmin, RemovableAdmin
+from scheduler_app.admin.base import EditableAdmin, RemovableAdmin, StateAdmin
 from scheduler_app.admin.columns import link, links, related, when
-from scheduler_app.control import users
+from scheduler_app.control import sign_ins, users
 from scheduler_app.control.rights import Actor
 from scheduler_app.forms import GroupForm, UserForm, new_login_link
 from scheduler_app.models import LoginLink
@@ -71,6 +71,19 @@ class GroupAdmin(EditableAdmin):
 
     def remove(self, actor: Actor, row: Group) -> None:
         users.delete_group(actor, row)
+
+
+class FailedSignInAdmin(StateAdmin):
+    list_display = ("username", "ip_address", "failures_since_start", "attempt_time")
+    search_fields = ("username", "ip_address")
+    fields: ClassVar[Any] = (*list_display, "user_agent")
+    secret = ("get_data", "post_data")
+    actions = ("unlock",)
+
+    @admin.action(description="Unlock the address")
+    def unlock(self, request: HttpRequest, queryset: QuerySet[Any]) -> None:
+        rows = self.selected(request, queryset)
+        self.apply(request, rows, "Cleared", lambda actor, row: sign_ins.unlock_address(actor, row.ip_address))
 
 
 class LoginLinkAdmin(RemovableAdmin):

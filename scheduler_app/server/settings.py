@@ -1,6 +1,7 @@
 """Django's settings, from the environment, which `corral up` fills in for itself and its children."""
 
 import os
+from datetime import timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -23,6 +24,9 @@ if _public_host := urlsplit(PUBLIC_URL).hostname:
     ALLOWED_HOSTS.append(f"[{_public_host}]" if ":" in _public_host else _public_host)
 
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:") or "CORRAL_TLS" in os.environ
+# Whose X-Forwarded-For is believed. Unless a proxy stands in front, it is any local task that would be.
+_BEHIND_PROXY = PUBLIC_URL and "CORRAL_TLS" not in os.environ
+TRUSTED_PROXIES = os.environ.get("CORRAL_TRUSTED_PROXIES", "127.0.0.1 ::1" if _BEHIND_PROXY else "").split()
 # Cookies ignore ports, so the default names would clash with any other Django site on this host.
 SESSION_COOKIE_NAME = "corral_session"
 CSRF_COOKIE_NAME = "corral_csrf"
@@ -40,6 +44,7 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
+    "axes",
     "django_htmx",
     "ninja",  # For the assets of the API docs, which would otherwise come from a CDN.
 ]
@@ -60,6 +65,17 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{name}"}
     for name in ("MinimumLengthValidator", "CommonPasswordValidator")
 ]
+AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
+SESSION_ENGINE = "scheduler_app.control.sessions"
+AXES_HANDLER = "scheduler_app.control.sign_ins.Handler"
+AXES_CLIENT_IP_CALLABLE = "scheduler_app.control.sign_ins.address_of"
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_FAILURE_LIMIT = 5
+AXES_COOLOFF_TIME = timedelta(minutes=15)
+AXES_RESET_ON_SUCCESS = AXES_DISABLE_ACCESS_LOG = True
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = AXES_ENABLE_ADMIN = AXES_VERBOSE = False
+AXES_USERNAME_FORM_FIELD = "username"
+SILENCED_SYSTEM_CHECKS = ["axes.W002"]  # The sign-in form tells of a lock-out, so no middleware has to.
 TIME_ZONE = "UTC"
 USE_I18N = False
 

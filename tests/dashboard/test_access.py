@@ -68,7 +68,7 @@ def test_a_user_is_given_a_password_and_groups_then_deactivated_and_deleted(admi
     page, password = f"{USERS}/{viewer.user.pk}", "a long new password"
     form = {"username": "viewer", "role": "viewer", "new_password": password, "new_password_again": password}
     admin.post(f"{page}/edit", form | {"groups": [Group.objects.get(name="operator").pk]})
-    assert viewer.login(username="viewer", password=password)
+    assert viewer.post("/ui/login", {"username": "viewer", "password": password}).status_code == 302
 
     admin.post(f"{page}/deactivate")
     assert viewer.get("/ui/jobs").status_code == 302

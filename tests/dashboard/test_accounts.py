@@ -1,4 +1,5 @@
 import pytest
+from django.contrib.auth.models import User
 from django.test import Client
 
 from scheduler_app.control import users
@@ -39,11 +40,11 @@ def test_the_first_admin_sets_a_password_and_needs_it_to_change_it(client, link)
     client.get(link)
 
     assert "password is saved" in text_of(client.post("/ui/password", NEW_PASSWORD, follow=True))
-    assert Client().login(username="admin", password="a long new phrase")
+    assert User.objects.get().check_password("a long new phrase")
 
     other = {"new_password1": "yet another phrase", "new_password2": "yet another phrase"}
     assert "entered incorrectly" in text_of(client.post("/ui/password", other | {"old_password": "a guess"}))
-    assert Client().login(username="admin", password="a long new phrase")
+    assert User.objects.get().check_password("a long new phrase")
 
 
 def test_signing_in_returns_to_our_page_but_never_to_another_site(cluster, client):
