@@ -9,7 +9,7 @@ from django.urls import reverse
 from dashboard import rollouts
 from dashboard.holdups import holdups
 from dashboard.pages import job_url, stack_url
-from scheduler_app.control import deployments, evaluations, nodes, snapshots
+from scheduler_app.control import deployments, evaluations, nodes, snapshots, strays
 from scheduler_app.control.reasons import allocations
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.stacks import commands as stacks
@@ -70,6 +70,7 @@ def concerns(actor: Actor, only: str = "") -> list[Kind]:
     finders = {
         "scheduling": ("Scheduling", survey.scheduling),
         "nodes": ("Nodes down", survey.nodes_down),
+        "strays": ("Stray allocations", survey.strays),
         "rollouts": ("Failed rollouts", survey.failed_rollouts),
         "failing": ("Failing jobs", survey.failing),
         "stacks": ("Stack resources", survey.stacks),
@@ -113,6 +114,21 @@ class _Survey:
             remedy = Remedy("See the node", url)
             shown.append(Concern(node.id, "down", "bad", node.name, url, summary, advice, "", node.status_time, remedy))
         return down.count(), shown
+
+    def strays(self) -> tuple[int, list[Concern]]:
+        if not self._actor.may(Right.READ_NODES):
+            return 0, []
+        by_node = strays.visible(self._actor).filter(stopping=False).values_list("node", "node__name")
+        found = list(by_node.annotate(count=Count("*"), at=Min("create_time")).order_by("node__name", "node"))
+        advice = ("Submit again what is still wanted, and then stop the strays.",)
+        shown = []
+        for node_id, name, count, at in found[: self._most]:
+            url = f"{reverse('dashboard:node', args=[node_id])}#strays"
+            summary = f"This node runs {allocations(count)} that the restored backup does not know."
+            shown.append(
+                Concern(node_id, "stray", "wait", name, url, summary, advice, "", at, Remedy("See the strays", url))
+            )
+        return len(found), shown
 
     def failed_rollouts(self) -> tuple[int, list[Concern]]:
         failed, shown = self._current.filter(status=DeploymentStatus.FAILED), []

@@ -1,5 +1,10 @@
 """Jobs as a client writes them."""
 
+import uuid
+
+from scheduler_app.spec.allocation import Grant
+from scheduler_app.spec.protocol import Stray
+
 
 def job(name, type, *, script="exec sleep 600", count=1, cpu=50, memory=32, group=None, task=None, **fields):
     config = {"command": "/bin/sh", "args": ["-c", script]}
@@ -19,6 +24,12 @@ def batch(name="work", script="echo done", **options):
 
 def system(name="daemon", **options):
     return job(name, "system", **options)
+
+
+def stray(job_id="forgotten", *, namespace="default", group="g", **grant):
+    """As its node reports it."""
+    share = Grant(**{"cpu": 50, "memory_mb": 32, "disk_mb": 10} | grant)
+    return Stray(id=str(uuid.uuid4()), namespace=namespace, job_id=job_id, group=group, index=0, grant=share)
 
 
 NO_RETRIES = {"RestartPolicy": {"Attempts": 0, "Mode": "fail"}, "ReschedulePolicy": {"Attempts": 0, "Unlimited": False}}

@@ -19,6 +19,7 @@ urlpatterns = [
     path("ui/nodes/<node_id>/set-meta", nodes.set_meta, name="set_meta"),
     path("ui/nodes/<node_id>/unset-meta", nodes.set_meta, {"unset": True}, name="unset_meta"),
     path("ui/nodes/<node_id>/purge", nodes.purge, name="purge_node"),
+    path("ui/nodes/<node_id>/strays/<stray_id>/stop", nodes.stop_stray, name="stop_stray"),
     # Addresses that the nomad CLI prints.
     path("ui/clients", RedirectView.as_view(pattern_name="dashboard:nodes")),
     path("ui/clients/<node_id>", RedirectView.as_view(pattern_name="dashboard:node")),

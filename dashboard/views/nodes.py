@@ -16,7 +16,7 @@ from dashboard.pages import action, page, paged, refusal_as_message
 from dashboard.views.allocations import live_first
 from scheduler_app import bus
 from scheduler_app.bus import Table
-from scheduler_app.control import access, allocations, drains, node_commands, nodes, pools
+from scheduler_app.control import access, allocations, drains, node_commands, nodes, pools, strays
 from scheduler_app.control.database import snapshot
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.snapshots import usage_of
@@ -93,6 +93,7 @@ def detail(request: HttpRequest, actor: Actor, node_id: str) -> HttpResponse:
         "gpus": gpus.tally(node, booked),
         "slots": gpus.slot_map(actor, node),
         "page": paged(request, live_first(allocations.visible(actor, ALL_NAMESPACES).filter(node=node))),
+        "strays": strays.visible(actor).filter(node=node).order_by("job_slug", "group", "index"),
         "events": node.events.order_by("-pk")[:_EVENTS_SHOWN],
     }
     return render(request, "dashboard/node.html", context)
@@ -131,6 +132,13 @@ def set_meta(request: HttpRequest, actor: Actor, node_id: str, unset: bool = Fal
     key, value = request.POST.get("key", "").strip(), request.POST.get("value", "")
     with refusal_as_message(request):
         node_commands.set_meta(actor, node_id, {key: None if unset else value})
+    return redirect("dashboard:node", node_id)
+
+
+@action
+def stop_stray(request: HttpRequest, actor: Actor, node_id: str, stray_id: str) -> HttpResponse:
+    with refusal_as_message(request):
+        strays.stop(actor, stray_id)
     return redirect("dashboard:node", node_id)
 
 

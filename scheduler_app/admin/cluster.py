@@ -19,6 +19,7 @@ class ClusterAdmin(StateAdmin):
     fields = (
         *("index", "capacity_index", "rebuild_index", "bootstrap_index", "queues_due"),
         *(_LISTENING, pretty("table_indexes", "last commit by table"), pretty("counters", "counters")),
+        pretty("lost_indexes", "undone by restores"),
     )
 
 

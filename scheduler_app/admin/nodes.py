@@ -7,11 +7,11 @@ from django.http import HttpRequest, HttpResponse
 from scheduler_app.admin.base import StateAdmin, by_id
 from scheduler_app.admin.columns import STAMPS, link, pretty, reference, related, when
 from scheduler_app.admin.filters import AgeFilter, by_name
-from scheduler_app.control import drains
+from scheduler_app.control import drains, strays
 from scheduler_app.control.errors import RefusedError
 from scheduler_app.control.rights import Actor
 from scheduler_app.control.stacks import commands as stacks
-from scheduler_app.models import Allocation, Exclusion, Node, NodeEvent, NodePool
+from scheduler_app.models import Allocation, Exclusion, Node, NodeEvent, NodePool, Stray
 from scheduler_app.spec.units import HOUR
 
 _POOL = reference("node_pool", "node pool", NodePool)
@@ -77,6 +77,30 @@ def _cancel(actor: Actor, node: Node) -> None:
     if not node.draining:
         raise RefusedError("this node is not draining")
     drains.cancel(actor, node.id)
+
+
+class StrayAdmin(StateAdmin):
+    list_display = ("__str__", "job_slug", "namespace", "group", link("node", "node"), "stopping")
+    list_filter = ("stopping",)
+    list_select_related = ("node",)
+    deferred = ("node__document",)
+    search_fields = ("^id", "job_slug", "node__name")
+    fields = (
+        *("id", "node", ("job_slug", "namespace"), ("group", "index"), ("cpu", "memory_mb", "disk_mb")),
+        *(pretty("pinned", "ports, cores and devices"), "stopping", *STAMPS),
+    )
+    actions = ("stop",)
+
+    def view_on_site(self, stray: Stray) -> str:
+        return f"/ui/nodes/{stray.node_id}#strays"
+
+    @admin.action(description="Stop")
+    def stop(self, request: HttpRequest, queryset: QuerySet[Stray]) -> HttpResponse | None:
+        rows = self.selected(request, queryset)
+        if question := self.confirmation(request, rows, "Stop", "Nothing replaces a stray."):
+            return question
+        self.apply(request, rows, "Stopping", by_id(strays.stop))
+        return None
 
 
 class NodeEventAdmin(StateAdmin):

@@ -90,6 +90,7 @@ for model, pages in (
     (models.DryRun, stacks.DryRunAdmin),
     (models.Node, nodes.NodeAdmin),
     (models.NodeEvent, nodes.NodeEventAdmin),
+    (models.Stray, nodes.StrayAdmin),
     (models.Worker, scheduler.WorkerAdmin),
     (models.WorkerPool, scheduler.WorkerPoolAdmin),
     (models.SchedulerSettings, scheduler.SchedulerSettingsAdmin),

@@ -19,6 +19,7 @@ from scheduler_app.agent.dialer import PING_INTERVAL, PING_TIMEOUT, Dialer
 from scheduler_app.agent.identity import Identity
 from scheduler_app.agent.orders import Orders
 from scheduler_app.agent.outbox import Outbox
+from scheduler_app.agent.strays import Strays
 from scheduler_app.agent.templates.subscriptions import Subscriptions
 from scheduler_app.racing import first_of
 from scheduler_app.spec import protocol
@@ -42,6 +43,7 @@ class Node(Protocol):
     spec: NodeSpec
     outbox: Outbox
     orders: Orders
+    strays: Strays
     subscriptions: Subscriptions
     wants_work: bool
 
@@ -123,9 +125,10 @@ class Link:
             self.problem = ""
             self.registered.set()
             self._node.outbox.repeat()
+            self._node.strays.repeat()
             beat = self._beat(socket, welcome.heartbeat_interval)
             sending = self._report(socket), self._send_results(socket), self._send_watches(socket), beat
-            await first_of(self._listen(socket), *sending, self._outdated.wait())
+            await first_of(self._listen(socket), *sending, self._send_strays(socket), self._outdated.wait())
 
     async def _receive(self, socket: ClientConnection) -> protocol.ServerMessage | None:
         try:
@@ -146,6 +149,7 @@ class Link:
                     known = jobs | sync.jobs
                     jobs = {each.job_key: known[each.job_key] for each in sync.allocations if each.job_key in known}
                     self._node.set_meta(sync.node_meta)
+                    self._node.strays.hear(sync)
                     self._node.sync(sync.allocations, jobs)
                     self._node.orders.sync(sync.orders)
                 case protocol.Ack() as ack:
@@ -174,6 +178,10 @@ class Link:
     async def _send_results(self, socket: ClientConnection) -> None:
         while True:
             await socket.send((await self._node.orders.next_result()).model_dump_json())
+
+    async def _send_strays(self, socket: ClientConnection) -> None:
+        while True:
+            await socket.send((await self._node.strays.next_list()).model_dump_json())
 
     async def _send_watches(self, socket: ClientConnection) -> None:
         self._node.subscriptions.repeat()

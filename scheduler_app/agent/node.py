@@ -22,6 +22,7 @@ from scheduler_app.agent.orders import Orders
 from scheduler_app.agent.outbox import Outbox
 from scheduler_app.agent.records import Record
 from scheduler_app.agent.recovery import restore, state_directories
+from scheduler_app.agent.strays import Strays
 from scheduler_app.agent.volumes import DiskStore
 from scheduler_app.spec import protocol
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
@@ -43,6 +44,7 @@ class LocalNode:
     def __init__(self, config: AgentConfig, identity: Identity, spec: NodeSpec, drivers: Mapping[str, Driver]) -> None:
         self.identity, self.spec, self.outbox = identity, spec, Outbox()
         self.orders = Orders(spec.volumes, DiskStore(spec.volumes), config.data_dir / "orders.json")
+        self.strays = Strays()
         self._config = config
         self._host = Host(
             identity.id, spec, config.data_dir, drivers, config.max_kill_timeout, self.outbox, asyncio.Event()
@@ -123,8 +125,15 @@ class LocalNode:
             else:
                 self._receive(assignment, job)
         for runner in self._live.values():
-            if runner.id not in wanted:
+            if self.strays.rewound and runner.record.sequence:
+                self.outbox.put(runner.record.report())
+            if runner.id in wanted:
+                continue
+            if runner.record.begun and self.strays.spares(runner.assignment):
+                runner.update(runner.assignment, runner.job)  # The server is back.
+            else:
                 runner.stop()
+        self._survey()
         self._admit()
         self._host.may_start.set()
         self._synced.set()
@@ -217,6 +226,7 @@ class LocalNode:
             await runner.run()
             del self._live[runner.id]
             self._archive.add(runner.record, saved=runner.saved)
+            self._survey()
             self._admit()
 
         self._live[runner.id] = runner
@@ -224,9 +234,19 @@ class LocalNode:
         self._running.add(task)
         task.add_done_callback(self._running.discard)
 
+    def _survey(self) -> None:
+        self.strays.survey((runner.assignment, runner.job) for runner in self._live.values() if runner.record.begun)
+
+    def _occupant(self, runner: AllocationRunner) -> Occupant:
+        # The server may have booked a stray's share again before it heard of it.
+        unbooked = runner.record.stopping or self.strays.includes(runner.assignment)
+        return Occupant(runner.id, runner.assignment.grant, exiting=unbooked)
+
     def _admit(self) -> None:
         waiting = [runner for runner in self._live.values() if runner.waiting]
-        occupants = [_occupant(runner) for runner in self._live.values() if runner.record.admitted] if waiting else []
+        if not waiting:
+            return
+        occupants = [self._occupant(runner) for runner in self._live.values() if runner.record.admitted]
         # One victim may have made room for several allocations of a job, though only one of them names it.
         evicted: defaultdict[int, set[str]] = defaultdict(set)
         for runner in waiting:
@@ -240,7 +260,7 @@ class LocalNode:
                 runner.hold(reason)
             else:
                 runner.admit(previous_gone=not any(each.id == assignment.previous_id for each in occupants))
-                occupants.append(_occupant(runner))
+                occupants.append(self._occupant(runner))
 
     def _line_before(self, assignment: Assignment) -> list[Assignment]:
         """It, and those that it replaced or evicted while they waited: they have ended, but what held them has not."""
@@ -286,7 +306,3 @@ class LocalNode:
     def _runs(self, allocation_id: str) -> dict[str, Run]:
         runner = self._live.get(allocation_id)
         return {name: task.current for name, task in runner.tasks.items() if task.current} if runner else {}
-
-
-def _occupant(runner: AllocationRunner) -> Occupant:
-    return Occupant(runner.id, runner.assignment.grant, exiting=runner.record.stopping)

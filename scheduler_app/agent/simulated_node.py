@@ -17,6 +17,7 @@ from scheduler_app.agent.offers import offers_of
 from scheduler_app.agent.orders import Orders
 from scheduler_app.agent.outbox import Outbox, next_sequence
 from scheduler_app.agent.pretence import PretendTask
+from scheduler_app.agent.strays import Strays
 from scheduler_app.agent.task_runner import KEPT_EVENTS
 from scheduler_app.agent.templates.subscriptions import Subscriptions
 from scheduler_app.agent.volumes import MemoryStore
@@ -40,11 +41,11 @@ _OUTPUT = b"""\
 class SimulatedNode:
     def __init__(self, identity: Identity, spec: NodeSpec, *, wants_work: bool) -> None:
         self.identity, self.spec, self.outbox, self.wants_work = identity, spec, Outbox(), wants_work
-        self.subscriptions = Subscriptions()
+        self.subscriptions, self.strays = Subscriptions(), Strays()
         self._meta: Mapping[str, str | None] = {}
         self.orders = Orders(spec.volumes, MemoryStore())
         self._reports: dict[str, AllocationReport] = {}
-        self._job_keys: dict[str, int] = {}
+        self._assigned: dict[str, tuple[Assignment, Job]] = {}
         self._trials: dict[str, str] = {}  # The deployment that each awaits a verdict for.
         self._running_tasks: dict[str, list[PretendTask]] = {}  # By allocation.
         self._began = time.monotonic()
@@ -52,21 +53,29 @@ class SimulatedNode:
     def sync(self, assignments: Sequence[Assignment], jobs: Mapping[int, Job]) -> None:
         if not self.wants_work:
             return
-        job_keys = {assignment.id: assignment.job_key for assignment in assignments}
+        spared = {
+            key: each
+            for key, each in self._assigned.items()
+            if key in self._running_tasks and self.strays.spares(each[0])
+        }
         wanted = {assignment.id for assignment in assignments if assignment.desired == DesiredStatus.RUN}
+        wanted.update(spared)
         exiting = {allocation_id for allocation_id in self._reports.keys() - wanted if self._running(allocation_id)}
         # Exits take no time here, so whatever waits for one can start right after.
         for allocation_id in exiting:
             self._end(allocation_id, "Killed", "Task successfully killed")
-        for allocation_id in self._reports.keys() - job_keys.keys():
+        for allocation_id in self._reports.keys() - wanted - {assignment.id for assignment in assignments}:
             del self._reports[allocation_id]
+        for known in self._reports.values() if self.strays.rewound else ():
+            self.outbox.put(known)
         for assignment in assignments:
-            report = self._reports.get(assignment.id)
+            report, before = self._reports.get(assignment.id), self._assigned.get(assignment.id)
             if report is None or (report.status == ClientStatus.PENDING and assignment.gang_ready):
                 self._receive(assignment, jobs.get(assignment.job_key), exiting)
-            elif assignment.unknown or assignment.job_key != self._job_keys[assignment.id]:
+            elif assignment.unknown or self.strays.rewound or (before and assignment.job_key != before[0].job_key):
                 self._update(assignment, jobs.get(assignment.job_key))
-        self._job_keys = job_keys
+        self._assigned = spared | {each.id: (each, jobs[each.job_key]) for each in assignments if each.job_key in jobs}
+        self._survey()
         self._begin_trials(assignments)
 
     def set_meta(self, changes: Mapping[str, str | None]) -> None:
@@ -222,12 +231,17 @@ class SimulatedNode:
             self._amend(report.id, tasks=tasks)
         return "" if names else none_running(request.task)
 
+    def _survey(self) -> None:
+        self.strays.survey(each for key, each in self._assigned.items() if key in self._running_tasks)
+
     def _running(self, allocation_id: str) -> bool:
         return allocation_id in self._reports and not self._reports[allocation_id].status.ended
 
     def _end(self, allocation_id: str, kind: str, message: str) -> None:
         if self._running(allocation_id):
             self._running_tasks.pop(allocation_id, None)
+            if (assigned := self._assigned.get(allocation_id)) and self.strays.includes(assigned[0]):
+                self._survey()
             event = TaskEvent(type=kind, time=time.time_ns(), message=message, exit_code=0)
             tasks = {
                 name: _after(event, state, state="dead", finished_at=event.time)

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from scheduler_app.api.deferred import Receive, Scope, Send
 from scheduler_app.api.http import refuse_nul
-from scheduler_app.control import nodes
+from scheduler_app.control import nodes, strays
 from scheduler_app.control.errors import DeniedError, RefusedError
 from scheduler_app.live import streams
 from scheduler_app.live.fleet import Session, fleet
@@ -120,6 +120,8 @@ async def _listen(socket: Socket, session: Session) -> None:
                 fleet.report(session, report)
         elif isinstance(message, protocol.OrderResult):
             fleet.report_result(session, message)
+        elif isinstance(message, protocol.StrayList):
+            await in_thread(strays.record, session.node_id, message.allocations)
         elif isinstance(message, Watch):
             fleet.watches.watch(session.subscriber, message)
 

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, Field
 from scheduler_app.api.deferred import Park, defer, may_park
 from scheduler_app.control.errors import RefusedError
 from scheduler_app.control.rights import Actor
+from scheduler_app.control.writing import read_cluster
 from scheduler_app.spec.units import SECOND, parse_duration
 from scheduler_app.spec.wire import Wire, wire_name
 
@@ -74,6 +75,8 @@ def blocking(
     request: Request, query: Read, index: int, topics: Collection[str], body: Callable[[], object]
 ) -> HttpResponse:
     """Reply with `body`, unless the caller has seen `index` already and will wait. `index` is read before the body."""
+    if query.index >= index:  # What the caller has seen may have been undone by a restore.
+        index = max(index, read_cluster().restore_index)
     if query.index >= index and may_park(request):
         wait = parse_duration(query.wait) if query.wait else 0
         return defer(request, Park(topics, min(wait or MAX_WAIT, MAX_WAIT) / SECOND))

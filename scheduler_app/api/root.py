@@ -40,6 +40,7 @@ from scheduler_app.api.routes import (
     search,
     services,
     stacks,
+    strays,
     system,
     training,
     usage,
@@ -99,7 +100,7 @@ api = Api(
 # The first match wins: pools come before nodes, or `node/pools` would be taken for a node's ID.
 for routes in (
     *(jobs, training, stacks, history, launches, deployments, allocations, clients, files, services, evaluations),
-    *(usage, audit),
+    *(usage, audit, strays),
     *(pools, nodes, namespaces, variables, acl, scheduler, rebalancing, metrics, agent, system, events, search),
 ):
     api.add_router("", routes.router)

@@ -8,12 +8,12 @@ from functools import cache
 from django.db.models import QuerySet
 
 from scheduler_app.bus import Table
-from scheduler_app.control import database, deployments, evaluations, exclusions, gates, services
+from scheduler_app.control import database, deployments, evaluations, exclusions, gates, services, strays
 from scheduler_app.control.database import snapshot
 from scheduler_app.control.prepared import prepared
 from scheduler_app.control.snapshots import jobs_by_key, versions_by_key
 from scheduler_app.control.stacks.lanes import orders_for
-from scheduler_app.control.writing import Change, write
+from scheduler_app.control.writing import Change, read_cluster, write
 from scheduler_app.models import Allocation, Deployment, LogTail, Node, NodePool, TaskRecord
 from scheduler_app.models.allocation import BOOKED, LIVE
 from scheduler_app.models.deployment import ACTIVE
@@ -38,6 +38,10 @@ class Work:
     jobs: Mapping[int, Job]  # By the assignments' `job_key`.
     orders: Mapping[str, Order]  # By node.
     meta: Mapping[str, dict[str, str | None]]  # What has been set through the API, by node.
+    # These are as in `Sync`, and the last two by node.
+    lost: tuple[tuple[int, int], ...]
+    dismissed: Mapping[str, list[str]]
+    held: Mapping[str, list[str]]
 
 
 def work_for(node_ids: Collection[str]) -> Work:
@@ -49,16 +53,23 @@ def work_for(node_ids: Collection[str]) -> Work:
         pools = dict(_pool_meta()) if rows else {}
         orders = orders_for(node_ids)
         meta = dict(_node_meta(node_ids))
+        lost = tuple((after, before) for after, before in read_cluster().lost_indexes)
+        dismissed: defaultdict[str, list[str]] = defaultdict(list)
+        for node_id, stray_id in strays.dismissed_on(node_ids) if lost else ():
+            dismissed[node_id].append(stray_id)
     jobs = {key: version.spec for key, version in versions.items()}
     policies = cache(lambda key, group: _log_policies(jobs[key], group, pools))
     by_node: defaultdict[str, list[Assignment]] = defaultdict(list)
+    held: defaultdict[str, list[str]] = defaultdict(list)
     for row in rows:
         # Only a gang has anything to prepare while it is held.
         if not row.held or row.gang or row.desired_status != DesiredStatus.RUN:
             job = jobs[row.version_id]
             health = _health_rule(row, job, active)
             by_node[row.node_id].append(_assignment(row, health, policies(row.version_id, row.group), _grace(row, job)))
-    return Work(by_node, jobs, orders, meta)
+        else:
+            held[row.node_id].append(row.id)
+    return Work(by_node, jobs, orders, meta, lost, dismissed, held)
 
 
 @prepared
@@ -157,6 +168,7 @@ def _assignment(
         index=row.index,
         desired=DesiredStatus(row.desired_status),
         grant=row.grant,
+        create_index=row.create_index,
         previous_id=row.previous_id,
         evicted_ids=tuple(row.evicted_ids or ()),
         deployment_id=row.deployment_id or "",

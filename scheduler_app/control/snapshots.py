@@ -22,6 +22,7 @@ from scheduler_app.models import (
     Node,
     NodePool,
     SchedulerSettings,
+    Stray,
 )
 from scheduler_app.models.allocation import BOOKED, ENDED_IN_SLOT, FINISHED, LIVE, PINNED, read_grant
 from scheduler_app.models.evaluation import EvalStatus
@@ -125,12 +126,17 @@ def node_info(node: Node) -> NodeInfo:
 
 
 def usage_of(node_ids: Collection[str]) -> dict[str, Usage]:
-    """What is booked on each of these nodes."""
+    """What is booked on each of these nodes, or taken by strays."""
     usage = dict.fromkeys(node_ids, Usage())
     pinned: defaultdict[str, list[Grant]] = defaultdict(list)
     for node_id, part in _pinned(node_ids):
         pinned[node_id].append(read_grant(0, 0, 0, part))
-    for node_id, cpu, memory_mb, disk_mb in _totals(node_ids):
+    totals = {node_id: amounts for node_id, *amounts in _totals(node_ids)}
+    for node_id, part, *amounts in _strays(node_ids):
+        totals[node_id] = [sum(pair) for pair in zip(totals.get(node_id, (0, 0, 0)), amounts, strict=True)]
+        if part:
+            pinned[node_id].append(read_grant(0, 0, 0, part))
+    for node_id, (cpu, memory_mb, disk_mb) in totals.items():
         usage[node_id] = _usage(cpu, memory_mb, disk_mb, pinned.get(node_id))
     return usage
 
@@ -144,6 +150,11 @@ def _pinned(node_ids: Collection[str]) -> QuerySet[Allocation, tuple[str, Any]]:
 def _totals(node_ids: Collection[str]) -> QuerySet[Allocation, Any]:
     booked = Allocation.objects.filter(BOOKED, node__in=node_ids)
     return booked.values_list("node").annotate(Sum("cpu"), Sum("memory_mb"), Sum("disk_mb"))
+
+
+@prepared
+def _strays(node_ids: Collection[str]) -> QuerySet[Stray, Any]:
+    return Stray.objects.filter(node__in=node_ids).values_list("node", "pinned", "cpu", "memory_mb", "disk_mb")
 
 
 def _usage(cpu: int, memory_mb: int, disk_mb: int, pinned: list[Grant] | None) -> Usage:

@@ -74,7 +74,16 @@ class Session:
         new, self._known_jobs = named - self._known_jobs, named
         orders = (work.orders[self.node_id],) if self.node_id in work.orders else ()
         jobs, meta = {key: work.jobs[key] for key in new}, work.meta.get(self.node_id, {})
-        return Sync(allocations=assignments, jobs=jobs, orders=orders, node_meta=meta)
+        dismissed, held = tuple(work.dismissed.get(self.node_id, ())), tuple(work.held.get(self.node_id, ()))
+        return Sync(
+            allocations=assignments,
+            jobs=jobs,
+            orders=orders,
+            node_meta=meta,
+            lost=work.lost,
+            dismissed=dismissed,
+            held=held,
+        )
 
 
 class Fleet:

@@ -1,7 +1,7 @@
 """The stored state. Only `control` writes it."""
 
 from scheduler_app.models.access import AuditRecord, LoginLink, Policy, Token
-from scheduler_app.models.allocation import Allocation, LogTail, ServiceInstance, TaskRecord
+from scheduler_app.models.allocation import Allocation, LogTail, ServiceInstance, Stray, TaskRecord
 from scheduler_app.models.cluster import Cluster, Namespace, NodePool
 from scheduler_app.models.deployment import Deployment
 from scheduler_app.models.evaluation import Evaluation
@@ -40,6 +40,7 @@ __all__ = [
     "Stack",
     "StackResource",
     "StackVersion",
+    "Stray",
     "TaskRecord",
     "Token",
     "Variable",

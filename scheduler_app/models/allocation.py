@@ -144,6 +144,32 @@ def pinned_part(grant: Grant) -> dict[str, Any] | None:
     return rest | {"oversubscribed": grant.oversubscribed} if any(rest.values()) or grant.oversubscribed else None
 
 
+class Stray(Indexed):
+    """An allocation that a node runs, though the backup that the cluster was restored from does not know it."""
+
+    id = KeyField(primary_key=True)
+    node = models.ForeignKey(Node, on_delete=models.CASCADE, related_name="strays")
+    namespace = KeyField()
+    job_slug = models.TextField("job ID")
+    group = models.TextField()
+    index = models.IntegerField()
+    cpu = models.IntegerField("CPU (MHz)")
+    memory_mb = models.IntegerField("memory (MB)")
+    disk_mb = models.IntegerField("disk (MB)")
+    pinned = models.JSONField(null=True, help_text="The rest of its grant, such as ports, if there is any.")
+    stopping = models.BooleanField(default=False, help_text="An operator has stopped it, and it has yet to exit.")
+
+    class Meta:
+        verbose_name = "stray allocation"
+
+    def __str__(self) -> str:
+        return self.id[:8]
+
+    @property
+    def name(self) -> str:
+        return f"{self.job_slug}.{self.group}[{self.index}]"
+
+
 class TaskRecord(models.Model):
     """A task's state and latest events, as last reported."""
 

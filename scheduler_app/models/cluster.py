@@ -10,6 +10,7 @@ class Cluster(models.Model):
     table_indexes = models.JSONField(default=dict, help_text="The last commit to touch each kind of object.")
     capacity_index = models.BigIntegerField(default=0, help_text="The last commit that made room somewhere.")
     rebuild_index = models.BigIntegerField(default=0, help_text="Cluster views older than this cannot be patched.")
+    lost_indexes = models.JSONField(default=list, help_text="For each restore, its backup's index and its own.")
     queues_due = models.BooleanField(default=False, help_text="Some pool's queue may be able to move.")
     bootstrap_index = models.BigIntegerField(default=0, help_text="The commit that made the first token.")
     counters = models.JSONField(default=dict, help_text="What the scheduler has done, for metrics.")
@@ -20,6 +21,11 @@ class Cluster(models.Model):
 
     def __str__(self) -> str:
         return f"cluster at index {self.index}"
+
+    @property
+    def restore_index(self) -> int:
+        """The commit of the latest restore, or 0."""
+        return int(self.lost_indexes[-1][1]) if self.lost_indexes else 0
 
 
 class Namespace(Indexed):

@@ -6,7 +6,7 @@ are only ever added, with defaults, and a message of an unknown type is skipped.
 
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field, TypeAdapter
+from pydantic import ConfigDict, Field, TypeAdapter, field_validator
 
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, GangSeat, Grant, TaskState
 from scheduler_app.spec.job import Job
@@ -99,6 +99,31 @@ class Report(Frozen):
     allocations: tuple[AllocationReport, ...]
 
 
+class Stray(Frozen):
+    """An allocation that was placed by a commit which a restore has undone."""
+
+    id: str = Field(pattern=r"^[\w-]{1,64}$")
+    namespace: str = Field(max_length=1_000)
+    job_id: str = Field(max_length=10_000)
+    group: str = Field(max_length=10_000)
+    index: Amount
+    grant: Grant
+
+    @field_validator("grant")
+    @classmethod
+    def _is_storable(cls, grant: Grant) -> Grant:
+        if not all(0 <= amount < 2**31 for amount in (grant.cpu, grant.memory_mb, grant.disk_mb)):
+            raise ValueError("its CPU, memory or disk is out of range")
+        return grant
+
+
+class StrayList(Frozen):
+    """All of the node's. Sent to a server that has been restored: once for each connection, and when it changes."""
+
+    type: Literal["strays"] = "strays"
+    allocations: tuple[Stray, ...] = Field(max_length=10_000)
+
+
 class Difference(Frozen):
     """One way in which reality is not as wanted. Empty text stands for "absent"."""
 
@@ -149,6 +174,7 @@ class Assignment(Frozen):
     index: int
     desired: DesiredStatus
     grant: Grant
+    create_index: int = 0  # The commit that placed it.
     previous_id: str = ""  # If that one is on this node, it must exit first.
     evicted_ids: tuple[str, ...] = ()  # These made room for it, and must exit first too.
     deployment_id: str = ""
@@ -174,7 +200,7 @@ class Order(Frozen):
 
 
 class Sync(Frozen):
-    """Every allocation of the node that the server has not seen end. Whatever else runs there must stop.
+    """Every allocation of the node that the server has not seen end. Whatever else runs there must stop, but for strays.
 
     `jobs` holds the versions that the previous `Sync` of this connection did not name.
     """
@@ -184,6 +210,9 @@ class Sync(Frozen):
     jobs: dict[int, Job] = Field(default_factory=dict)
     orders: tuple[Order, ...] = ()
     node_meta: dict[str, str | None] = Field(default_factory=dict)  # Goes over the node's own. None unsets a key.
+    lost: tuple[tuple[int, int], ...] = ()  # Restores have undone the commits between each pair.
+    dismissed: tuple[str, ...] = ()  # The strays that an operator has stopped.
+    held: tuple[str, ...] = ()  # Not to be started yet. One that was, before a restore, runs on.
 
 
 class Ack(Frozen):
@@ -367,7 +396,7 @@ class NotAvailable(Frozen):
     status: Literal[400, 403, 404] = 404
 
 
-AgentMessage = Hello | Heartbeat | Report | OrderResult | Watch
+AgentMessage = Hello | Heartbeat | Report | OrderResult | Watch | StrayList
 ServerMessage = Welcome | Refusal | Sync | Ack | OpenStream | Answers
 StreamMessage = LogFrame | Stats | UsageHistory | Done | Listing | ExecOutput | ExecExit | NotAvailable
 

@@ -9,7 +9,7 @@ from django.test.utils import CaptureQueriesContext
 
 from scheduler_app.admin.base import CappedPaginator
 from scheduler_app.admin.site import site
-from scheduler_app.control import access, history, metrics, namespaces, pools, users, variables
+from scheduler_app.control import access, history, metrics, namespaces, pools, strays, users, variables
 from scheduler_app.models import (
     Allocation,
     Attempt,
@@ -37,6 +37,7 @@ from scheduler_app.models import (
     ServiceInstance,
     StackResource,
     StackVersion,
+    Stray,
     TaskRecord,
     Token,
     Variable,
@@ -48,7 +49,7 @@ from scheduler_app.spec.protocol import LogTail as ReportedTail
 from tests.admin.pages import url
 from tests.control.stacks import Shop, variable
 from tests.control.training import ECC, EXCLUDING, gpus, prints, training
-from tests.jobs import batch, service
+from tests.jobs import batch, service, stray
 from tests.services import SERVING, registered
 
 MODELS = [*apps.get_app_config("scheduler_app").get_models(), User, Group]
@@ -56,7 +57,7 @@ NAMELESS = {Cluster, RebalanceSettings, Sample, SchedulerSettings, Worker, Worke
 STATE = [
     *(Job, JobVersion, Allocation, Evaluation, Node, NodeEvent, TaskRecord, LogTail),
     *(Cluster, AuditRecord, Worker, Sample, Deployment, ScalingEvent, ServiceInstance, Exclusion, QueueEntry),
-    *(Variable, StackVersion, StackResource, Copy, Attempt, DryRun),
+    *(Variable, StackVersion, StackResource, Copy, Attempt, DryRun, Stray),
 ]
 MARKUP = "<script>alert(1)</script>"
 
@@ -90,6 +91,7 @@ def populate(cluster, name):
     variables.save(cluster.admin, "default", name, {"key": "a hidden value"})
     Shop(cluster, name).apply(variable(name, "a hidden value"))
     Shop(cluster, name).plan(variable(name, "a hidden value too"))
+    strays.record(Node.objects.get(name=name).id, [stray(f"{name}-stray", group=MARKUP)])
     cluster.configure()
     metrics.take_sample()
 
