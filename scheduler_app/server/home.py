@@ -4,13 +4,15 @@ import fcntl
 import os
 import secrets
 import shlex
+import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 DEFAULT_ADDRESS = "http://127.0.0.1:4646"
+_RESTORED, _REPLACED = "restore.ready", "replaced"
 
 
 class ServerError(Exception):
@@ -40,6 +42,10 @@ class Home:
     @property
     def token_file(self) -> Path:
         return self.path / "admin.token"
+
+    @property
+    def key_file(self) -> Path:
+        return self.path / "secret.key"
 
     @property
     def address_file(self) -> Path:
@@ -78,11 +84,10 @@ class Home:
 
     def secret_key(self) -> str:
         """Signs sessions. Made on first use."""
-        file = self.path / "secret.key"
-        if not file.exists():
+        if not self.key_file.exists():
             self.create()
-            write_private(file, secrets.token_urlsafe(48))
-        return _read(file)
+            write_private(self.key_file, secrets.token_urlsafe(48))
+        return _read(self.key_file)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -96,7 +101,30 @@ class Home:
                 raise ServerError(f"another `corral up` (pid {pid}) is using the data directory {self.path}") from None
             file.truncate(0)
             print(os.getpid(), file=file, flush=True)
+            self._finish_replacing()
             yield
+
+    def replace_state(self, draft: "Home", aside: str) -> None:
+        """Under the lock. One rename decides it; if the rest is cut off, the lock's next holder finishes it."""
+        (draft.path / _REPLACED / aside).mkdir(mode=0o700, parents=True)
+        sync_directory(draft.path)
+        draft.path.rename(self.path / _RESTORED)
+        sync_directory(self.path)
+        self._finish_replacing()
+
+    def _finish_replacing(self) -> None:
+        if not (restored := self.path / _RESTORED).exists():
+            return
+        database = self.database.name
+        names = (self.key_file.name, self.token_file.name, database, f"{database}-wal", f"{database}-shm")
+        for aside in list(restored.glob(f"{_REPLACED}/*")):  # Once that has moved out, every file here is new.
+            _move(names, self.path, aside)
+            if any(aside.iterdir()):
+                aside.rename(self.path / aside.name)
+            else:
+                aside.rmdir()
+        _move(names, restored, self.path)
+        shutil.rmtree(restored)
 
     def server_pid(self) -> int | None:
         """The process that holds the lock, if any does."""
@@ -128,6 +156,22 @@ def write_private(path: Path, text: str) -> None:
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
+
+
+def sync_directory(path: Path) -> None:
+    """Makes a rename durable."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _move(names: Iterable[str], source: Path, target: Path) -> None:
+    for name in names:
+        with suppress(FileNotFoundError):
+            (source / name).rename(target / name)
+    sync_directory(target)
 
 
 def _is_locked(path: Path) -> bool:

@@ -7,26 +7,41 @@ from pathlib import Path
 from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.loader import MigrationLoader
+from django.db.migrations.recorder import MigrationRecorder
 
 from scheduler_app import __version__
 from scheduler_app.server.home import ServerError
 
 
-def migrate() -> Path | None:
-    """Returns the copy of an SQLite database that was made first, if there was anything to lose."""
+def is_behind() -> bool:
+    """Whether it needs migrating. One from a newer release is refused."""
     executor = MigrationExecutor(connection)
     applied = executor.loader.applied_migrations
-    if unknown := sorted(
-        name for app, name in applied if app == "scheduler_app" and (app, name) not in executor.loader.graph
-    ):
-        raise ServerError(
-            f"the database comes from a newer release: Corral {__version__} does not know its migration {unknown[-1]}"
-        )
-    if not executor.migration_plan(executor.loader.graph.leaf_nodes()):
+    refuse_newer(executor.loader)
+    return bool(executor.migration_plan(executor.loader.graph.leaf_nodes()))
+
+
+def migrate() -> Path | None:
+    """Returns the copy of an SQLite database that was made first, if there was anything to lose."""
+    if not is_behind():
         return None
+    applied = MigrationRecorder(connection).applied_migrations()
     copy = _copy_sqlite(len(applied)) if applied and connection.vendor == "sqlite" else None
     call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
     return copy
+
+
+def refuse_newer(loader: MigrationLoader) -> None:
+    applied = loader.applied_migrations
+    if unknown := sorted(name for app, name in applied if app == "scheduler_app" and (app, name) not in loader.graph):
+        raise too_new("the database", unknown[-1])
+
+
+def too_new(what: str, migration: str) -> ServerError:
+    return ServerError(
+        f"{what} comes from a newer release: Corral {__version__} does not know its migration {migration}"
+    )
 
 
 def _copy_sqlite(migrations_applied: int) -> Path:

@@ -200,7 +200,7 @@ class Order(Frozen):
 
 
 class Sync(Frozen):
-    """Every allocation of the node that the server has not seen end. Whatever else runs there must stop, but for strays.
+    """Every allocation of the node that the server has not seen end. All else there must stop, but for strays.
 
     `jobs` holds the versions that the previous `Sync` of this connection did not name.
     """
@@ -322,6 +322,7 @@ class OpenStream(Frozen):
     type: Literal["open_stream"] = "open_stream"
     ticket: str
     request: StreamRequest
+    server: str = ""  # The URL of the server that holds the ticket, unless that is the sender.
 
 
 # From the agent, on a stream

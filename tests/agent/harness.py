@@ -114,6 +114,7 @@ class FakeServer:
         self.assignments, self.jobs = {}, {}
         self.hellos, self.handshakes, self.reports, self.heartbeats = [], [], [], 0
         self.orders, self.results = (), []
+        self.told, self.strays = {}, None  # Further fields of each Sync, and the IDs in the latest `StrayList`.
         self.variables, self.watches = {}, {}  # Items by path, and the latest `Watch` of each task.
         self.acknowledging, self.refusal, self.redirect = True, "", ""
         self.heartbeat_interval, self.used = 10 * SECOND, None
@@ -239,7 +240,9 @@ class FakeServer:
         jobs = {key: self.jobs[key] for key in named - self.sockets[socket]}
         self.sockets[socket] = named
         with suppress(ConnectionClosed):
-            sync = protocol.Sync(allocations=tuple(self.assignments.values()), jobs=jobs, orders=self.orders)
+            sync = protocol.Sync(
+                allocations=tuple(self.assignments.values()), jobs=jobs, orders=self.orders, **self.told
+            )
             await socket.send(sync.model_dump_json())
 
     async def _handle(self, socket):
@@ -267,6 +270,8 @@ class FakeServer:
             case Watch():
                 self.watches[message.allocation_id, message.task] = message
                 await self._answer(message)
+            case protocol.StrayList():
+                self.strays = [each.id for each in message.allocations]
             case protocol.OrderResult():
                 self.results.append(message)
             case protocol.Report():

@@ -1,0 +1,131 @@
+"""The backup format: lines of JSON in one gzip stream. A header, each table's name and rows, and an end mark."""
+
+import gzip
+import os
+import tempfile
+import zlib
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import orjson
+from pydantic import BaseModel, Field, ValidationError
+
+from scheduler_app import __version__
+from scheduler_app.server.home import ServerError, sync_directory
+from scheduler_app.spec.units import Nanos
+
+FORMAT = 1
+_OPENING = b'{"corral_backup":'
+
+
+class Header(BaseModel):
+    corral_backup: int = FORMAT  # First, since it is how a backup is recognised.
+    release: str = __version__
+    taken_at: Nanos
+    index: int
+    migrations: list[tuple[str, str]] = Field(min_length=1)  # Each is an application and a name.
+    secret_key: str = Field(min_length=1, repr=False)
+    admin_token: str = Field(repr=False)
+
+
+class Table(NamedTuple):
+    name: str
+    columns: Sequence[str]
+    rows: Iterable[Sequence[Any]]
+
+
+def write(path: Path, header: Header, tables: Iterable[Table]) -> int:
+    """Returns the number of rows. The file appears whole and on disk, or else not at all."""
+    if path.exists() and not (path.is_file() and (path.stat().st_size == 0 or _is_backup(path))):
+        raise ServerError(f"{path} exists and is not a Corral backup, so it was not overwritten")
+    try:
+        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")  # With mode 0600.
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                with gzip.GzipFile("", "wb", compresslevel=3, fileobj=file) as packed:
+                    count = _pack(packed, header, tables)
+                file.flush()
+                os.fsync(file.fileno())
+            Path(draft).replace(path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+        sync_directory(path.parent)
+    except OSError as error:
+        raise ServerError(f"cannot write {path}: {error.strerror}") from None
+    return count
+
+
+def _pack(file: gzip.GzipFile, header: Header, tables: Iterable[Table]) -> int:
+    def line(value: object) -> None:
+        file.write(orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE))
+
+    line(header.model_dump())
+    count = 0
+    for table in tables:
+        line({"table": table.name, "columns": table.columns})
+        for row in table.rows:
+            line(row)
+            count += 1
+    line({"rows": count})
+    return count
+
+
+def verify(path: Path) -> Header:
+    """Reads the whole file, since its checksum comes last."""
+    if not _is_backup(path):
+        raise ServerError(f"{path} is not a Corral backup, or its start is damaged")
+    lines = _lines(path)
+    first = last = next(lines)
+    count = 0
+    for last in lines:
+        count += last.startswith(b"[")
+    try:
+        if (number := orjson.loads(first)["corral_backup"]) != FORMAT:
+            raise ServerError(
+                f"{path} comes from a newer release: Corral {__version__} does not know its format {number}"
+            )
+        if orjson.loads(last) != {"rows": count}:
+            raise _damaged(path, "rows are missing")
+        return Header.model_validate_json(first)
+    except (orjson.JSONDecodeError, ValidationError):  # Their text would quote the keys.
+        raise _damaged(path, "its first or last line cannot be read") from None
+
+
+def tables(path: Path) -> Iterator[Table]:
+    """Of a file that has been verified. Each table's rows must be used up before the next table is asked for."""
+
+    def rows() -> Iterator[list[Any]]:
+        nonlocal mark
+        while isinstance(mark := next(values), list):
+            yield mark
+
+    with closing(_lines(path)) as lines:
+        values = map(orjson.loads, lines)
+        next(values)
+        mark = next(values)
+        while "table" in mark:
+            yield Table(mark["table"], mark["columns"], rows())
+
+
+def _is_backup(path: Path) -> bool:
+    try:
+        with gzip.open(path) as file:
+            return file.read(len(_OPENING)) == _OPENING
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        return False
+
+
+def _lines(path: Path) -> Generator[bytes, None, None]:
+    try:
+        with gzip.open(path) as file:
+            yield from file
+    except EOFError:
+        raise _damaged(path, "it is cut short") from None
+    except (gzip.BadGzipFile, zlib.error):
+        raise _damaged(path, "its checksum does not match") from None
+
+
+def _damaged(path: Path, how: str) -> ServerError:
+    return ServerError(f"the backup {path} is damaged: {how}. Nothing was changed")

@@ -1,0 +1,139 @@
+"""The backup file, and what a restore refuses before it opens a database."""
+
+import gzip
+import os
+from pathlib import Path
+
+import pytest
+
+from scheduler_app.server import backup, backup_file
+from scheduler_app.server.backup_file import Header, Table
+from scheduler_app.server.home import Home, ServerError
+
+KEY = "the key of the backup"
+HEADER = Header(taken_at=1, index=7, migrations=[("scheduler_app", "0001_initial")], secret_key=KEY, admin_token="t")
+
+
+@pytest.fixture
+def file(tmp_path):
+    backup_file.write(tmp_path / "backup", HEADER, [Table("t", ["n"], ([n] for n in range(50)))])
+    return tmp_path / "backup"
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.delenv("CORRAL_DATABASE_URL", raising=False)
+    made = Home(tmp_path / "home")
+    made.create()
+    return made
+
+
+def test_it_is_private(file):
+    assert file.stat().st_mode & 0o777 == 0o600
+    assert backup_file.verify(file) == HEADER
+
+
+def test_a_backup_that_fails_leaves_the_one_before(file):
+    def rows():
+        yield [1]
+        raise OSError(28, "No space left on device")
+
+    before = file.read_bytes()
+
+    with pytest.raises(ServerError, match="No space left"):
+        backup_file.write(file, HEADER, [Table("t", ["n"], rows())])
+
+    assert file.read_bytes() == before
+    assert list(file.parent.iterdir()) == [file]
+
+
+def test_only_a_backup_is_overwritten(file):
+    backup_file.write(file, HEADER, [])
+    file.write_text("a database")
+
+    with pytest.raises(ServerError, match="is not a Corral backup"):
+        backup_file.write(file, HEADER, [])
+
+
+def test_every_cut_and_every_flipped_byte_is_refused(file):
+    whole = file.read_bytes()
+    cuts = (whole[:length] for length in range(len(whole)))
+    # The first ten bytes are gzip's own, and hold no data.
+    flips = (whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(10, len(whole)))
+
+    for broken in (*cuts, *flips):
+        file.write_bytes(broken)
+        with pytest.raises(ServerError, match="damaged"):
+            backup_file.verify(file)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "problem"),
+    [
+        (b"[7]\n", b"", "rows are missing"),
+        (b'{"rows":50}\n', b"", "rows are missing"),
+        (b'"index":7', b'"index":"x"', "cannot be read"),
+        (b'"corral_backup":1', b'"corral_backup":2', "newer release.*format 2"),
+    ],
+)
+def test_an_edited_file_is_refused_without_showing_its_key(file, old, new, problem):
+    file.write_bytes(gzip.compress(gzip.decompress(file.read_bytes()).replace(old, new)))
+
+    with pytest.raises(ServerError, match=problem) as refusal:
+        backup_file.verify(file)
+
+    assert KEY not in str(refusal.value)
+
+
+def test_a_running_server_is_refused_even_with_force(file, home):
+    with home.locked(), pytest.raises(ServerError, match=f"pid {os.getpid()}"):
+        backup.restore(home, file, force=True)
+
+
+def test_a_cluster_is_not_replaced_without_force(file, home):
+    home.database.write_text("old")
+
+    with pytest.raises(ServerError, match="--force"):
+        backup.restore(home, file, force=False)
+
+
+def test_a_wrong_key_is_refused_and_the_right_one_goes_only_to_a_private_file(file, home, monkeypatch):
+    monkeypatch.setenv("CORRAL_SECRET_KEY", "wrong")
+
+    with pytest.raises(ServerError, match="--extract-key") as refusal:
+        backup.restore(home, file, force=False)
+    said = backup.extract_key(file, home.path / "key")
+
+    assert KEY not in said + str(refusal.value)
+    assert ((home.path / "key").read_text(), (home.path / "key").stat().st_mode & 0o777) == (KEY, 0o600)
+
+
+def test_a_directory_without_a_database_is_not_backed_up(home):
+    with pytest.raises(ServerError, match="there is no database"):
+        backup.backup(home, home.path / "backup")
+
+
+@pytest.mark.parametrize("renames", range(12))
+def test_a_restore_that_is_cut_off_leaves_all_of_the_old_state_or_all_of_the_new(home, monkeypatch, renames):
+    old = dict.fromkeys(("corral.db", "corral.db-wal", "secret.key", "admin.token"), "old")
+    new = dict.fromkeys(("corral.db", "secret.key"), "new")
+    draft = Home(home.path / "draft")
+    draft.create()
+    for directory, files in ((home.path, old), (draft.path, new)):
+        for name, text in files.items():
+            (directory / name).write_text(text)
+    rename, allowed = Path.rename, iter(range(renames))
+
+    def dying(path, target):
+        next(allowed)
+        return rename(path, target)
+
+    def state(directory):
+        return {name: (directory / name).read_text() for name in old if (directory / name).exists()}
+
+    with monkeypatch.context() as patch, pytest.raises(StopIteration):
+        patch.setattr(Path, "rename", dying)
+        home.replace_state(draft, "aside")
+
+    with home.locked():
+        assert (state(home.path), state(home.path / "aside")) == ((new, old) if renames else (old, {}))
