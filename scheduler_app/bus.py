@@ -1,7 +1,9 @@
 """What is said after a commit. Every message is only a nudge: it is safe to lose one or to repeat it."""
 
 import logging
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import Any, TypeAlias
 
@@ -54,13 +56,54 @@ def work_topic(node_id: str) -> str:
     return f"work:{node_id}"
 
 
+class Outage:
+    """Logs the start and the end of a run of failures, rather than each of them."""
+
+    def __init__(self, what: str) -> None:
+        self._what, self.is_on = what, False
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self.is_on:
+                logger.warning("cannot %s: %s", self._what, str(error) or type(error).__name__)
+            self.is_on = True
+        else:
+            if self.is_on:
+                logger.warning("can %s again", self._what)
+            self.is_on = False
+
+
+class _Ringer:
+    """Rings from a thread of its own, so that no write waits for a broker that is away."""
+
+    def __init__(self) -> None:
+        self._waiting: set[str] = set()
+        self._any = threading.Event()
+        threading.Thread(target=self._run, name="doorbell", daemon=True).start()
+
+    def ring(self, task: str) -> None:
+        self._waiting.add(task)
+        self._any.set()
+
+    def _run(self) -> None:
+        while self._any.wait():
+            self._any.clear()
+            while self._waiting:
+                _ring(self._waiting.pop())
+
+
 _deliver: Callable[[Message], None] | None = None
+_ringer: _Ringer | None = None
+_broker_outage = Outage("reach Celery's broker")
 
 
-def connect(deliver: Callable[[Message], None] | None) -> None:
+def connect(deliver: Callable[[Message], None] | None, *, remote_broker: bool = False) -> None:
     """Say how this process reaches the channel layer. `deliver` is called from any thread, and must not block."""
-    global _deliver
-    _deliver = deliver
+    global _deliver, _ringer
+    _deliver, _ringer = deliver, _Ringer() if remote_broker else None
 
 
 def publish(index: int | None, topics: Iterable[str]) -> None:
@@ -76,10 +119,12 @@ def pulse(index: int) -> None:
 def ring(task: str) -> None:
     if _deliver is None:
         return  # No broker yet, and Celery would dial its default one. The next sweep finds the work.
-    try:
+    (_ringer.ring if _ringer else _ring)(task)
+
+
+def _ring(task: str) -> None:
+    with _broker_outage.noting():
         current_app.send_task(task, ignore_result=True, retry=False)
-    except Exception:
-        logger.exception("could not ring %s; beat will", task)
 
 
 def _send(message: Message) -> None:

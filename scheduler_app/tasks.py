@@ -4,11 +4,14 @@ import faulthandler
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from celery import shared_task
+from django.conf import settings
+from django.db import InterfaceError, OperationalError
 
 from scheduler_app import bus
 from scheduler_app.control import (
@@ -49,6 +52,8 @@ ROUTES = {
 SWEEP_THREADS = 4  # One for each task, since those that can take long never run twice at once.
 
 _collecting, _rebalancing, _advancing = threading.Lock(), threading.Lock(), threading.Lock()
+_finishing = threading.Event()
+_scheduling: set[int] = set()  # The threads that may hold a lease.
 
 
 def beat_schedule(sweep_interval: Nanos) -> dict[str, dict[str, Any]]:
@@ -60,9 +65,20 @@ def beat_schedule(sweep_interval: Nanos) -> dict[str, dict[str, Any]]:
 @shared_task(name=bus.RUN_EVALUATIONS)
 def run_evaluations() -> None:
     busy = True
-    while busy:
-        with _exit_if_hung():
-            busy = worker.run_batch()
+    _scheduling.add(thread := threading.get_ident())
+    try:
+        while busy and not _finishing.is_set():
+            with _exit_if_hung():
+                busy = worker.run_batch()
+    finally:
+        _scheduling.discard(thread)
+
+
+def finish_batches() -> None:
+    """Start no more, and wait for those that have begun."""
+    _finishing.set()
+    while _scheduling:
+        time.sleep(0.05)
 
 
 @shared_task(name=SWEEP)
@@ -74,6 +90,8 @@ def sweep() -> None:
     ):
         try:
             step()
+        except (OperationalError, InterfaceError) as error:
+            logger.warning("%s.%s failed; the rest of the sweep goes on: %s", step.__module__, step.__name__, error)
         except Exception:
             logger.exception("%s.%s failed; the rest of the sweep goes on", step.__module__, step.__name__)
     if leases.any_ready() or admissions.any_due():
@@ -112,7 +130,7 @@ def _exit_if_hung() -> Iterator[None]:
         faulthandler.dump_traceback()
         os._exit(os.EX_SOFTWARE)
 
-    timer = threading.Timer(2 * leases.LEASE / SECOND, die)
+    timer = threading.Timer(2 * settings.CORRAL.eval_lease / SECOND, die)
     timer.daemon = True
     timer.start()
     try:

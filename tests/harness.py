@@ -90,22 +90,14 @@ class Process:
         self.stop(signal.SIGKILL)
 
 
-class Server:
-    """`corral up` in a directory of its own. As a context manager it leaves no process behind, tasks included.
+class Running:
+    """What tests do with a running Corral. As a context manager it leaves no process behind, tasks included."""
 
-    Unless it starts `from_scratch`, it is given a database that has been migrated, which saves a quarter of its start.
-    """
-
-    def __init__(self, directory, *args, config=QUICK_SWEEPS, env=None, command=CORRAL, from_scratch=False):
+    def __init__(self, directory, env, command=CORRAL):
         self.directory, self.data_dir = directory, directory / "data"
         directory.mkdir(parents=True, exist_ok=True)
-        if not (from_scratch or self.data_dir.exists()):
-            self.data_dir.mkdir()
-            (self.data_dir / "corral.db").write_bytes(_migrated_database())
-        (directory / "server.hcl").write_text(f"{config}\n{ON_LOOPBACK}")
         self._command = command
-        self._base_env = clean_environment(CORRAL_DATA_DIR=self.data_dir, **(env or {}))
-        self.process = self._process("server", "up", "--config", directory / "server.hcl", *args, env=self._base_env)
+        self._base_env = clean_environment(CORRAL_DATA_DIR=self.data_dir, **env)
         self.address = self.token = self.http = None
         self._others, self._agent_dirs = [], [self.data_dir / "agent"]
 
@@ -119,28 +111,21 @@ class Server:
     def __exit__(self, *_):
         self.close()
 
-    def start(self):
-        """The first start takes any free port, and later ones the same."""
-        self.process.start("--port", self.address.rpartition(":")[2] if self.address else 0).wait_for(" is up at ")
-        self.address = (self.data_dir / "address").read_text()
-        with suppress(FileNotFoundError):
-            self.token = (self.data_dir / "admin.token").read_text()
-        if self.http is None:
-            self.http = self.client(self.token)
-        return self
-
     def close(self):
-        for process in (*self._others, self.process):
-            process.stop()
+        for process in (*self._others, *self._own_processes()):
+            if process.popen:
+                process.stop()
         for directory in self._agent_dirs:
             stop_tasks(directory)
         if self.http:
             self.http.close()
 
-    def client(self, token=None):
+    def client(self, token=None, address=None):
         headers = {"X-Nomad-Token": token} if token else {}
         limits = httpx.Limits(max_connections=None)
-        return httpx.Client(base_url=self.address, headers=headers, timeout=60, limits=limits, trust_env=False)
+        return httpx.Client(
+            base_url=address or self.address, headers=headers, timeout=60, limits=limits, trust_env=False
+        )
 
     def call(self, method, path, body=None, **params):
         response = self.http.request(method, f"/v1/{path}", json=body, params=params)
@@ -209,15 +194,43 @@ class Server:
     def login_link(self):
         result = self.corral("login-link")
         assert result.returncode == 0, result.stderr
-        return _login_link_in(result.stdout)
-
-    def first_login_link(self):
-        """The one that the first start prints. It works once."""
-        return _login_link_in(self.process.output)
+        return login_link_in(result.stdout)
 
     def _process(self, name, *args, env):
         return Process(self.directory / f"{name}.log", *args, env=env, command=self._command, cwd=self.directory)
 
 
-def _login_link_in(output):
+class Server(Running):
+    """`corral up` in a directory of its own.
+
+    Unless it starts `from_scratch`, it is given a database that has been migrated, which saves a quarter of its start.
+    """
+
+    def __init__(self, directory, *args, config=QUICK_SWEEPS, env=None, command=CORRAL, from_scratch=False):
+        super().__init__(directory, env or {}, command)
+        if not (from_scratch or self.data_dir.exists()):
+            self.data_dir.mkdir()
+            (self.data_dir / "corral.db").write_bytes(_migrated_database())
+        (directory / "server.hcl").write_text(f"{config}\n{ON_LOOPBACK}")
+        self.process = self._process("server", "up", "--config", directory / "server.hcl", *args, env=self._base_env)
+
+    def start(self):
+        """The first start takes any free port, and later ones the same."""
+        self.process.start("--port", self.address.rpartition(":")[2] if self.address else 0).wait_for(" is up at ")
+        self.address = (self.data_dir / "address").read_text()
+        with suppress(FileNotFoundError):
+            self.token = (self.data_dir / "admin.token").read_text()
+        if self.http is None:
+            self.http = self.client(self.token)
+        return self
+
+    def _own_processes(self):
+        return [self.process]
+
+    def first_login_link(self):
+        """The one that the first start prints. It works once."""
+        return login_link_in(self.process.output)
+
+
+def login_link_in(output):
     return next(word for word in output.split() if "/ui/login/" in word)

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -17,30 +17,55 @@ def _programs():
     return Path(found).parent
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class Postgres:
+    """As a context manager it is running, and leaves nothing behind. It can be stopped and started in between."""
+
+    def __init__(self, *, fsync=False):
+        self._fsync, self._port = fsync, free_port()
+        self._user = "postgres" if os.geteuid() == 0 else None  # It refuses to run as root.
+        self.url = f"postgres://corral@127.0.0.1:{self._port}/postgres"
+
+    def __enter__(self):
+        self._directory = tempfile.mkdtemp(prefix="corral-postgres-")
+        if self._user:
+            shutil.chown(self._directory, self._user)
+        # A collation that is not bytewise, as most servers have, shows any order that depends on it.
+        locale = ("--encoding=UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en")
+        self._run("initdb", "--username=corral", "--auth=trust", "--no-sync", *locale)
+        return self.start()
+
+    def __exit__(self, *_):
+        with suppress(subprocess.CalledProcessError):
+            self.kill()
+        shutil.rmtree(self._directory)
+
+    def start(self):
+        options = f"-h 127.0.0.1 -p {self._port} -k {self._directory} -c fsync={'on' if self._fsync else 'off'}"
+        self._run("pg_ctl", "start", "--wait", "--log", f"{self._directory}/log", "--options", options)
+        return self
+
+    def stop(self):
+        self._run("pg_ctl", "stop", "--mode=fast")
+
+    def kill(self):
+        """As a crash: the next start recovers from the write-ahead log."""
+        self._run("pg_ctl", "stop", "--mode=immediate")
+
+    def _run(self, program, *args):
+        command = [_programs() / program, "--pgdata", f"{self._directory}/data", *args]
+        subprocess.run(command, user=self._user, cwd=self._directory, check=True, stdout=subprocess.DEVNULL)
+
+
 @contextmanager
 def postgres():
     """Yields its URL."""
-    programs = _programs()
-    user = "postgres" if os.geteuid() == 0 else None  # It refuses to run as root.
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    with tempfile.TemporaryDirectory(prefix="corral-postgres-") as directory:
-
-        def run(program, *args):
-            command = [programs / program, "--pgdata", f"{directory}/data", *args]
-            subprocess.run(command, user=user, cwd=directory, check=True, stdout=subprocess.DEVNULL)
-
-        if user:
-            shutil.chown(directory, user)
-        # A collation that is not bytewise, as most servers have, shows any order that depends on it.
-        locale = ("--encoding=UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en")
-        run("initdb", "--username=corral", "--auth=trust", "--no-sync", *locale)
-        options = f"-h 127.0.0.1 -p {port} -k {directory} -c fsync=off"
-        run("pg_ctl", "start", "--wait", "--log", f"{directory}/log", "--options", options)
-        try:
-            yield f"postgres://corral@127.0.0.1:{port}/postgres"
-        finally:
-            run("pg_ctl", "stop", "--mode=immediate")
+    with Postgres() as running:
+        yield running.url
 
 
 if __name__ == "__main__":

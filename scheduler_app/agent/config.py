@@ -65,7 +65,7 @@ class ArtifactLimits:
 @dataclass(frozen=True, kw_only=True)
 class AgentConfig:
     data_dir: Path
-    address: str  # The server's http or https URL.
+    address: str  # The servers' http or https URLs, with commas between them.
     token: str = field(default="", repr=False)
     ca_file: Path | None = None
 

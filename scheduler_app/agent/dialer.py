@@ -4,13 +4,15 @@ import ipaddress
 import resource
 import ssl
 from collections.abc import Mapping
+from functools import cache, partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from websockets.asyncio.client import connect
+from websockets.exceptions import InvalidURI
 
 from scheduler_app.agent.config import AgentError
-from scheduler_app.spec.protocol import TOKEN_HEADER
+from scheduler_app.spec.protocol import CONNECT_PATH, STREAM_PATH, TICKET_HEADER, TOKEN_HEADER, OpenStream
 
 PING_INTERVAL = 10.0
 PING_TIMEOUT = 20.0
@@ -24,35 +26,56 @@ class _Connect(connect):
 
 
 class Dialer:
-    def __init__(self, address: str, token: str, ca_file: Path | None) -> None:
-        try:
-            url = urlsplit(address)
-            valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
-        except ValueError:
-            valid = False
-        if not valid:
-            raise AgentError(f'The server\'s address "{address}" is not an http or https URL.')
+    def __init__(self, addresses: str, token: str, ca_file: Path | None) -> None:
+        """`addresses` are URLs with commas between them."""
+        self.addresses = [address.strip() for address in addresses.split(",")]
+        for address in self.addresses:
+            if not _is_url(address):
+                raise AgentError(f'The server\'s address "{address}" is not an http or https URL.')
         if not (token.isascii() and token.isprintable()):
             raise AgentError("The token holds characters that no token has.")
-        self.address = address
-        self._base = f"{'wss' if url.scheme == 'https' else 'ws'}://{url.netloc}{url.path.rstrip('/')}"
-        self._direct = _is_local(url.hostname or "")
         self._headers = {TOKEN_HEADER: token} if token else {}
-        self._tls = _tls(ca_file) if url.scheme == "https" else None
+        self._tls = cache(partial(_tls, ca_file))
+        if any(map(_is_secure, self.addresses)):
+            self._tls()  # So that a bad file is refused at the start.
 
-    def dial(self, path: str, headers: Mapping[str, str], *, patient: bool = False) -> connect:
+    def dial(self, address: str, credentials: Mapping[str, str]) -> connect:
+        """The lasting connection, to one of `addresses`."""
+        return self._open(address, CONNECT_PATH, {**self._headers, **credentials}, patient=False)
+
+    def dial_stream(self, address: str, opening: OpenStream) -> connect:
+        """`address` sent the request. A server that it names is shown only the ticket, and never over less than TLS."""
+        holder = opening.server or address
+        if not _is_url(holder) or (_is_secure(address) and not _is_secure(holder)):
+            raise InvalidURI(holder, f"{address} named it for a stream, but it is not a URL of the same kind")
+        return self._open(holder, STREAM_PATH, {TICKET_HEADER: opening.ticket}, patient=True)
+
+    def _open(self, address: str, path: str, headers: Mapping[str, str], *, patient: bool) -> connect:
         """A `patient` connection stays open although the other side is too slow to answer pings."""
+        url = urlsplit(address)
         return _Connect(
-            self._base + path,
-            additional_headers={**self._headers, **headers},
-            ssl=self._tls,
-            proxy=None if self._direct else True,
+            f"{'wss' if _is_secure(address) else 'ws'}://{url.netloc}{url.path.rstrip('/')}{path}",
+            additional_headers=headers,
+            ssl=self._tls() if _is_secure(address) else None,
+            proxy=None if _is_local(url.hostname or "") else True,
             compression=None,
             max_size=None,
             ping_interval=PING_INTERVAL,
             ping_timeout=None if patient else PING_TIMEOUT,
             close_timeout=None if patient else 1,
         )
+
+
+def _is_url(address: str) -> bool:
+    try:
+        url = urlsplit(address)
+        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        return False
+
+
+def _is_secure(address: str) -> bool:
+    return urlsplit(address).scheme == "https"
 
 
 def raise_open_file_limit() -> int:

@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterable, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
 from http import HTTPStatus
+from itertools import cycle
 from typing import NoReturn, Protocol
 
 from pydantic import ValidationError
@@ -34,6 +35,7 @@ logger = logging.getLogger(__name__)
 FIRST_BACKOFF, MAX_BACKOFF = 0.1, 3.0
 REPEAT_AFTER = 30.0
 _WELCOME_TIMEOUT = 30.0
+_MIN_PONG_TIMEOUT = 2.0
 _BATCH_BYTES = 2**19
 _CONNECTION_ERRORS = (OSError, EOFError, WebSocketException, ValidationError)
 
@@ -72,6 +74,9 @@ class Link:
         self.registered = asyncio.Event()
         self.problem = ""  # Why it is not connected.
         self._dialer, self._node = dialer, node
+        # Each node has an order of its own, which spreads a fleet, and the nodes of a dead server, over the rest.
+        self._addresses = cycle(random.sample(dialer.addresses, len(dialer.addresses)))
+        self._address = next(self._addresses)
         self._handshakes = handshakes or asyncio.Semaphore()
         self._quiet = handshakes is not None
         self._headers = {protocol.NODE_ID_HEADER: node.identity.id, protocol.NODE_SECRET_HEADER: node.identity.secret}
@@ -93,6 +98,7 @@ class Link:
                 except _CONNECTION_ERRORS as error:
                     self._note(error)
                     self._node.cut_off(time.time_ns() - _silence_before(error))
+                    self._address = next(self._addresses)
                 lasted = clock() - began > MAX_BACKOFF
                 backoff = FIRST_BACKOFF if lasted else min(backoff * 2, MAX_BACKOFF)
                 await asyncio.sleep(random.uniform(backoff / 2, backoff))
@@ -103,17 +109,17 @@ class Link:
     def _note(self, error: Exception) -> None:
         if isinstance(error, InvalidStatus) and error.response.status_code == HTTPStatus.FORBIDDEN:
             raise AgentError(
-                f"The server at {self._dialer.address} refused this node: it needs a token that may join nodes."
+                f"The server at {self._address} refused this node: it needs a token that may join nodes."
             ) from None
         problem = str(error) or type(error).__name__
         if problem != self.problem and not self._quiet:
-            logger.warning("No connection to %s (%s); trying again.", self._dialer.address, problem)
+            logger.warning("No connection to %s (%s); trying again.", self._address, problem)
         self.problem = problem
 
     async def _session(self) -> None:
         async with AsyncExitStack() as stack:
             async with self._handshakes, asyncio.timeout(_WELCOME_TIMEOUT):
-                socket = await stack.enter_async_context(self._dialer.dial(protocol.CONNECT_PATH, self._headers))
+                socket = await stack.enter_async_context(self._dialer.dial(self._address, self._headers))
                 self._outdated.clear()
                 await socket.send(
                     protocol.Hello(node=self._node.spec, wants_work=self._node.wants_work).model_dump_json()
@@ -121,7 +127,7 @@ class Link:
                 while not isinstance(welcome := await self._receive(socket), protocol.Welcome):
                     pass
             if not self._quiet:
-                logger.info("Connected to %s as %s.", self._dialer.address, self._node.spec.name)
+                logger.info("Connected to %s as %s.", self._address, self._node.spec.name)
             self.problem = ""
             self.registered.set()
             self._node.outbox.repeat()
@@ -138,7 +144,7 @@ class Link:
                 return None  # From a newer server.
             raise
         if isinstance(message, protocol.Refusal):
-            raise AgentError(f"The server at {self._dialer.address} refused this node: {message.reason.rstrip('.')}.")
+            raise AgentError(f"The server at {self._address} refused this node: {message.reason.rstrip('.')}.")
         return message
 
     async def _listen(self, socket: ClientConnection) -> None:
@@ -194,18 +200,23 @@ class Link:
             await asyncio.sleep(interval / SECOND * random.uniform(0.8, 1))
             await socket.send(protocol.Heartbeat(used=self._node.used()).model_dump_json())
             self._node.outbox.repeat(older_than=REPEAT_AFTER)
+            if len(self._dialer.addresses) > 1:
+                await _expect_pong(socket, max(interval / SECOND, _MIN_PONG_TIMEOUT))
 
     async def _stream(self, opening: protocol.OpenStream) -> None:
-        headers = self._headers | {protocol.TICKET_HEADER: opening.ticket}
+        socket = None
         try:
-            async with self._dialer.dial(protocol.STREAM_PATH, headers, patient=True) as socket:
+            async with self._dialer.dial_stream(self._address, opening) as socket:
                 try:
                     await first_of(self._answer(socket, opening.request), socket.wait_closed())
                 except asyncio.CancelledError:
                     socket.transport.abort()  # A stalled reader must not hold up the agent's exit.
                     raise
         except _CONNECTION_ERRORS as error:
-            logger.debug("A stream ended early: %s", error)
+            if socket is None and opening.server and not isinstance(error, InvalidStatus):
+                logger.warning("Cannot reach %s for a stream (%s); check its --advertise.", opening.server, error)
+            else:
+                logger.debug("A stream ended early: %s", error)
 
     async def _answer(self, socket: ClientConnection, request: StreamRequest) -> None:
         inputs = (ExecInput.model_validate_json(text) async for text in socket)
@@ -213,6 +224,16 @@ class Link:
             async for message in messages:
                 await socket.send(message.model_dump_json())
                 await asyncio.sleep(0)  # Sending does not yield while the reader keeps up.
+
+
+async def _expect_pong(socket: ClientConnection, timeout: float) -> None:
+    """The other servers will soon miss our heartbeats, so one that hangs is left before the usual pings would tell."""
+    try:
+        async with asyncio.timeout(timeout):
+            await (await socket.ping())
+    except TimeoutError:
+        socket.transport.abort()
+        raise TimeoutError(f"no answer for {timeout:g} s") from None
 
 
 def _silence_before(error: Exception) -> Nanos:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from django.conf import settings
+from django.db import InterfaceError, OperationalError
 from pydantic import TypeAdapter, ValidationError
 
 from scheduler_app.api.deferred import Receive, Scope, Send
@@ -27,6 +28,7 @@ T = TypeVar("T")
 
 _HELLO_TIMEOUT_S = 30
 _NORMAL_CLOSURE = 1000
+_NO_DATABASE = (OperationalError, InterfaceError)
 
 
 class _FinishedError(ConnectionError):
@@ -74,8 +76,11 @@ async def connect(scope: Scope, receive: Receive, send: Send) -> None:
         admission = await in_thread(nodes.admit, node_id, secret, token)
     except DeniedError:
         return await socket.close()
+    except _NO_DATABASE:
+        await socket.accept()  # A refused handshake would tell the agent to give up.
+        return await socket.close()
     await socket.accept()
-    with suppress(OSError):
+    with suppress(OSError, *_NO_DATABASE):
         try:
             await _serve(socket, admission)
         except (RefusedError, SpecError) as error:
@@ -103,7 +108,9 @@ async def _serve(socket: Socket, admission: nodes.Admission) -> None:
     await in_thread(nodes.register, admission, hello.node)
     await socket.send(protocol.Welcome(heartbeat_interval=settings.CORRAL.min_heartbeat_ttl // 2).model_dump_json())
     with fleet.connected(admission.node_id, wants_work=hello.wants_work) as session:
-        await first_of(_listen(socket, session), _speak(socket, session), session.replaced.wait())
+        await first_of(
+            _listen(socket, session), _speak(socket, session), session.replaced.wait(), session.dropped.wait()
+        )
     if session.replaced.is_set():
         raise RefusedError("another agent has connected as this node; was its data directory copied?")
 

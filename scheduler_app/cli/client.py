@@ -4,6 +4,7 @@ import ssl
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import httpx
@@ -151,8 +152,18 @@ class Client:
 
 
 def connect(namespace: str = "default") -> Client:
-    client = Client(find_target(), namespace or "default")
-    client.check_server()
+    """To the first of the servers that answers."""
+    target = find_target()
+    for address in target.addresses:
+        others = tuple(other for other in target.addresses if other != address)
+        client = Client(replace(target, address=address, others=others), namespace or "default")
+        try:
+            client.check_server()
+        except UnavailableError:
+            if address == target.addresses[-1]:
+                raise
+        else:
+            break
     return client
 
 

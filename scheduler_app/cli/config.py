@@ -43,6 +43,7 @@ Readers: TypeAlias = Mapping[str, Callable[[Item], Any]]
 class Config:
     server: ServerConfig = field(default_factory=ServerConfig)
     node: Settings = field(default_factory=dict)  # Arguments of AgentConfig.
+    has_client: bool = False
     disabled: dict[str, Item] = field(default_factory=dict)  # Any `enabled = false` of "server" and "client".
     warnings: list[str] = field(default_factory=list)
 
@@ -155,6 +156,7 @@ KEYS: dict[str, Readers] = {
         "min_heartbeat_ttl": _duration,
         "heartbeat_grace": _duration,
         "sweep_interval": _duration,
+        "eval_lease": _duration,
         "job_gc_threshold": _duration,
         "eval_gc_threshold": _duration,
         "node_gc_threshold": _duration,
@@ -247,6 +249,7 @@ def load_config(path: Path | None) -> Config:
         return config
     top = _read(hcl1.parse(read_text(path), display_name(path)), "", config)
     config.server = _server(top.pop("server", ()), config)
+    config.has_client = "client" in top
     client, plugins = _client(top.pop("client", ()), config), _plugins(top.pop("plugin", ()), config)
     config.node = top | client | plugins
     return config

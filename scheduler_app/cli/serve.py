@@ -1,4 +1,4 @@
-"""`corral up`, `agent` and `simulate`: from flags and a config file to the settings of a process that stays."""
+"""`corral up`, `server`, `agent` and `simulate`: from flags and a config file to a process that stays."""
 
 import logging
 import re
@@ -30,8 +30,7 @@ from scheduler_app.spec.node import POOL_NAME
 
 
 def up(options: UpOptions, config_file: Path | None, *, with_agent: bool, volumes: list[str]) -> None:
-    if bool(options.tls_cert) != bool(options.tls_key):
-        raise CliError("--tls-cert and --tls-key go together. Give both or neither.")
+    _check_tls(options)
     config = _config(config_file, "server", "`corral up` is a server; for a node alone, use `corral agent`")
     config.node = with_volumes(config.node, volumes)
     node = replace(AgentConfig(data_dir=options.home.agent_dir, address="", raw_exec=True), **config.node)
@@ -44,6 +43,25 @@ def up(options: UpOptions, config_file: Path | None, *, with_agent: bool, volume
 
     reread = partial(_reread, config_file.absolute()) if config_file else None
     commands.up(replace(options, server=config.server, reread=reread, agent=node if with_agent else None))
+
+
+def server(options: UpOptions, config_file: Path | None, advertise: str) -> None:
+    _check_tls(options)
+    if advertise and not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:[1-9][0-9]{0,4})?/?", advertise):
+        raise CliError(f'--advertise must be a URL such as https://corral-1.example:4646, not "{advertise}".')
+    config = _config(config_file, "server", "`corral server` is a server; for a node, use `corral agent`")
+    if config.has_client and "client" not in config.disabled:
+        warn(f"{config_file}: the client block is ignored: to run tasks here, start `corral agent` too")
+
+    from scheduler_app.server import commands
+
+    reread = partial(_reread, config_file.absolute()) if config_file else None
+    commands.server(replace(options, server=config.server, reread=reread, advertise=advertise.rstrip("/")))
+
+
+def _check_tls(options: UpOptions) -> None:
+    if bool(options.tls_cert) != bool(options.tls_key):
+        raise CliError("--tls-cert and --tls-key go together. Give both or neither.")
 
 
 def demo(options: UpOptions, config_file: Path | None, volumes: list[str]) -> None:
@@ -68,7 +86,7 @@ def agent(data_dir: Path, config_file: Path | None, flags: dict[str, Any], meta:
     """`flags` are named as in AgentConfig, and None where not given. `gpus` is a count."""
     config = _config(config_file, "client", "`corral agent` is a client; for a server, use `corral up`")
     if config.server.model_fields_set:
-        warn(f"{config_file}: the server block is ignored: only `corral up` reads it")
+        warn(f"{config_file}: the server block is ignored: only `corral up` and `corral server` read it")
     settings = with_volumes(config.node, volumes) | {key: value for key, value in flags.items() if value is not None}
     settings["meta"] = settings.get("meta", {}) | pairs(meta, "--meta")
     if flags["gpus"] is not None:
@@ -83,7 +101,7 @@ def agent(data_dir: Path, config_file: Path | None, flags: dict[str, Any], meta:
     from scheduler_app.agent.main import run_agent, running_tasks
 
     _log_to_stderr()
-    settings |= {"address": target.address, "token": target.token, "ca_file": target.ca_file}
+    settings |= {"address": ",".join(target.addresses), "token": target.token, "ca_file": target.ca_file}
     data_dir = data_dir.expanduser().resolve()
     with _pool_hint():
         run_agent(AgentConfig(data_dir=data_dir, **settings))
@@ -99,7 +117,11 @@ def simulate(pool: str, volumes: list[str], **settings: Any) -> None:
     from scheduler_app.agent.simulate import run_simulation
 
     _log_to_stderr()
-    settings |= {"address": client.target.address, "token": client.target.token, "ca_file": client.target.ca_file}
+    settings |= {
+        "address": ",".join(client.target.addresses),
+        "token": client.target.token,
+        "ca_file": client.target.ca_file,
+    }
     if pool != "default":
         settings["prefix"] = f"sim-{pool}"  # A node's ID follows from its name, and two pools must not share one.
     with _pool_hint():

@@ -19,6 +19,11 @@ class Target:
     token: str = field(default="", repr=False)
     token_from: str | Path = ""  # The variable or the file that gave it.
     ca_file: Path | None = None
+    others: tuple[str, ...] = ()  # The cluster's other servers.
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return (self.address, *self.others)
 
     @property
     def is_loopback(self) -> bool:
@@ -34,20 +39,21 @@ def find_target() -> Target:
     home = Home.at()
     prefix = next((prefix for prefix in _PREFIXES if _setting(f"{prefix}_ADDR")), "")
     address_from = f"{prefix}_ADDR" if prefix else ""
-    address = _checked(_setting(address_from), address_from) if prefix else home.address()
-    token, token_from = _token(address, prefix, home)
+    given = _setting(address_from).split(",") if prefix else []
+    address, *others = [_checked(each.strip(), address_from) for each in given] or [home.address()]
+    token, token_from = _token(",".join([address, *others]), prefix, home)
     if not (token.isascii() and token.isprintable()):
         raise CliError(f"{token_from} does not hold a token: it has characters that no token has.")
     ca_file = _setting("CORRAL_CACERT") or _setting("NOMAD_CACERT")
     if ca_file and not Path(ca_file).is_file():
         raise CliError(f"The CA certificate {ca_file} does not exist. Check CORRAL_CACERT and NOMAD_CACERT.")
-    return Target(address, address_from, token, token_from, Path(ca_file) if ca_file else None)
+    return Target(address, address_from, token, token_from, Path(ca_file) if ca_file else None, tuple(others))
 
 
 def _token(address: str, own_prefix: str, home: Home) -> tuple[str, str | Path]:
     for prefix in sorted(_PREFIXES, key=lambda prefix: prefix != own_prefix):
         token = _setting(f"{prefix}_TOKEN")
-        if token and _setting(f"{prefix}_ADDR").rstrip("/") in ("", address):
+        if token and (prefix == own_prefix or _setting(f"{prefix}_ADDR").rstrip("/") in ("", address)):
             return token, f"{prefix}_TOKEN"
     if address == home.address() and (token := home.token()):
         return token, home.token_file

@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from django.conf import settings
 from django.db.models import F, QuerySet
 
 from scheduler_app import bus
@@ -21,7 +22,6 @@ from scheduler_app.models.worker import Workload, free_workers, leased_evaluatio
 from scheduler_app.spec.job import JobType
 from scheduler_app.spec.units import MILLISECOND, MINUTE, SECOND, Nanos
 
-LEASE = 60 * SECOND
 DELIVERY_LIMIT = 3
 REDELIVERY_DELAYS = (SECOND, 20 * SECOND)
 FIRST_BACKOFF = 20 * MILLISECOND
@@ -51,7 +51,10 @@ def claim(limit: int, stage: Workload = Workload.SCHEDULING) -> Claim | None:
         worker, token = claimed.worker, new_id()
         first = claimed.evaluations[0]  # All have been delivered as often.
         evaluations.among([each.id for each in claimed.evaluations]).update(
-            worker_id=worker.id, lease_token=token, leased_until=change.now + LEASE, deliveries=first.deliveries + 1
+            worker_id=worker.id,
+            lease_token=token,
+            leased_until=change.now + settings.CORRAL.eval_lease,
+            deliveries=first.deliveries + 1,
         )
         by_key(Worker, worker.id).update(stage=stage, last_evaluation_id=first.id, last_claim_time=change.now)
         change.nudge(Table.WORKERS)

@@ -2,25 +2,31 @@
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 
+from django.conf import settings
+from django.db import InterfaceError, OperationalError
+
 from scheduler_app import bus
 from scheduler_app.control import agents, nodes
 from scheduler_app.control.stacks.engine import record_results
-from scheduler_app.live.hub import hub
-from scheduler_app.live.streams import OPEN_STREAM, unanswered
+from scheduler_app.live.hub import hub, publisher
+from scheduler_app.live.members import members
+from scheduler_app.live.streams import OPEN_STREAM, ask_again
 from scheduler_app.live.threads import Threads, in_thread
 from scheduler_app.live.watches import Subscriber, Watches
 from scheduler_app.racing import first_of
-from scheduler_app.spec.protocol import Ack, AllocationReport, MachineUse, OrderResult, Sync
+from scheduler_app.spec.protocol import Ack, AllocationReport, MachineUse, OpenStream, OrderResult, Sync
 from scheduler_app.spec.units import SECOND
 
 logger = logging.getLogger(__name__)
 
+_CONNECTED = "node_connected"
 _NODES_PER_SYNC = 200
 _REPORTS_PER_COMMIT = 500
 _RETRY_S = 1.0
@@ -35,6 +41,7 @@ class Session:
 
     node_id: str
     replaced: asyncio.Event = field(default_factory=asyncio.Event)
+    dropped: asyncio.Event = field(default_factory=asyncio.Event)  # Unlike a replaced one, its agent may dial again.
     _work: agents.Work | None = None
     _acks: dict[str, int] = field(default_factory=dict)
     _stream_requests: list[str] = field(default_factory=list)
@@ -99,9 +106,12 @@ class Fleet:
         self._any_stale = asyncio.Event()
         self._any_reports = asyncio.Event()
         self._has_listened = False
+        self._stored_at = time.monotonic()
+        self.storage_problem = ""
 
     async def run(self) -> None:
         hub.on(OPEN_STREAM, self._forward_stream_request)
+        hub.on(_CONNECTED, self._on_connected)
         steps = (self._store_heartbeats, self._store_reports, self._store_results, self._send_work)
         with self.watches.listening():
             await first_of(*map(_forever, (*steps, self.watches.answer_stale)))
@@ -113,8 +123,7 @@ class Fleet:
         if old := self.sessions.get(node_id):
             old.replaced.set()
         self.sessions[node_id] = session
-        for request in unanswered(node_id):
-            session.open_stream(request)
+        publisher.send({"type": _CONNECTED, "node": node_id, "server": members.address})
         try:
             with ExitStack() as stack:
                 stack.enter_context(self.watches.subscribed(session.subscriber))
@@ -146,7 +155,21 @@ class Fleet:
 
     def _forward_stream_request(self, message: bus.Message) -> None:
         if session := self.sessions.get(message["node"]):
-            session.open_stream(message["text"])
+            opening = OpenStream.model_validate_json(message["text"])
+            if opening.server == members.address:  # The agent's own way here is known to work.
+                opening = opening.model_copy(update={"server": ""})
+            session.open_stream(opening.model_dump_json())
+
+    def _on_connected(self, message: bus.Message) -> None:
+        if message["server"] != members.address and (stale := self.sessions.get(message["node"])):
+            stale.dropped.set()
+        ask_again(message["node"])
+
+    def _hand_over(self) -> None:
+        """Another server may still reach the database, and would then find our nodes silent."""
+        if time.monotonic() - self._stored_at > settings.CORRAL.heartbeat_period / 4 / SECOND and members.has_company():
+            for session in self.sessions.values():
+                session.dropped.set()
 
     async def _store_heartbeats(self) -> None:
         heard, used, self._heard, self._used = self._heard, self._used, set(), {}
@@ -154,8 +177,10 @@ class Fleet:
             await _heartbeat_thread(nodes.record_heartbeats, heard, used, first=not self._has_listened)
         except Exception:
             self._heard |= heard
+            self.storage_problem = "this server cannot write to the database"
+            self._hand_over()
             raise
-        self._has_listened = True
+        self._has_listened, self._stored_at, self.storage_problem = True, time.monotonic(), ""
         await asyncio.sleep(nodes.listening_interval() / SECOND)
 
     async def _store_reports(self) -> None:
@@ -211,9 +236,12 @@ async def _forever(step: Callable[[], Awaitable[None]]) -> None:
     while True:
         try:
             await step()
+            continue
+        except (OperationalError, InterfaceError) as error:
+            logger.warning("%s failed; trying again: %s", step.__name__, error)
         except Exception:
             logger.exception("%s failed; trying again", step.__name__)
-            await asyncio.sleep(_RETRY_S)
+        await asyncio.sleep(_RETRY_S)
 
 
 fleet = Fleet()

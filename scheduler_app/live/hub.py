@@ -1,19 +1,27 @@
 """The web process's one subscriber to the channel layer. It wakes parked queries, agents and browsers by topic."""
 
 import asyncio
+import logging
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from typing import TypeAlias
+from functools import partial
+from typing import Any, TypeAlias
 
 from channels.layers import get_channel_layer
+from django.conf import settings
 
 from scheduler_app import bus
 
+logger = logging.getLogger(__name__)
+
 Watcher: TypeAlias = Callable[[], object]
 
+SILENCE_S = 5.0
 _REMEMBERED = 256
+_BACKLOG = 10_000
+_RETRY_S = 0.5
 
 
 class Hub:
@@ -28,16 +36,32 @@ class Hub:
         self._overdue = range(0)
 
     async def run(self) -> None:
-        self.loop, layer = asyncio.get_running_loop(), get_channel_layer()
-        assert layer is not None
-        channel = await layer.new_channel()
-        await layer.group_add(bus.GROUP, channel)
+        self.loop, layer = asyncio.get_running_loop(), _layer()
         while True:
-            message = await layer.receive(channel)
+            try:
+                await self._listen(layer)
+            except Exception as error:
+                logger.info("subscribing again, after %r", error)
+            await layer.flush()
+            await asyncio.sleep(_RETRY_S)
+
+    async def _listen(self, layer: Any) -> None:
+        # In a cluster the server greets itself each second, so silence means that the subscription is dead.
+        patience = SILENCE_S if settings.REDIS_URL else None
+        async with asyncio.timeout(patience):
+            channel = await layer.new_channel()
+            await layer.group_add(bus.GROUP, channel)
+        self.wake_everyone()
+        while True:
+            async with asyncio.timeout(patience):
+                message = await layer.receive(channel)
             if handler := self._handlers.get(message["type"]):
                 handler(message)
             if message["type"] == "pulse":
                 await layer.group_add(bus.GROUP, channel)  # Membership expires.
+
+    def wake_everyone(self) -> None:
+        self._wake(None)
 
     def on(self, message_type: str, handler: Callable[[bus.Message], None]) -> None:
         self._handlers[message_type] = handler
@@ -85,21 +109,43 @@ class Hub:
             watcher()
 
 
-hub = Hub()
+class Publisher:
+    """`broadcast` for those who cannot wait. While the channel layer is away, the oldest messages are dropped."""
+
+    def __init__(self) -> None:
+        self._waiting: deque[bus.Message] = deque(maxlen=_BACKLOG)
+        self._wake: Callable[[], object] = lambda: None
+
+    def send(self, message: bus.Message) -> None:
+        """Any thread may call it, and it never blocks."""
+        self._waiting.append(message)
+        self._wake()
+
+    async def run(self) -> None:
+        news, outage = asyncio.Event(), bus.Outage("publish changes")
+        self._wake = partial(asyncio.get_running_loop().call_soon_threadsafe, news.set)
+        try:
+            while True:
+                while self._waiting:
+                    with outage.noting():
+                        await broadcast(self._waiting.popleft())
+                    if outage.is_on:
+                        self._waiting.clear()
+                        await asyncio.sleep(_RETRY_S)
+                await news.wait()
+                news.clear()
+        finally:
+            self._wake = lambda: None
 
 
 async def broadcast(message: bus.Message) -> None:
     """To the hub of every web process."""
-    layer = get_channel_layer()
-    assert layer is not None
-    await layer.group_send(bus.GROUP, message)
+    async with asyncio.timeout(SILENCE_S):
+        await _layer().group_send(bus.GROUP, message)
 
 
-def broadcaster() -> Callable[[bus.Message], None]:
-    """`broadcast` for other threads. (`async_to_sync` would not wake this loop.)"""
-    loop = asyncio.get_running_loop()
+def _layer() -> Any:
+    return get_channel_layer()
 
-    def deliver(message: bus.Message) -> None:
-        asyncio.run_coroutine_threadsafe(broadcast(message), loop)
 
-    return deliver
+hub, publisher = Hub(), Publisher()

@@ -7,10 +7,12 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from scheduler_app import bus
 from scheduler_app.control import allocations, task_commands
 from scheduler_app.control.errors import ConflictError, RefusedError
 from scheduler_app.control.rights import Actor
-from scheduler_app.live.hub import broadcast, hub
+from scheduler_app.live.hub import broadcast, hub, publisher
+from scheduler_app.live.members import members
 from scheduler_app.live.threads import in_thread
 from scheduler_app.models import Allocation, Node
 from scheduler_app.spec.node import NodeStatus
@@ -59,7 +61,7 @@ class Tunnel:
     """From an agent's socket to one reader. It holds one message, so a slow reader slows only its own stream."""
 
     node_id: str
-    request: str  # The `OpenStream` message.
+    request: bus.Message  # It carries the `OpenStream`.
     inputs: asyncio.Queue[ExecInput]  # For the agent.
     finished: bool = False  # The agent sent all there was, rather than dying on the way.
     messages: asyncio.Queue[StreamMessage | None] = field(default_factory=lambda: asyncio.Queue(1))
@@ -69,9 +71,11 @@ class Tunnel:
 _expected: dict[str, Tunnel] = {}
 
 
-def unanswered(node_id: str) -> list[str]:
-    """The requests that an agent which has just connected may have missed."""
-    return [tunnel.request for tunnel in _expected.values() if tunnel.node_id == node_id]
+def ask_again(node_id: str) -> None:
+    """An agent that has just connected may have missed requests. A ticket works once, so none is done twice."""
+    for tunnel in _expected.values():
+        if tunnel.node_id == node_id:
+            publisher.send(tunnel.request)
 
 
 def redeem(ticket: str) -> Tunnel | None:
@@ -177,9 +181,13 @@ async def _ask(
 @asynccontextmanager
 async def _tunnel(node: Node, request: StreamRequest, inputs: asyncio.Queue[ExecInput]) -> AsyncIterator[Tunnel]:
     ticket = secrets.token_urlsafe(32)
-    tunnel = _expected[ticket] = Tunnel(node.id, OpenStream(ticket=ticket, request=request).model_dump_json(), inputs)
+    text = OpenStream(ticket=ticket, request=request, server=members.address).model_dump_json()
+    tunnel = _expected[ticket] = Tunnel(node.id, {"type": OPEN_STREAM, "node": node.id, "text": text}, inputs)
     try:
-        await broadcast({"type": OPEN_STREAM, "node": node.id, "text": tunnel.request})
+        try:
+            await broadcast(tunnel.request)
+        except Exception as error:
+            raise CutOffError(f"node {node.name} cannot be asked while Redis is away") from error
         yield tunnel
     finally:
         _expected.pop(ticket, None)

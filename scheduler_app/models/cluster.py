@@ -15,6 +15,8 @@ class Cluster(models.Model):
     bootstrap_index = models.BigIntegerField(default=0, help_text="The commit that made the first token.")
     counters = models.JSONField(default=dict, help_text="What the scheduler has done, for metrics.")
     listening_at = models.BigIntegerField(default=0, help_text="When a server last stored the heartbeats it had.")
+    server_config = models.TextField(default="", help_text="The settings of the server that started last, as JSON.")
+    key_check = models.TextField(default="", help_text="Tells whether a process has the cluster's secret key.")
 
     class Meta:
         verbose_name_plural = "cluster"

@@ -1,16 +1,30 @@
-"""The Celery application. Use it only once Django is set up."""
+"""Celery's application, workers and beat, on the broker of either mode. Use it only once Django is set up."""
+
+import os
+import ssl
+import threading
+import traceback
+from typing import Any
 
 from celery import Celery
+from celery.beat import Scheduler, Service
+from celery.signals import task_prerun
 from django.conf import settings
+from django.db import close_old_connections
 
-from scheduler_app import tasks
+from scheduler_app import bus, tasks
+from scheduler_app.spec.config import MAX_WORKERS
+
+# The worker rows limit how many schedule at once. This is only the ceiling: threads start when they are needed.
+_THREADS = {tasks.EVALUATIONS_QUEUE: MAX_WORKERS, tasks.SWEEPS_QUEUE: tasks.SWEEP_THREADS}
+# A process has only one of Celery's event loops, and here it has two workers.
+_ALONE = {"without_mingle": True, "without_gossip": True, "without_heartbeat": True, "use_eventloop": False}
 
 
 def make_app() -> Celery:
     app = Celery("corral", set_as_current=False)
     app.conf.update(
-        broker_transport="scheduler_app.server.broker:Transport",
-        broker_url="memory://localhost",
+        **_broker(),
         task_routes=tasks.ROUTES,
         task_ignore_result=True,
         worker_pool="threads",
@@ -18,7 +32,60 @@ def make_app() -> Celery:
         worker_prefetch_multiplier=0,
         worker_enable_remote_control=False,
         worker_hijack_root_logger=False,
-        beat_schedule=tasks.beat_schedule(settings.CORRAL.sweep_interval),
         CELERY_DB_REUSE_MAX=1_000,  # Or each task would open a new database connection.
     )
     return app
+
+
+def _broker() -> dict[str, Any]:
+    if not settings.REDIS_URL:
+        return {"broker_transport": "scheduler_app.server.broker:Transport", "broker_url": "memory://localhost"}
+    return {
+        "broker_transport": "scheduler_app.server.redis_broker:Transport",
+        "broker_url": settings.REDIS_URL,
+        "broker_use_ssl": {"ssl_cert_reqs": ssl.CERT_REQUIRED} if settings.REDIS_URL.startswith("rediss:") else None,
+        "broker_transport_options": {**settings.REDIS_OPTIONS, "socket_timeout": 5, "ack_emulation": False},
+        "broker_connection_retry_on_startup": True,
+        "broker_connection_max_retries": None,
+    }
+
+
+def start_workers() -> None:
+    threading.excepthook = _exit_with_thread
+    task_prerun.connect(_drop_broken_connections)
+    for queue, threads in _THREADS.items():
+        # Celery keeps a worker's choice of queues on its application, so each worker needs its own.
+        worker = make_app().WorkController(queues=[queue], concurrency=threads, hostname=queue, **_ALONE)
+        threading.Thread(target=worker.start, name=queue, daemon=True).start()
+
+
+def start_beat() -> None:
+    threading.excepthook = _exit_with_thread
+    threading.Thread(target=Service(make_app(), scheduler_cls=_Beat).start, name="beat", daemon=True).start()
+    bus.ring(tasks.SWEEP)
+
+
+class _Beat(Scheduler):
+    """It only rings doorbells and keeps no state, so any number may run."""
+
+    producer = None
+    _interval = None
+
+    def tick(self, *args: Any, **kwargs: Any) -> Any:
+        if self._interval != settings.CORRAL.sweep_interval:
+            self._interval = settings.CORRAL.sweep_interval
+            self.merge_inplace(tasks.beat_schedule(self._interval))
+        return super().tick(*args, **kwargs)
+
+    def apply_entry(self, entry: Any, producer: object = None) -> None:
+        bus.ring(entry.task)
+
+
+def _drop_broken_connections(**_: object) -> None:
+    close_old_connections()
+
+
+def _exit_with_thread(failure: threading.ExceptHookArgs) -> None:
+    """Half a scheduler would look alive and do nothing. Its supervisor starts a whole one."""
+    traceback.print_exception(failure.exc_value)
+    os._exit(os.EX_SOFTWARE)

@@ -5,18 +5,13 @@ import os
 import signal
 import socket
 import sys
-import threading
-import traceback
 
 from pydantic import TypeAdapter
 
 from scheduler_app.server.link import Link
 from scheduler_app.server.loading import loading
-from scheduler_app.spec.config import MAX_WORKERS
 
 _PR_SET_PDEATHSIG = 1
-# The worker rows limit how many schedule at once. This is only the ceiling: threads start when they are needed.
-_EVALUATION_THREADS = MAX_WORKERS
 
 
 def main() -> None:
@@ -36,25 +31,15 @@ def run_scheduler(link: Link) -> None:
 
         django.setup()
 
-        from celery.beat import Scheduler, Service
-
-        from scheduler_app import bus, tasks
+        from scheduler_app import bus
         from scheduler_app.control import leases
-        from scheduler_app.server import broker
-        from scheduler_app.server.celery import make_app
+        from scheduler_app.server import broker, celery
 
-    threading.excepthook = _exit_with_thread
-    app = make_app()
-    app.set_default()
+    celery.make_app().set_default()
     bus.connect(link.send)
     leases.take_back_all()
-    queues = {tasks.EVALUATIONS_QUEUE: _EVALUATION_THREADS, tasks.SWEEPS_QUEUE: tasks.SWEEP_THREADS}
-    for queue, threads in queues.items():
-        # Celery keeps a worker's choice of queues on its application, so each worker needs its own.
-        worker = make_app().WorkController(queues=[queue], concurrency=threads, hostname=queue, **_ALONE)
-        threading.Thread(target=worker.start, name=queue, daemon=True).start()
-    threading.Thread(target=Service(app, scheduler_cls=Scheduler).start, name="beat", daemon=True).start()
-    bus.ring(tasks.SWEEP)
+    celery.start_workers()
+    celery.start_beat()
     for queue, envelope in link.messages():
         broker.put(queue, envelope)
     os._exit(0)
@@ -70,15 +55,6 @@ def run_local_agent(link: Link) -> None:
     except AgentError as error:
         print(f"The local node cannot run: {error}", file=sys.stderr)
         sys.exit(os.EX_CONFIG)
-
-
-_ALONE = {"without_mingle": True, "without_gossip": True, "without_heartbeat": True}
-
-
-def _exit_with_thread(failure: threading.ExceptHookArgs) -> None:
-    """Half a scheduler would look alive and do nothing. The supervisor starts a whole one."""
-    traceback.print_exception(failure.exc_value)
-    os._exit(os.EX_SOFTWARE)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import psutil
 
 from scheduler_app.agent.identity import DirectoryInUseError, claim, is_agent_directory
 from scheduler_app.agent.main import AgentError, stop_tasks
+from scheduler_app.server.environment import enter_cluster_mode
 from scheduler_app.server.home import Home, ServerError
 from scheduler_app.server.loading import loading
 from scheduler_app.server.options import UpOptions
@@ -20,6 +21,37 @@ _STOP_TIMEOUT_S = 30
 
 
 def up(options: UpOptions) -> None:
+    if options.demo:
+        os.environ["CORRAL_DEMO"] = "1"
+        os.environ.pop("CORRAL_DATABASE_URL", None)  # That database is somebody's real one.
+    with _web_process(options) as listener:
+        with loading():
+            from scheduler_app.server.embedded import serve
+
+        serve(options, listener)
+
+
+def server(options: UpOptions) -> None:
+    enter_cluster_mode("server")
+    with _web_process(options) as listener:
+        with loading():
+            from scheduler_app.server.clustered import serve
+
+        serve(options, listener)
+
+
+def worker_or_beat(role: str) -> None:
+    enter_cluster_mode(role)
+    os.environ["CELERY_SKIP_CHECKS"] = "1"  # They would load every view into this process.
+    with _django(Home.at()):
+        with loading():
+            from scheduler_app.server.scheduling import serve
+
+        serve(role)
+
+
+@contextmanager
+def _web_process(options: UpOptions) -> Iterator[socket.socket]:
     with options.home.locked(), _listener(options.bind, options.port) as listener:
         os.environ["CORRAL_SERVER_CONFIG"] = options.server.model_dump_json()
         os.environ["CORRAL_ALLOWED_HOSTS"] = " ".join(
@@ -29,14 +61,8 @@ def up(options: UpOptions) -> None:
             os.environ["CORRAL_PUBLIC_URL"] = options.public_url
         if options.tls_cert:
             os.environ["CORRAL_TLS"] = "1"
-        if options.demo:
-            os.environ["CORRAL_DEMO"] = "1"
-            os.environ.pop("CORRAL_DATABASE_URL", None)  # That database is somebody's real one.
         with _django(options.home):
-            with loading():
-                from scheduler_app.server.embedded import serve
-
-            serve(options, listener)
+            yield listener
 
 
 def down(home: Home) -> str:

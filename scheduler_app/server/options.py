@@ -1,4 +1,4 @@
-"""What `corral up` was asked for."""
+"""What `corral up` or `corral server` was asked for."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,4 +21,5 @@ class UpOptions:
     server: ServerConfig = field(default_factory=ServerConfig)
     reread: Callable[[], ServerConfig] | None = None  # For SIGHUP. It raises `SpecError`.
     agent: AgentConfig | None = None  # The local node. Its address and token are filled in at start.
+    advertise: str = ""  # The URL at which agents reach this very server.
     demo: bool = False  # Run a simulated fleet. `home` is then a directory to throw away.

@@ -4,6 +4,7 @@ import asyncio
 import signal
 import sys
 
+from django.conf import settings
 from django.db import DatabaseError
 
 from scheduler_app.control import worker_pool
@@ -32,5 +33,5 @@ def _reload(options: UpOptions) -> str:
     except (SpecError, DatabaseError) as error:
         return f"Not reloaded, so the pool stays as it was: {error}"
     done = f"Reloaded: {config.num_schedulers} workers for {', '.join(config.enabled_schedulers)}."
-    later = [key for key, value in config if key not in _RELOADABLE and value != getattr(options.server, key)]
+    later = [key for key, value in config if key not in _RELOADABLE and value != getattr(settings.CORRAL, key)]
     return f"{done} {', '.join(later)} will apply at the next start." if later else done

@@ -1,8 +1,11 @@
 """Django's settings, from the environment, which `corral up` fills in for itself and its children."""
 
+import hashlib
 import os
+import socket
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import dj_database_url
@@ -15,6 +18,7 @@ from scheduler_app.spec.config import ServerConfig
 HOME = Home.at()
 CORRAL = ServerConfig.model_validate_json(os.environ.get("CORRAL_SERVER_CONFIG", "{}"))
 PUBLIC_URL = os.environ.get("CORRAL_PUBLIC_URL", "").rstrip("/")
+REDIS_URL = os.environ["CORRAL_REDIS_URL"] if "CORRAL_ROLE" in os.environ else ""  # Only in cluster mode.
 DEMO = "CORRAL_DEMO" in os.environ
 
 SECRET_KEY = os.environ.get("CORRAL_SECRET_KEY") or HOME.secret_key()
@@ -103,6 +107,11 @@ WHITENOISE_USE_FINDERS = True
 # Connections last, which is safe because every thread that uses one belongs to a pool of fixed size.
 if _database_url := os.environ.get("CORRAL_DATABASE_URL"):
     DATABASES = {"default": dict(dj_database_url.parse(_database_url, conn_max_age=None, conn_health_checks=True))}
+    if "postgresql" in str(DATABASES["default"]["ENGINE"]):
+        # A host that has vanished is given up within seconds. The URL's own parameters win.
+        _LIBPQ = {"connect_timeout": 10, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
+        _given: Any = DATABASES["default"].get("OPTIONS", {})
+        DATABASES["default"]["OPTIONS"] = _LIBPQ | _given | {"application_name": "corral"}
 else:
     _PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "cache_size=-65536", "wal_autocheckpoint=10000")
     DATABASES = {
@@ -118,6 +127,23 @@ else:
         }
     }
 
-CHANNEL_LAYERS = {"default": {"BACKEND": "channels.layers.InMemoryChannelLayer", "CONFIG": {"capacity": 10_000}}}
+REDIS_OPTIONS = {
+    "socket_connect_timeout": 2,
+    "socket_keepalive": True,
+    "socket_keepalive_options": {socket.TCP_KEEPIDLE: 5, socket.TCP_KEEPINTVL: 2, socket.TCP_KEEPCNT: 3},
+}
+_LAYER: dict[str, Any] = {"BACKEND": "channels.layers.InMemoryChannelLayer", "CONFIG": {"capacity": 10_000}}
+if REDIS_URL:
+    _LAYER = {
+        "BACKEND": "channels_redis.pubsub.RedisPubSubChannelLayer",
+        "CONFIG": {
+            "hosts": [{"address": REDIS_URL, **REDIS_OPTIONS}],
+            # These messages ask agents to run commands, so access to Redis must not be enough to write one.
+            "symmetric_encryption_keys": [f"channels:{SECRET_KEY}"],
+            # All the databases of a Redis share its channels.
+            "prefix": f"corral-{hashlib.sha256(f'prefix:{SECRET_KEY}'.encode()).hexdigest()[:12]}",
+        },
+    }
+CHANNEL_LAYERS = {"default": _LAYER}
 
 LOGGING = logs.LOGGING

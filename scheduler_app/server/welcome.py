@@ -49,6 +49,8 @@ def banner(home: Home, *, with_link: bool) -> str:
         lines += ["For the command line, in another terminal:", *_path_hint()]
         lines += [f"  export {name}_ADDR={home.address()} {name}_TOKEN={token}" for name in ("CORRAL", "NOMAD")]
         lines += [""]
+    if settings.REDIS_URL:
+        return "\n".join([*lines, "Jobs are scheduled while a `corral worker` and a `corral beat` run."])
     if settings.DEMO:
         return "\n".join([*lines, _DEMO_NOTE])
     return "\n".join([*lines, f"Ctrl-C stops the server and leaves tasks running. {home.command('down')} stops both."])

@@ -25,6 +25,7 @@ class ServerConfig(BaseModel):
     min_heartbeat_ttl: Nanos = Field(default=10 * SECOND, ge=100 * MILLISECOND, le=DAY)
     heartbeat_grace: Nanos = Field(default=10 * SECOND, ge=0, le=_CENTURY)
     sweep_interval: Nanos = Field(default=SECOND, ge=50 * MILLISECOND, le=60 * SECOND)
+    eval_lease: Nanos = Field(default=60 * SECOND, ge=SECOND, le=DAY)
     job_gc_threshold: Nanos = Field(default=30 * DAY, ge=0, le=_CENTURY)
     eval_gc_threshold: Nanos = Field(default=30 * DAY, ge=0, le=_CENTURY)
     node_gc_threshold: Nanos = Field(default=30 * DAY, ge=0, le=_CENTURY)

@@ -1,6 +1,6 @@
 """The server itself, which Nomad's API calls an agent too."""
 
-import socket
+from urllib.parse import urlsplit
 
 from django.db import connection
 from django.http import HttpRequest, HttpResponse
@@ -12,13 +12,15 @@ from scheduler_app.api.http import Request, reply
 from scheduler_app.control.rights import Right
 from scheduler_app.control.writing import cluster_index
 from scheduler_app.live.health import problems
+from scheduler_app.live.members import Member
+from scheduler_app.live.members import members as cluster
 from scheduler_app.spec.wire import Json
 
 router = Router(tags=["Server"])
 
 
 def server_name() -> str:
-    return f"{socket.gethostname()}.global"
+    return f"{cluster.name}.global"
 
 
 @router.get("/agent/health", auth=None, summary="200 once every part is up")
@@ -43,22 +45,22 @@ def describe(request: Request) -> HttpResponse:
     )
 
 
-@router.get("/agent/members", summary="List servers: this one")
+@router.get("/agent/members", summary="List servers: this one, and those that it has heard in the last hour")
 def members(request: Request) -> HttpResponse:
     request.auth.require(Right.READ_NODES)
-    place = {"ServerName": socket.gethostname(), "ServerRegion": "global", "ServerDC": "dc1"}
-    return reply(place | {"Members": [_member(request)]})
+    place = {"ServerName": cluster.name, "ServerRegion": "global", "ServerDC": "dc1"}
+    return reply(place | {"Members": [_member(request), *map(_other, cluster.others())]})
 
 
 @router.get("/agent/servers", summary="List the servers' addresses")
 def servers(request: Request) -> HttpResponse:
     request.auth.require(Right.READ_AGENT)
-    return reply([_address(request)])
+    return reply(_living(request))
 
 
 @router.get("/status/peers", summary="List the servers' addresses")
 def peers(request: Request) -> HttpResponse:
-    return reply([_address(request)])
+    return reply(_living(request))
 
 
 @router.get("/status/leader", summary="The address of this server: they are all equals")
@@ -77,7 +79,24 @@ def _address(request: Request) -> str:
     return f"{host}:{port or (443 if request.is_secure() else 80)}"
 
 
+def _advertised(member: Member) -> str:
+    url = urlsplit(member.address)
+    return url.netloc if url.port else f"{url.netloc}:{443 if url.scheme == 'https' else 80}"
+
+
+def _living(request: Request) -> list[str]:
+    return [_address(request), *(_advertised(member) for member in cluster.others() if member.status == "alive")]
+
+
 def _member(request: Request) -> Json:
-    host, _, port = _address(request).rpartition(":")
-    tags = {"build": __version__, "role": "nomad", "region": "global", "dc": "dc1", "port": port}
-    return {"Name": server_name(), "Addr": host.strip("[]"), "Port": int(port), "Status": "alive", "Tags": tags}
+    return _describe(server_name(), _address(request), __version__, "alive")
+
+
+def _other(member: Member) -> Json:
+    return _describe(f"{member.name}.global", _advertised(member), member.version, member.status)
+
+
+def _describe(name: str, address: str, version: str, status: str) -> Json:
+    host, _, port = address.rpartition(":")
+    tags = {"build": version, "role": "nomad", "region": "global", "dc": "dc1", "port": port}
+    return {"Name": name, "Addr": host.strip("[]"), "Port": int(port), "Status": status, "Tags": tags}

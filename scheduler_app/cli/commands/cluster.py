@@ -6,13 +6,19 @@ from typer import Argument, Context, Option, Typer
 from scheduler_app.cli.commands.common import LARGEST, Finished
 from scheduler_app.cli.errors import CliError
 
-_CLUSTER = "Cluster"
+_CLUSTER, _AT_SCALE = "Cluster", "On PostgreSQL and Redis"
 app, workers_app = Typer(), Typer()
 app.add_typer(workers_app, name="workers", rich_help_panel=_CLUSTER)
 
 ServerDirectory = Annotated[
     Path | None, Option(help="The server's data. Default: $CORRAL_DATA_DIR, else ~/.local/share/corral.")
 ]
+Bind = Annotated[str, Option(help="The address to listen on.")]
+Port = Annotated[int, Option(min=0, max=65_535, help="0 takes any free port.")]
+NoBootstrap = Annotated[bool, Option("--no-bootstrap", help="Make no admin user and no first token.")]
+PublicUrl = Annotated[str, Option(help="The URL that people use, if a proxy stands in front.")]
+TlsCert = Annotated[Path | None, Option(exists=True, dir_okay=False, help="Serve HTTPS with it.")]
+TlsKey = Annotated[Path | None, Option(exists=True, dir_okay=False, help="The certificate's key.")]
 ConfigFile = Annotated[Path | None, Option(help="An HCL file of settings. Flags win over it.")]
 Volumes = Annotated[list[str] | None, Option(metavar="NAME=PATH", help="A directory that jobs and stacks may use.")]
 WorkerPrefix = Annotated[str | None, Argument(metavar="[ID]", help="A worker's ID, or the start of it.")]
@@ -22,14 +28,14 @@ AllScheduling = Annotated[bool, Option("--all", help="All scheduling, which is a
 @app.command(rich_help_panel=_CLUSTER)
 def up(
     data_dir: ServerDirectory = None,
-    bind: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65_535, help="0 takes any free port.")] = 4646,
+    bind: Bind = "127.0.0.1",
+    port: Port = 4646,
     config: ConfigFile = None,
     no_agent: Annotated[bool, Option("--no-agent", help="Run no tasks on this machine.")] = False,
-    no_bootstrap: Annotated[bool, Option("--no-bootstrap", help="Make no admin user and no first token.")] = False,
-    public_url: Annotated[str, Option(help="The URL that people use, if a proxy stands in front.")] = "",
-    tls_cert: Annotated[Path | None, Option(exists=True, dir_okay=False, help="Serve HTTPS with it.")] = None,
-    tls_key: Annotated[Path | None, Option(exists=True, dir_okay=False, help="The certificate's key.")] = None,
+    no_bootstrap: NoBootstrap = False,
+    public_url: PublicUrl = "",
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
     volume: Volumes = None,
     demo: Annotated[bool, Option("--demo", help="Show a simulated fleet at work, and keep nothing.")] = False,
 ) -> None:
@@ -43,6 +49,46 @@ def up(
         serve.demo(options, config, volume or [])
     else:
         serve.up(options, config, with_agent=not no_agent, volumes=volume or [])
+
+
+@app.command(rich_help_panel=_AT_SCALE)
+def server(
+    data_dir: ServerDirectory = None,
+    bind: Bind = "127.0.0.1",
+    port: Port = 4646,
+    advertise: Annotated[
+        str, Option(metavar="URL", help="Where agents reach this very server. Default: where it listens.")
+    ] = "",
+    config: ConfigFile = None,
+    no_agent: Annotated[bool, Option("--no-agent", hidden=True)] = False,  # As for `up`, but a server never has one.
+    no_bootstrap: NoBootstrap = False,
+    public_url: PublicUrl = "",
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+) -> None:
+    """Serve the API, the dashboard and agents. Needs $CORRAL_DATABASE_URL, $CORRAL_REDIS_URL and $CORRAL_SECRET_KEY."""
+    from scheduler_app.cli import serve
+    from scheduler_app.server.home import Home
+    from scheduler_app.server.options import UpOptions
+
+    options = UpOptions(Home.at(data_dir), bind, port, public_url, tls_cert, tls_key, bootstrap=not no_bootstrap)
+    serve.server(options, config, advertise)
+
+
+@app.command(rich_help_panel=_AT_SCALE)
+def worker() -> None:
+    """Schedule jobs. It needs the servers' three variables, and takes its settings from the servers."""
+    from scheduler_app.server import commands
+
+    commands.worker_or_beat("worker")
+
+
+@app.command(rich_help_panel=_AT_SCALE)
+def beat() -> None:
+    """Keep time for the workers. It needs the servers' three variables. A second one is safe."""
+    from scheduler_app.server import commands
+
+    commands.worker_or_beat("beat")
 
 
 @app.command(rich_help_panel=_CLUSTER)
@@ -125,7 +171,7 @@ def agent(
     volume: Volumes = None,
     config: ConfigFile = None,
 ) -> None:
-    """Join this machine to the server at $CORRAL_ADDR as a node."""
+    """Join this machine as a node to the server at $CORRAL_ADDR, which may list several with commas."""
     from scheduler_app.cli import serve
 
     flags: dict[str, Any] = {"name": name, "datacenter": datacenter, "node_pool": pool, "cpu": cpu, "memory_mb": memory}

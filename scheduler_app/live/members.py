@@ -1,0 +1,63 @@
+"""The servers of a cluster, which know each other from the greeting that each broadcasts every second."""
+
+import asyncio
+import socket
+import time
+from dataclasses import dataclass
+
+from scheduler_app import __version__, bus
+from scheduler_app.live.hub import SILENCE_S, hub, publisher
+
+_GREETING = "member"
+_INTERVAL_S = 1.0
+_FORGOTTEN_AFTER_S = 3_600
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    address: str  # The URL at which agents reach it.
+    version: str
+    heard_at: float  # On the monotonic clock.
+
+    @property
+    def status(self) -> str:
+        return "alive" if time.monotonic() - self.heard_at < SILENCE_S else "failed"
+
+
+class Members:
+    def __init__(self) -> None:
+        self.name = socket.gethostname()
+        self.address = ""  # Empty in embedded mode, which has no other server.
+        self._known: dict[str, Member] = {}
+        self._sent = self._echoed = 0
+
+    def others(self) -> list[Member]:
+        since = time.monotonic() - _FORGOTTEN_AFTER_S
+        return [each for key, each in sorted(self._known.items()) if key != self.address and each.heard_at > since]
+
+    def has_company(self) -> bool:
+        return any(member.status == "alive" for member in self.others())
+
+    def redis_problem(self) -> str:
+        own = self._known.get(self.address)
+        return "" if own and own.status == "alive" else "this server's messages do not come back through Redis"
+
+    async def run(self) -> None:
+        hub.on(_GREETING, self._hear)
+        while True:
+            self._sent += 1
+            about = {"name": self.name, "address": self.address, "version": __version__}
+            publisher.send({"type": _GREETING, "number": self._sent, **about})
+            await asyncio.sleep(_INTERVAL_S)
+
+    def _hear(self, message: bus.Message) -> None:
+        address = message["address"]
+        self._known[address] = Member(message["name"], address, message["version"], time.monotonic())
+        if address == self.address:
+            if message["number"] != self._echoed + 1:
+                hub.wake_everyone()  # Other messages may have been lost with ours.
+            self._echoed = message["number"]
+
+
+members = Members()

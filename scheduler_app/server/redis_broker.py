@@ -1,0 +1,18 @@
+"""Celery's broker in cluster mode: Redis, with queues that stay short while no worker reads them."""
+
+from typing import Any
+
+from kombu.transport import redis
+from kombu.utils.json import dumps
+
+QUEUE_LIMIT = 64  # Messages are only nudges, so the oldest can go.
+
+
+class Channel(redis.Channel):
+    def _put(self, queue: str, message: dict[str, Any], **_: object) -> None:
+        with self.conn_or_acquire() as client:
+            client.pipeline().lpush(queue, dumps(message)).ltrim(queue, 0, QUEUE_LIMIT - 1).execute()
+
+
+class Transport(redis.Transport):
+    Channel = Channel
