@@ -17,7 +17,6 @@ from scheduler_app.server.home import ServerError
 def is_behind() -> bool:
     """Whether it needs migrating. One from a newer release is refused."""
     executor = MigrationExecutor(connection)
-    applied = executor.loader.applied_migrations
     refuse_newer(executor.loader)
     return bool(executor.migration_plan(executor.loader.graph.leaf_nodes()))
 
