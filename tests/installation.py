@@ -56,12 +56,16 @@ class Installation(Running):
         """All at once, on an empty database."""
         self._services.enter_context(self.postgres)
         self._services.callback(self.redis.start().kill)
+        self.prepare()
         for process in self._own_processes():
             process.start()
         for process in self._own_processes():
             process.ready()
         self.token = next((file.read_text() for file in self.directory.glob("data*/admin.token")), None)
         return self.use(self.servers[0])
+
+    def prepare(self):
+        """Replace it to fill the database before anything else starts."""
 
     def close(self):
         with self._services:
