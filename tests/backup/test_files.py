@@ -3,6 +3,7 @@
 import gzip
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -114,7 +115,7 @@ def test_a_directory_without_a_database_is_not_backed_up(home):
 
 
 @pytest.mark.parametrize("renames", range(12))
-def test_a_restore_that_is_cut_off_leaves_all_of_the_old_state_or_all_of_the_new(home, monkeypatch, renames):
+def test_a_restore_that_is_cut_off_leaves_all_of_the_old_state_or_all_of_the_new(home, renames):
     old = dict.fromkeys(("corral.db", "corral.db-wal", "secret.key", "admin.token"), "old")
     new = dict.fromkeys(("corral.db", "secret.key"), "new")
     draft = Home(home.path / "draft")
@@ -131,8 +132,7 @@ def test_a_restore_that_is_cut_off_leaves_all_of_the_old_state_or_all_of_the_new
     def state(directory):
         return {name: (directory / name).read_text() for name in old if (directory / name).exists()}
 
-    with monkeypatch.context() as patch, pytest.raises(StopIteration):
-        patch.setattr(Path, "rename", dying)
+    with mock.patch.object(Path, "rename", dying), pytest.raises(StopIteration):
         home.replace_state(draft, "aside")
 
     with home.locked():

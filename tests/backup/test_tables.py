@@ -41,8 +41,8 @@ def test_every_row_of_every_table_comes_back(cluster, client, file):
     assert everything() == before
     # A new model fails here until `populate` makes a row of it, so that its columns are put to the test.
     assert [table for table, rows in before.items() if not rows and not table.startswith("axes_")] == []
-    saved = {table.name for table in backup_file.tables(file) if list(table.rows) is not None}
-    assert saved == set(connection.introspection.table_names()) - {"django_migrations"}
+    saved = {table.name: list(table.rows) for table in backup_file.tables(file)}
+    assert saved.keys() == set(connection.introspection.table_names()) - {"django_migrations"}
 
 
 def test_new_rows_follow_those_that_were_loaded(cluster, file):
