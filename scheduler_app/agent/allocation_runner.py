@@ -128,7 +128,11 @@ class AllocationRunner:
             return
         group = job.group(assignment.group)
         if group is None or {task.name for task in group.tasks} != self.tasks.keys():
-            logger.warning("Allocation %r cannot be updated in place to a group with other tasks.", self.id)
+            logger.warning(
+                "Allocation %r cannot be updated in place to a group with other tasks.",
+                self.id,
+                extra={"allocation": self.id},
+            )
             return
         self.assignment = self.record.assignment = assignment
         self.record.cut_off_since = None
@@ -190,7 +194,12 @@ class AllocationRunner:
             self._save()
         except OSError as error:
             if self.saved:
-                logger.warning("Cannot save the state of allocation %r: %s.", self.id, error.strerror)
+                logger.warning(
+                    "Cannot save the state of allocation %r: %s.",
+                    self.id,
+                    error.strerror,
+                    extra={"allocation": self.id},
+                )
             self.saved = False
 
     def _save(self) -> None:

@@ -15,6 +15,7 @@ from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.frames import CloseCode
 
+from scheduler_app import tls
 from scheduler_app.agent.config import AgentError
 from scheduler_app.agent.dialer import PING_INTERVAL, PING_TIMEOUT, Dialer
 from scheduler_app.agent.identity import Identity
@@ -111,7 +112,7 @@ class Link:
             raise AgentError(
                 f"The server at {self._address} refused this node: it needs a token that may join nodes."
             ) from None
-        problem = str(error) or type(error).__name__
+        problem = tls.problem(error) or str(error) or type(error).__name__
         if problem != self.problem and not self._quiet:
             logger.warning("No connection to %s (%s); trying again.", self._address, problem)
         self.problem = problem

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from scheduler_app import logs
 from scheduler_app.agent import gpus
 from scheduler_app.agent.config import AgentConfig, AgentError
 from scheduler_app.agent.dialer import Dialer, raise_open_file_limit
@@ -47,8 +48,9 @@ async def serve(config: AgentConfig) -> None:
         isolation = isolated.detect(config)
         spec = fingerprint(config, ["exec"] * bool(isolation) + ["raw_exec"] * config.raw_exec)
         spec = spec.model_copy(update={"attributes": spec.attributes | isolation})
-        docker = Docker()
-        node = LocalNode(config, load_identity(config.data_dir), spec, _DRIVERS | {"exec": isolated, "docker": docker})
+        docker, identity = Docker(), load_identity(config.data_dir)
+        logs.process["node"] = identity.id
+        node = LocalNode(config, identity, spec, _DRIVERS | {"exec": isolated, "docker": docker})
         if engine := await docker.detect(config.docker):
             node.add_driver("docker", engine)
         _warn_if_useless(node.spec)

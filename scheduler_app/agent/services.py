@@ -102,7 +102,12 @@ class Services:
             try:
                 outcome = await run_probe(probe, self._execute)
             except Exception:
-                logger.exception("Check %r of allocation %r could not be run.", probe.check.name, self._allocation.id)
+                logger.exception(
+                    "Check %r of allocation %r could not be run.",
+                    probe.check.name,
+                    self._allocation.id,
+                    extra={"allocation": self._allocation.id},
+                )
                 outcome = Outcome("failure", "The agent could not run this check; its log says why")
             now, tasks = time.time_ns(), self._serving(probe.check.task_name)
             news = tally.count(outcome, now)

@@ -155,7 +155,12 @@ class TaskRunner:
                 await (self._allocation.changed() if self.dead else self._step())
             except Exception:
                 # Giving up could report a process as gone that is still running.
-                logger.exception("Task %r of allocation %r: trying again.", self.name, self._allocation.id)
+                logger.exception(
+                    "Task %r of allocation %r: trying again.",
+                    self.name,
+                    self._allocation.id,
+                    extra={"allocation": self._allocation.id, "task": self.name},
+                )
                 await asyncio.sleep(_PAUSE_AFTER_ERROR)
 
     async def _step(self) -> None:

@@ -84,7 +84,7 @@ async def connect(scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await _serve(socket, admission)
         except (RefusedError, SpecError) as error:
-            logger.warning("node %s refused: %s", node_id, error)
+            logger.warning("node %s refused: %s", node_id, error, extra={"node": node_id})
             await socket.send(protocol.Refusal(reason=str(error)).model_dump_json())
     return await socket.close()
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import httpx
 
+from scheduler_app import tls
 from scheduler_app.cli import denials
 from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.target import Target, find_target
@@ -136,13 +137,18 @@ class Client:
         try:
             yield
         except httpx.ConnectError as error:
-            if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                advice = "Set CORRAL_CACERT to the certificate of the authority that signed it."
-                raise CliError(f"The certificate of {self._place} is not trusted: {_reason(error)}. {advice}") from None
+            if problem := tls.problem(error):
+                raise CliError(f"The server at {self._place} cannot be used: {problem}.") from None
             advice = "Start one with `corral up`, or set CORRAL_ADDR to where yours runs."
             raise UnavailableError(f"No server answers at {self._place}: {_reason(error)}. {advice}") from None
         except httpx.RequestError as error:
-            raise UnavailableError(f"The connection to {self._place} failed: {_reason(error)}.") from None
+            hung_up = (
+                isinstance(error, httpx.RemoteProtocolError | httpx.ReadError) and error.request.url.scheme == "http"
+            )
+            advice = (
+                " If it serves TLS, use https://." if hung_up and error.request.url.path.endswith("/health") else ""
+            )
+            raise UnavailableError(f"The connection to {self._place} failed: {_reason(error)}.{advice}") from None
         except httpx.InvalidURL as error:
             raise CliError(f"That cannot be asked of the server: {error}") from None
 

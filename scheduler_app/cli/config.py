@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 from pydantic import ValidationError
 
+from scheduler_app import logs
 from scheduler_app.agent.config import (
     HOST_NAMESPACES,
     MAX_GPUS,
@@ -45,6 +46,7 @@ class Config:
     node: Settings = field(default_factory=dict)  # Arguments of AgentConfig.
     has_client: bool = False
     disabled: dict[str, Item] = field(default_factory=dict)  # Any `enabled = false` of "server" and "client".
+    variables: dict[str, str] = field(default_factory=dict)  # For those that the environment does not set.
     warnings: list[str] = field(default_factory=list)
 
 
@@ -142,12 +144,23 @@ def _meta(items: Iterable[Item]) -> dict[str, str]:
 
 
 _name = partial(_matching, pattern=".{1,255}", rule="1 to 255 characters long")
+_log_level = partial(_matching, pattern=f"(?i){'|'.join(logs.LEVELS)}", rule=f"one of {', '.join(logs.LEVELS)}")
 _port = partial(_whole, low=1, high=65_535)
 _ports = partial(_ranges, low=1, high=65_535)
 
 # What each block takes. A block within is listed with `Item.block`, or with `Item.labelled` if it needs a name.
 KEYS: dict[str, Readers] = {
-    "": {"name": _name, "datacenter": _name, "server": Item.block, "client": Item.block, "plugin": Item.labelled},
+    "": {
+        "name": _name,
+        "datacenter": _name,
+        "server": Item.block,
+        "client": Item.block,
+        "plugin": Item.labelled,
+        "log_level": _log_level,
+        "log_json": lambda item: "json" if _boolean(item) else "text",
+        "tls": Item.block,
+    },
+    "tls": {"ca_file": Item.text},
     "server": {
         "enabled": _boolean,
         "num_schedulers": _integer,
@@ -240,6 +253,7 @@ _ARTIFACT_FIELDS = {
     "decompression_size_limit": "unpacked_size",
     "decompression_file_count_limit": "files",
 }
+_VARIABLES = {"log_level": "CORRAL_LOG_LEVEL", "log_json": "CORRAL_LOG_FORMAT", "ca_file": "CORRAL_CACERT"}
 _RESERVED_FIELDS = {"memory": "memory_mb", "disk": "disk_mb", "reserved_ports": "ports"}
 
 
@@ -248,6 +262,8 @@ def load_config(path: Path | None) -> Config:
     if path is None:
         return config
     top = _read(hcl1.parse(read_text(path), display_name(path)), "", config)
+    top |= _read(top.pop("tls", ()), "tls", config)
+    config.variables = {name: top.pop(key) for key, name in _VARIABLES.items() if key in top}
     config.server = _server(top.pop("server", ()), config)
     config.has_client = "client" in top
     client, plugins = _client(top.pop("client", ()), config), _plugins(top.pop("plugin", ()), config)

@@ -3,7 +3,7 @@
 IGNORED = {
     "": """acl addresses advertise audit autopilot bind_addr consul data_dir disable_anonymous_signature
         disable_update_check enable_debug enable_syslog http_api_response_headers leave_on_interrupt leave_on_terminate
-        limits log_file log_include_location log_json log_level log_rotate_bytes log_rotate_duration
+        limits log_file log_include_location log_rotate_bytes log_rotate_duration
         log_rotate_max_files plugin_dir ports region reporting rpc sentinel syslog_facility telemetry ui vault""",
     "server": """acl_token_gc_threshold authoritative_region batch_eval_gc_threshold bootstrap_expect data_dir
         deployment_gc_threshold enable_event_broker encrypt
@@ -31,7 +31,9 @@ ADVICE = {
 }
 # To go on without one of these would be less safe than the file says.
 REFUSED = {
-    "tls": "use --tls-cert and --tls-key for the server, and CORRAL_CACERT for agents and clients",
+    **dict.fromkeys(("http", "rpc", "cert_file", "key_file"), "use --tls-cert and --tls-key on the server"),
+    "verify_https_client": "clients are known by their tokens, not by certificates",
+    "verify_server_hostname": "a server's name is always verified",
     "denied_host_uids": "run the agent as a user that tasks may be",
     "denied_host_gids": "run the agent as a user that tasks may be",
     "denied_envvars": "leave those variables out of the agent's environment",

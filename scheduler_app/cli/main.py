@@ -9,8 +9,10 @@ from typer import Option
 from scheduler_app import __version__
 from scheduler_app.cli import spelling
 from scheduler_app.cli.commands import backup, cluster, jobs, rollouts, stacks
-from scheduler_app.cli.commands.common import Finished
+from scheduler_app.cli.commands.common import CaCert, Finished
 from scheduler_app.cli.errors import CliError
+
+_ROLES = {"up": "server", **{name: name for name in ("server", "worker", "beat", "agent", "simulate")}}
 
 app = typer.Typer(
     help="Corral runs services and batch work on a fleet of machines. Begin with 'corral up'.",
@@ -31,11 +33,19 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _root(
+    context: typer.Context,
     version: Annotated[
         bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
+    ca_cert: CaCert = None,
 ) -> None:
-    pass
+    if role := _ROLES.get(context.invoked_subcommand or ""):
+        from scheduler_app import logs
+
+        try:
+            logs.start(role)
+        except ValueError as error:
+            raise CliError(str(error)) from None
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """`corral up`, `server`, `agent` and `simulate`: from flags and a config file to a process that stays."""
 
-import logging
+import os
 import re
 import shlex
 import signal
@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from scheduler_app import logs
 from scheduler_app.agent.config import AgentConfig, AgentError, DeclaredGpus, SimulationConfig
 from scheduler_app.cli import simulated
 from scheduler_app.cli.client import Client, UnavailableError, connect
@@ -100,7 +101,6 @@ def agent(data_dir: Path, config_file: Path | None, flags: dict[str, Any], meta:
 
     from scheduler_app.agent.main import run_agent, running_tasks
 
-    _log_to_stderr()
     settings |= {"address": ",".join(target.addresses), "token": target.token, "ca_file": target.ca_file}
     data_dir = data_dir.expanduser().resolve()
     with _pool_hint():
@@ -116,7 +116,6 @@ def simulate(pool: str, volumes: list[str], **settings: Any) -> None:
 
     from scheduler_app.agent.simulate import run_simulation
 
-    _log_to_stderr()
     settings |= {
         "address": ",".join(client.target.addresses),
         "token": client.target.token,
@@ -154,6 +153,10 @@ def _config(path: Path | None, role: str, advice: str) -> Config:
     config = load_config(path)
     if role in config.disabled:
         raise config.disabled[role].error(f"{role}.enabled is false, but {advice}")
+    os.environ.update({name: value for name, value in config.variables.items() if not os.environ.get(name)})
+    logs.start()
+    if role == "server" and "CORRAL_CACERT" in config.variables:
+        warn(f"{path}: tls.ca_file is ignored: only `corral agent` reads it")
     for warning in config.warnings:
         warn(warning)
     return config
@@ -174,8 +177,3 @@ def _checked_target() -> Target:
                 time.sleep(1)
                 continue
         return target
-
-
-def _log_to_stderr() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
-    logging.getLogger("scheduler_app").setLevel(logging.INFO)

@@ -46,7 +46,7 @@ def find_target() -> Target:
         raise CliError(f"{token_from} does not hold a token: it has characters that no token has.")
     ca_file = _setting("CORRAL_CACERT") or _setting("NOMAD_CACERT")
     if ca_file and not Path(ca_file).is_file():
-        raise CliError(f"The CA certificate {ca_file} does not exist. Check CORRAL_CACERT and NOMAD_CACERT.")
+        raise CliError(f"The CA certificate {ca_file} does not exist. Check CORRAL_CACERT, NOMAD_CACERT, tls.ca_file.")
     return Target(address, address_from, token, token_from, Path(ca_file) if ca_file else None, tuple(others))
 
 

@@ -282,13 +282,14 @@ def check_against_cluster(wanted: spec.Job) -> tuple[str, ...]:
 
 def check_and_log(wanted: spec.Job) -> tuple[str, ...]:
     """For a job that is about to be stored."""
+    name = f"{wanted.id}@{wanted.namespace}"
     try:
         warnings = check_against_cluster(wanted)
     except SpecError as error:
-        logger.info("job %s@%s is refused: %s", wanted.id, wanted.namespace, "; ".join(error.problems))
+        logger.info("job %s is refused: %s", name, "; ".join(error.problems), extra={"job": name})
         raise
     for warning in warnings:
-        logger.warning("job %s@%s: %s", wanted.id, wanted.namespace, warning)
+        logger.warning("job %s: %s", name, warning, extra={"job": name})
     return warnings
 
 

@@ -132,7 +132,7 @@ def _tick(key: int) -> None:
             if not _overlaps(parent):
                 _launch_periodic(change, _SCHEDULE, parent, due)
         except SpecError as error:
-            logger.warning("Skipped a launch of %s: %s", parent, error)
+            logger.warning("Skipped a launch of %s: %s", parent, error, extra={"job": parent})
 
 
 def _overlaps(parent: Job) -> bool:

@@ -271,7 +271,14 @@ def _pronounce(change: Change, job: Job, verdict: Verdict) -> None:
     change.touch_job(job, Table.ALLOCATIONS)
     if verdict.text:
         outcome = "is not replaced" if verdict.final else "waits to be replaced"
-        logger.warning("job %s: allocation %s %s: %s", job, verdict.allocation.id, outcome, verdict.text)
+        logger.warning(
+            "job %s: allocation %s %s: %s",
+            job,
+            verdict.allocation.id,
+            outcome,
+            verdict.text,
+            extra={"job": job, "allocation": verdict.allocation.id},
+        )
 
 
 def _follow_up(change: Change, cause: Evaluation, followup: Followup) -> None:

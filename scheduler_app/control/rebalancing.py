@@ -93,6 +93,6 @@ def _moves(jobs: Iterable[Job]) -> Iterator[tuple[Job, list[Placement]]]:
         try:
             plan = planner.plan(snapshots.subject(job, now, rebalance=True), now)
         except Exception:
-            logger.exception("could not plan the rebalancing of %s", job)
+            logger.exception("could not plan the rebalancing of %s", job, extra={"job": job})
         else:
             yield job, [placement for placement in plan.placements if placement.rebalances]

@@ -127,7 +127,11 @@ def _commit_if_fresh(change: Change, work: Work, plan: Plan, versions: dict[str,
     """True if the whole plan was committed."""
     evaluation = work.evaluation
     if evaluation.id not in versions:
-        logger.warning("evaluation %s: its lease is gone, so its plan is dropped", evaluation.id)
+        logger.warning(
+            "evaluation %s: its lease is gone, so its plan is dropped",
+            evaluation.id,
+            extra={"evaluation": evaluation.id, "job": evaluation.job},
+        )
         work.settled = True
         return False
     # A plan is stale if its job has changed, or if it lacked room that an earlier plan did not take after all.
@@ -158,5 +162,9 @@ def _contained(work: Work) -> Iterator[None]:
     try:
         yield
     except Exception:
-        logger.exception("evaluation %s failed", work.evaluation.id)
+        logger.exception(
+            "evaluation %s failed",
+            work.evaluation.id,
+            extra={"evaluation": work.evaluation.id, "job": work.evaluation.job},
+        )
         work.raised = True

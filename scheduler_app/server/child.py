@@ -8,6 +8,7 @@ import sys
 
 from pydantic import TypeAdapter
 
+from scheduler_app import logs
 from scheduler_app.server.link import Link
 from scheduler_app.server.loading import loading
 
@@ -19,6 +20,7 @@ def main() -> None:
     # Both roles survive a kill at any moment, and neither may outlive its server, even while suspended.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() == int(parent):
+        logs.start("local-agent" if role == "agent" else role)
         link = Link(socket.socket(fileno=os.dup(sys.stdin.fileno())))
         {"scheduler": run_scheduler, "agent": run_local_agent}[role](link)
 

@@ -1,16 +1,17 @@
-"""What the server's processes log, and in what form."""
+"""What Django and the libraries of the server may log. `scheduler_app.logs` writes it."""
 
-import os
+from logging.config import dictConfig
+from typing import Any
+
+from scheduler_app import logs
 
 _FILTER = "django.utils.log.CallbackFilter"
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["console"], "level": os.environ.get("CORRAL_LOG_LEVEL", "WARNING").upper()},
     "loggers": {
         "django": {"handlers": [], "level": "ERROR"},
+        "axes": {"level": "ERROR"},  # `control.sign_ins` tells of a lock-out, without what was typed.
         # A refused request is its sender's business, and so is a health check that came too early.
         "django.request": {"filters": ["crashes"]},
         # A stream that is cut off is left unfinished on purpose.
@@ -21,3 +22,8 @@ LOGGING = {
         "unfinished": {"()": _FILTER, "callback": lambda record: "without completing response" not in str(record.msg)},
     },
 }
+
+
+def configure(config: dict[str, Any]) -> None:
+    dictConfig(config)
+    logs.start()

@@ -147,3 +147,4 @@ if REDIS_URL:
 CHANNEL_LAYERS = {"default": _LAYER}
 
 LOGGING = logs.LOGGING
+LOGGING_CONFIG = "scheduler_app.server.logs.configure"

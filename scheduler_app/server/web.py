@@ -43,6 +43,7 @@ class WebServer(uvicorn.Server):
             log_config=None,
             access_log=False,
             server_header=False,
+            forwarded_allow_ips=settings.TRUSTED_PROXIES,
             backlog=4096,
             timeout_keep_alive=75,
             timeout_graceful_shutdown=5,

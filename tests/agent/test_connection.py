@@ -118,7 +118,7 @@ async def test_a_servers_certificate_is_checked_against_the_ca_file(server, idle
     address = server.address.replace("http", "https")
 
     idle_agent.start(address=address)
-    await until(lambda: "CERTIFICATE_VERIFY_FAILED" in caplog.text)
+    await until(lambda: "its certificate is not trusted" in caplog.text)
     assert server.handshakes == []
 
     await idle_agent.restart(address=address, ca_file=certificate)

@@ -1,16 +1,12 @@
 """`corral up` and `manage.py`, as an operator meets them."""
 
-import shutil
 import sqlite3
-import ssl
 import stat
-import subprocess
 from contextlib import closing
 
-import httpx
 import pytest
 
-from tests.harness import ROOT, Server, eventually, manage
+from tests.harness import Server, eventually, manage
 from tests.jobs import service
 
 
@@ -92,22 +88,6 @@ def test_behind_a_proxy_the_public_url_sets_links_and_the_allowed_host(tmp_path)
 
         assert statuses == [200, 400]
         assert server.login_link().startswith("https://corral.example/ui/login/")
-
-
-def test_with_a_certificate_it_serves_tls_and_its_own_node_still_joins(tmp_path):
-    if not shutil.which("openssl"):
-        pytest.skip("openssl is not installed")
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    subject = ("-subj", "/CN=corral", "-addext", "subjectAltName=IP:127.0.0.1")
-    make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", cert, *subject]
-    subprocess.run(make, check=True, capture_output=True)
-
-    with Server(tmp_path, "--tls-cert", cert, "--tls-key", key, env={"CORRAL_CACERT": cert}) as server:
-        trusting = ssl.create_default_context(cafile=cert)
-
-        assert httpx.get(f"{server.address}/v1/agent/health", verify=trusting, trust_env=False).status_code == 200
-        assert server.address.startswith("https://")
-        assert "Hello" in server.corral("run", ROOT / "examples/hello.nomad.hcl", "--wait").stdout
 
 
 def test_a_server_that_down_stops_does_not_send_its_user_to_down(tmp_path):

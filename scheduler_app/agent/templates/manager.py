@@ -95,7 +95,11 @@ class Templates:
                 due = await self._refresh(running=True)
                 await self._apply_change_modes()
             except Exception:
-                logger.exception("Templates of task %r of allocation %r: trying again.", *reversed(self._key))
+                logger.exception(
+                    "Templates of task %r of allocation %r: trying again.",
+                    *reversed(self._key),
+                    extra={"allocation": self._key[0], "task": self._key[1]},
+                )
                 due = time.time_ns() + _PAUSE_AFTER_ERROR * SECOND
             with suppress(TimeoutError):
                 async with asyncio.timeout(due and (due - time.time_ns()) / SECOND):

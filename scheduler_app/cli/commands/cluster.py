@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option, Typer
 
-from scheduler_app.cli.commands.common import LARGEST, Finished
+from scheduler_app.cli.commands.common import LARGEST, CaCert, Finished
 from scheduler_app.cli.errors import CliError
 
 _CLUSTER, _AT_SCALE = "Cluster", "On PostgreSQL and Redis"
@@ -170,6 +170,7 @@ def agent(
     meta: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A label that constraints can match.")] = None,
     volume: Volumes = None,
     config: ConfigFile = None,
+    ca_cert: CaCert = None,
 ) -> None:
     """Join this machine as a node to the server at $CORRAL_ADDR, which may list several with commas."""
     from scheduler_app.cli import serve
@@ -188,6 +189,7 @@ def simulate(
     passive: Annotated[bool, Option("--passive", help="Only register and heartbeat.")] = False,
     pool: Annotated[str, Option(help="Their node pool. One of their own keeps them from real jobs.")] = "default",
     volume: Volumes = None,
+    ca_cert: CaCert = None,
 ) -> None:
     """Join pretend nodes, which take any job of their pool and report success without running it."""
     from scheduler_app.cli import serve

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,19 @@ WholeJobId = Annotated[str, Argument(help="The job's whole ID.")]
 Namespace = Annotated[str, Option(envvar=["CORRAL_NAMESPACE", "NOMAD_NAMESPACE"], help="Default: default.")]
 Variables = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Set an input variable of the file.")]
 VariableFiles = Annotated[list[Path] | None, Option(metavar="FILE", help="Read variables from an HCL or JSON file.")]
+
+
+def _trust(ca_file: Path | None) -> None:
+    if ca_file:
+        os.environ["CORRAL_CACERT"] = str(ca_file)
+
+
+CaCert = Annotated[
+    Path | None,
+    Option(
+        exists=True, dir_okay=False, callback=_trust, help="Trust this authority for HTTPS. Default: $CORRAL_CACERT."
+    ),
+]
 
 
 class Finished(BaseException):

@@ -239,7 +239,7 @@ def _advance(change: Change, stack: Stack) -> None:
         except SpecError as error:  # Another stack has taken one of its targets since the upload.
             change.touch_stack(stack)
             change.audit(engine.actor_of(stack), "fail to release stack", stack, str(error))
-            logger.warning("stack %s was not released: %s", stack, error)
+            logger.warning("stack %s was not released: %s", stack, error, extra={"stack": stack})
     engine.advance(change, Board(stack))
 
 

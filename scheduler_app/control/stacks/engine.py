@@ -161,7 +161,7 @@ def _start(change: Change, board: Board, copy: Copy) -> None:
     except (RefusedError, SpecError) as error:
         result = failure(str(error))
     except Exception as error:
-        logger.exception("stack %s: %s", board.stack, attempt)
+        logger.exception("stack %s: %s", board.stack, attempt, extra={"stack": board.stack})
         result = failure(f"{type(error).__name__} in the server; its log has the details")
     # A restart that was never made is still owed.
     copy.owes_restart &= attempt.action == "check" or (result is not None and result.outcome is Outcome.FAILED)
