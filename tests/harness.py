@@ -75,8 +75,8 @@ class Process:
     def output(self):
         return self.log.read_text()
 
-    def wait_for(self, text):
-        eventually(lambda: text in self.output or self.popen.poll() is not None, timeout=90)
+    def wait_for(self, text, timeout=90):
+        eventually(lambda: text in self.output or self.popen.poll() is not None, timeout)
         assert text in self.output, self.output
 
     def stop(self, number=signal.SIGTERM):

@@ -27,7 +27,7 @@ class Role(Process):
     address = None  # Of a server. It stays the same across starts.
 
     def ready(self):
-        self.wait_for(" is up")
+        self.wait_for(" is up", timeout=200)
         return self
 
 
