@@ -36,6 +36,10 @@ def start(role: str = "") -> None:
         threading.excepthook = lambda failure: _crashed(failure.exc_value)
 
 
+def add_filter(rule: logging.Filter) -> None:
+    _handler.addFilter(rule)
+
+
 class _Printed(io.TextIOBase):
     """Makes a record of whatever is printed, such as a banner. It is for the operator, so no level hides it."""
 

@@ -47,6 +47,7 @@ from scheduler_app.api.routes import (
     variables,
 )
 from scheduler_app.control.credentials import token_actor, user_actor
+from scheduler_app.control.database import DiskFullError
 from scheduler_app.control.errors import DeniedError, RefusedError
 from scheduler_app.control.rights import Actor
 from scheduler_app.spec.errors import SpecError
@@ -110,7 +111,7 @@ def _explain(request: HttpRequest, error: Exception | type[Exception]) -> HttpRe
     match error:
         case AuthenticationError():
             return _explain(request, DeniedError())
-        case RefusedError():
+        case RefusedError() | DiskFullError():
             return plain(error.status, str(error))
         case SpecError():
             return plain(400, str(error))

@@ -1,6 +1,8 @@
 """What the ORM lacks: a fair write lock and a read snapshot on SQLite, and fast inserts."""
 
+import errno
 import fcntl
+import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -8,18 +10,53 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from django.db import connection
+from django.db import DatabaseError, OperationalError, connection
 from django.db.models import Model
 
 T = TypeVar("T")
 
 _MAX_PARAMETERS = 5_000
+_POSTGRES_DISK_FULL = "53100"
 
 _in_snapshot = ContextVar("in_snapshot", default=False)
 
 
+class DiskFullError(OperationalError):
+    """Not a `RefusedError`: the request was good, and agents and workers must try it again."""
+
+    status = 507
+
+    def __str__(self) -> str:
+        return "the disk that holds the server's database is full, so nothing can be changed until it has room"
+
+
 @contextmanager
 def writers_turn() -> Iterator[None]:
+    """Every write is made within this."""
+    try:
+        with _in_line():
+            yield
+    except (DatabaseError, OSError) as error:
+        if _is_full_disk(error):
+            raise DiskFullError from error
+        raise
+
+
+def _is_full_disk(error: BaseException | None) -> bool:
+    """SQLite rolls back by itself, so the error may lie beneath that of a savepoint which is gone."""
+    while error is not None:
+        if (
+            getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+            or getattr(error, "sqlstate", None) == _POSTGRES_DISK_FULL
+            or getattr(error, "errno", None) == errno.ENOSPC
+        ):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
+@contextmanager
+def _in_line() -> Iterator[None]:
     """Queue for SQLite's write lock, whose own busy handler sleeps and so starves writers under load."""
     if connection.vendor != "sqlite" or connection.in_atomic_block:
         yield
