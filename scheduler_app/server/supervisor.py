@@ -12,13 +12,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import psutil
+from django.conf import settings
+
+from scheduler_app.racing import first_of
 from scheduler_app.server.home import ServerError
 from scheduler_app.server.link import Link
+from scheduler_app.spec.units import SECOND
 
 logger = logging.getLogger(__name__)
 
 _MAX_PAUSE_S = 10.0
 _STOP_GRACE_S = 2.0
+_LOOK_INTERVAL_S = 0.5
 
 
 class Child:
@@ -54,9 +60,21 @@ class Child:
             self.send(self._greeting)
         threading.Thread(target=self._listen, args=[self._link], name=self._role, daemon=True).start()
         try:
+            await first_of(process.wait(), self._kill_if_suspended(process))
             return await process.wait()
         finally:
             await _stop(process)
+
+    async def _kill_if_suspended(self, process: asyncio.subprocess.Process) -> None:
+        """It may hold the write lock, or be a node that is about to be declared down. Both roles survive a kill."""
+        suspended_s = 0.0
+        with suppress(psutil.NoSuchProcess, ProcessLookupError):
+            watched = psutil.Process(process.pid)
+            while suspended_s < settings.CORRAL.heartbeat_period / 2 / SECOND:
+                await asyncio.sleep(_LOOK_INTERVAL_S)
+                suspended_s = suspended_s + _LOOK_INTERVAL_S if watched.status() == psutil.STATUS_STOPPED else 0.0
+            logger.warning("the %s process has been suspended for %.0f s; killing it", self._role, suspended_s)
+            process.kill()
 
     def _listen(self, link: Link) -> None:
         for message in link.messages():
