@@ -11,7 +11,7 @@ from typing import Any
 
 from celery import shared_task
 from django.conf import settings
-from django.db import InterfaceError, OperationalError
+from django.db import InterfaceError, OperationalError, connection
 
 from scheduler_app import bus
 from scheduler_app.control import (
@@ -90,9 +90,9 @@ def sweep() -> None:
     ):
         try:
             step()
-        except (OperationalError, InterfaceError) as error:
-            logger.warning("%s.%s failed; the rest of the sweep goes on: %s", step.__module__, step.__name__, error)
-        except Exception:
+        except Exception as error:
+            if is_outage(error):
+                raise
             logger.exception("%s.%s failed; the rest of the sweep goes on", step.__module__, step.__name__)
     if leases.any_ready() or admissions.any_due():
         bus.ring(bus.RUN_EVALUATIONS)  # Its delay is over, or its own doorbell was lost.
@@ -112,6 +112,12 @@ def rebalance() -> None:
 @shared_task(name=bus.ADVANCE_STACKS)
 def advance_stacks() -> None:
     _unless_running(_advancing, stacks.advance_due)
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether the database has gone, of which a traceback would say nothing."""
+    is_ours = isinstance(error, OperationalError | InterfaceError)
+    return is_ours and (connection.connection is None or not connection.is_usable())
 
 
 def _unless_running(lock: threading.Lock, work: Callable[[], None]) -> None:

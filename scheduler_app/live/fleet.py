@@ -9,7 +9,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 
-from django.conf import settings
 from django.db import InterfaceError, OperationalError
 
 from scheduler_app import bus
@@ -106,13 +105,12 @@ class Fleet:
         self._any_stale = asyncio.Event()
         self._any_reports = asyncio.Event()
         self._has_listened = False
-        self._stored_at = time.monotonic()
         self.storage_problem = ""
 
     async def run(self) -> None:
         hub.on(OPEN_STREAM, self._forward_stream_request)
         hub.on(_CONNECTED, self._on_connected)
-        steps = (self._store_heartbeats, self._store_reports, self._store_results, self._send_work)
+        steps = (self._store_heartbeats, self._store_reports, self._store_results, self._send_work, self._hand_over)
         with self.watches.listening():
             await first_of(*map(_forever, (*steps, self.watches.answer_stale)))
 
@@ -165,11 +163,12 @@ class Fleet:
             stale.dropped.set()
         ask_again(message["node"])
 
-    def _hand_over(self) -> None:
-        """Another server may still reach the database, and would then find our nodes silent."""
-        if time.monotonic() - self._stored_at > settings.CORRAL.heartbeat_period / 4 / SECOND and members.has_company():
+    async def _hand_over(self) -> None:
+        """A server that still reaches the database would find our nodes silent, so they must go to it."""
+        if members.is_cut_off():
             for session in self.sessions.values():
                 session.dropped.set()
+        await asyncio.sleep(_RETRY_S)
 
     async def _store_heartbeats(self) -> None:
         heard, used, self._heard, self._used = self._heard, self._used, set(), {}
@@ -178,9 +177,8 @@ class Fleet:
         except Exception:
             self._heard |= heard
             self.storage_problem = "this server cannot write to the database"
-            self._hand_over()
             raise
-        self._has_listened, self._stored_at, self.storage_problem = True, time.monotonic(), ""
+        self._has_listened, members.stored_at, self.storage_problem = True, time.monotonic(), ""
         await asyncio.sleep(nodes.listening_interval() / SECOND)
 
     async def _store_reports(self) -> None:

@@ -10,6 +10,7 @@ from scheduler_app.live.hub import SILENCE_S, hub, publisher
 
 _GREETING = "member"
 _INTERVAL_S = 1.0
+_STORING_S = 2.5
 _FORGOTTEN_AFTER_S = 3_600
 
 
@@ -18,6 +19,7 @@ class Member:
     name: str
     address: str  # The URL at which agents reach it.
     version: str
+    storing: bool  # It has just written to the database.
     heard_at: float  # On the monotonic clock.
 
     @property
@@ -29,6 +31,7 @@ class Members:
     def __init__(self) -> None:
         self.name = socket.gethostname()
         self.address = ""  # Empty in embedded mode, which has no other server.
+        self.stored_at = time.monotonic()  # When this server last stored its agents' heartbeats.
         self._known: dict[str, Member] = {}
         self._sent = self._echoed = 0
 
@@ -36,8 +39,10 @@ class Members:
         since = time.monotonic() - _FORGOTTEN_AFTER_S
         return [each for key, each in sorted(self._known.items()) if key != self.address and each.heard_at > since]
 
-    def has_company(self) -> bool:
-        return any(member.status == "alive" for member in self.others())
+    def is_cut_off(self) -> bool:
+        """Whether this server has stored no heartbeats for a while, although another has."""
+        stalled = time.monotonic() - self.stored_at > 2 * _STORING_S
+        return stalled and any(member.storing and member.status == "alive" for member in self.others())
 
     def redis_problem(self) -> str:
         own = self._known.get(self.address)
@@ -48,12 +53,15 @@ class Members:
         while True:
             self._sent += 1
             about = {"name": self.name, "address": self.address, "version": __version__}
-            publisher.send({"type": _GREETING, "number": self._sent, **about})
+            storing = time.monotonic() - self.stored_at < _STORING_S
+            publisher.send({"type": _GREETING, "number": self._sent, "storing": storing, **about})
             await asyncio.sleep(_INTERVAL_S)
 
     def _hear(self, message: bus.Message) -> None:
         address = message["address"]
-        self._known[address] = Member(message["name"], address, message["version"], time.monotonic())
+        self._known[address] = Member(
+            message["name"], address, message["version"], message["storing"], time.monotonic()
+        )
         if address == self.address:
             if message["number"] != self._echoed + 1:
                 hub.wake_everyone()  # Other messages may have been lost with ours.

@@ -1,19 +1,21 @@
 """Celery's application, workers and beat, on the broker of either mode. Use it only once Django is set up."""
 
+import logging
 import os
 import ssl
 import threading
 import traceback
 from typing import Any
 
-from celery import Celery
+from celery import Celery, Task
 from celery.beat import Scheduler, Service
-from celery.signals import task_prerun
 from django.conf import settings
 from django.db import close_old_connections
 
 from scheduler_app import bus, tasks
 from scheduler_app.spec.config import MAX_WORKERS
+
+logger = logging.getLogger(__name__)
 
 # The worker rows limit how many schedule at once. This is only the ceiling: threads start when they are needed.
 _THREADS = {tasks.EVALUATIONS_QUEUE: MAX_WORKERS, tasks.SWEEPS_QUEUE: tasks.SWEEP_THREADS}
@@ -22,7 +24,7 @@ _ALONE = {"without_mingle": True, "without_gossip": True, "without_heartbeat": T
 
 
 def make_app() -> Celery:
-    app = Celery("corral", set_as_current=False)
+    app = Celery("corral", set_as_current=False, task_cls=_Task)
     app.conf.update(
         **_broker(),
         task_routes=tasks.ROUTES,
@@ -52,7 +54,6 @@ def _broker() -> dict[str, Any]:
 
 def start_workers() -> None:
     threading.excepthook = _exit_with_thread
-    task_prerun.connect(_drop_broken_connections)
     for queue, threads in _THREADS.items():
         # Celery keeps a worker's choice of queues on its application, so each worker needs its own.
         worker = make_app().WorkController(queues=[queue], concurrency=threads, hostname=queue, **_ALONE)
@@ -81,8 +82,15 @@ class _Beat(Scheduler):
         bus.ring(entry.task)
 
 
-def _drop_broken_connections(**_: object) -> None:
-    close_old_connections()
+class _Task(Task):  # type: ignore[type-arg]  # Only its stub is generic.
+    def __call__(self) -> None:
+        close_old_connections()  # Celery would keep a broken one.
+        try:
+            self.run()
+        except Exception as error:
+            if not tasks.is_outage(error):
+                raise
+            logger.warning("%s cannot reach the database: %s", self.name, str(error).partition("\n")[0])
 
 
 def _exit_with_thread(failure: threading.ExceptHookArgs) -> None:
