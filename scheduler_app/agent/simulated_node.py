@@ -78,6 +78,10 @@ class SimulatedNode:
         self._survey()
         self._begin_trials(assignments)
 
+    def ending_of(self, job: Job) -> tuple[float, int] | None:
+        """After how many seconds the job's tasks exit, and with which code. None if they run on."""
+        return (BATCH_SECONDS, 0) if job.type.runs_to_completion else None
+
     def set_meta(self, changes: Mapping[str, str | None]) -> None:
         self._meta = changes
 
@@ -171,8 +175,11 @@ class SimulatedNode:
                 services=self._services(assignment, job, group, now),
             )
         )
-        if job.type.runs_to_completion:
-            asyncio.get_running_loop().call_later(BATCH_SECONDS, self._end, assignment.id, "Terminated", "Exit Code: 0")
+        if ending := self.ending_of(job):
+            after, code = ending
+            asyncio.get_running_loop().call_later(
+                after, self._end, assignment.id, "Terminated", f"Exit Code: {code}", code
+            )
 
     def _update(self, assignment: Assignment, job: Job | None) -> None:
         report = self._reports[assignment.id]
@@ -237,18 +244,19 @@ class SimulatedNode:
     def _running(self, allocation_id: str) -> bool:
         return allocation_id in self._reports and not self._reports[allocation_id].status.ended
 
-    def _end(self, allocation_id: str, kind: str, message: str) -> None:
+    def _end(self, allocation_id: str, kind: str, message: str, code: int = 0) -> None:
         if self._running(allocation_id):
             self._running_tasks.pop(allocation_id, None)
             if (assigned := self._assigned.get(allocation_id)) and self.strays.includes(assigned[0]):
                 self._survey()
-            event = TaskEvent(type=kind, time=time.time_ns(), message=message, exit_code=0)
+            event = TaskEvent(type=kind, time=time.time_ns(), message=message, exit_code=code, fails_task=bool(code))
             tasks = {
-                name: _after(event, state, state="dead", finished_at=event.time)
+                name: _after(event, state, state="dead", failed=bool(code), finished_at=event.time)
                 for name, state in self._reports[allocation_id].tasks.items()
             }
-            ended = {"status": ClientStatus.COMPLETE, "description": "All tasks have completed"}
-            self._amend(allocation_id, **ended, tasks=tasks, services=())
+            status = ClientStatus.FAILED if code else ClientStatus.COMPLETE
+            description = "Failed tasks" if code else "All tasks have completed"
+            self._amend(allocation_id, status=status, description=description, tasks=tasks, services=())
 
     def _amend(self, allocation_id: str, **changes: Any) -> None:
         report = self._reports[allocation_id]

@@ -11,39 +11,18 @@ from scheduler_app.agent.identity import Identity
 from scheduler_app.agent.link import Link
 from scheduler_app.agent.simulated_node import SimulatedNode
 from scheduler_app.models.base import new_id
-from scheduler_app.spec.allocation import ClientStatus
 from scheduler_app.spec.job import Job
 from scheduler_app.spec.node import HostNetwork, HostVolume, NodeSpec
-from scheduler_app.spec.protocol import Assignment
 
 GPU_POOL, VOLUME = "gpu", "config"
-_EXITED = "Terminated"
 
 
 class ScriptedNode(SimulatedNode):
     """A job whose meta has `demo_seconds` exits after that long, with `demo_exit_code`."""
 
-    def _receive(self, assignment: Assignment, job: Job | None, exited: set[str]) -> None:
-        super()._receive(assignment, job, exited)
-        if job and self._reports[assignment.id].status == ClientStatus.RUNNING:
-            seconds, code = (job.meta.get(key, "") for key in ("demo_seconds", "demo_exit_code"))
-            if seconds.isdecimal() or job.type.runs_to_completion:
-                asyncio.get_running_loop().call_later(_number(seconds, 1), self._exit, assignment.id, _number(code, 0))
-
-    def _end(self, allocation_id: str, kind: str, message: str) -> None:
-        if kind != _EXITED:  # The script says when that is.
-            super()._end(allocation_id, kind, message)
-
-    def _exit(self, allocation_id: str, code: int) -> None:
-        if not self._running(allocation_id):
-            return
-        super()._end(allocation_id, _EXITED, f"Exit Code: {code}")
-        if code:
-            tasks = {}
-            for name, state in self._reports[allocation_id].tasks.items():
-                last = state.events[-1].model_copy(update={"exit_code": code, "fails_task": True})
-                tasks[name] = state.model_copy(update={"failed": True, "events": (*state.events[:-1], last)})
-            self._amend(allocation_id, status=ClientStatus.FAILED, description="Failed tasks", tasks=tasks)
+    def ending_of(self, job: Job) -> tuple[float, int] | None:
+        seconds, code = (job.meta.get(key, "") for key in ("demo_seconds", "demo_exit_code"))
+        return (_number(seconds, 1), _number(code, 0)) if seconds.isdecimal() else super().ending_of(job)
 
 
 def links(address: str, token: str) -> list[Link]:
