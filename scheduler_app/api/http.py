@@ -11,6 +11,7 @@ from scheduler_app.api.deferred import Park, defer, may_park
 from scheduler_app.control.errors import RefusedError
 from scheduler_app.control.rights import Actor
 from scheduler_app.control.writing import read_cluster
+from scheduler_app.spec.limits import TOO_DEEP, excess_of, is_too_deep
 from scheduler_app.spec.units import SECOND, parse_duration
 from scheduler_app.spec.wire import Wire, wire_name
 
@@ -92,6 +93,18 @@ def named(body: Body, name: str) -> Body:
     if getattr(body, "name", "") not in ("", name):
         raise RefusedError(f'Name: must be "{name}", as in the address')
     return body.model_copy(update={"name": name})
+
+
+def read_json(body: bytes) -> object:
+    """A request's body, within the limits on any document."""
+    refuse_nul(body)
+    try:
+        document = orjson.loads(body)
+    except orjson.JSONDecodeError as error:
+        raise RefusedError(TOO_DEEP if is_too_deep(error) else str(error)) from None
+    if excess := excess_of(document):
+        raise RefusedError(excess)
+    return document
 
 
 def refuse_nul(json: bytes) -> None:

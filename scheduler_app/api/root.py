@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-import orjson
 from django.contrib.auth.decorators import login_required
 from django.core.exceptions import DisallowedHost
 from django.db import DatabaseError
@@ -17,7 +16,7 @@ from ninja.security import APIKeyHeader
 
 from scheduler_app import __version__
 from scheduler_app.api.deferred import VERSION_HEADER
-from scheduler_app.api.http import plain, presented_secret, refuse_nul
+from scheduler_app.api.http import plain, presented_secret, read_json
 from scheduler_app.api.routes import (
     acl,
     agent,
@@ -51,6 +50,7 @@ from scheduler_app.control.database import DiskFullError
 from scheduler_app.control.errors import DeniedError, RefusedError
 from scheduler_app.control.rights import Actor
 from scheduler_app.spec.errors import SpecError
+from scheduler_app.spec.limits import MAX_PROBLEMS
 
 logger = logging.getLogger(__name__)
 
@@ -72,8 +72,7 @@ class JsonParser(Parser):
     """Whatever the Content-Type says: the nomad CLI sends none."""
 
     def parse_body(self, request: HttpRequest) -> Any:
-        refuse_nul(request.body)
-        return orjson.loads(request.body)
+        return read_json(request.body)
 
 
 class Api(NinjaAPI):
@@ -116,7 +115,7 @@ def _explain(request: HttpRequest, error: Exception | type[Exception]) -> HttpRe
         case SpecError():
             return plain(400, str(error))
         case ValidationError():
-            return plain(400, "Invalid request: " + "; ".join(_problem(problem) for problem in error.errors))
+            return plain(400, "Invalid request: " + "; ".join(map(_problem, error.errors[:MAX_PROBLEMS])))
         case HttpError():
             return plain(error.status_code, f"Invalid request: {error.__cause__ or error}")
         case _:

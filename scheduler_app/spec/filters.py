@@ -5,22 +5,22 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, TypeAlias
 
-import re2
 from lark import Lark, Token, Tree, UnexpectedInput
 
 from scheduler_app.spec.errors import SpecError, did_you_mean, quoted
+from scheduler_app.spec.limits import MAX_NESTING
+from scheduler_app.spec.patterns import compile_pattern
 from scheduler_app.spec.wire import Json
 
 Filter: TypeAlias = Callable[[Json], bool]
 
 MAX_LENGTH = 2_000
-MAX_DEPTH = 64
 
 _GRAMMAR = r"""
 ?start: all ("or" all)*                 -> any
 ?all: term ("and" term)*
 ?term: "not" term                       -> negation
-     | "(" start ")"
+     | "(" start ")"                    -> bracketed
      | operand EQUALS operand           -> equals
      | operand [NOT] "in" operand       -> within
      | operand [NOT] "contains" operand -> contains
@@ -54,10 +54,11 @@ def _parser() -> Lark:
 
 
 def _compile(node: Any, depth: int) -> Filter:
-    if depth > MAX_DEPTH:
-        raise SpecError(f"filter: is nested deeper than the limit of {MAX_DEPTH}")
-    if node.data in ("any", "all", "negation"):
-        parts = [_compile(child, depth + 1) for child in node.children]
+    if depth > MAX_NESTING:
+        raise SpecError(f"filter: is nested deeper than the limit of {MAX_NESTING}")
+    if node.data in ("any", "all", "bracketed", "negation"):
+        depth += node.data in ("bracketed", "negation")
+        parts = [_compile(child, depth) for child in node.children]
         if node.data == "negation":
             return lambda item: not parts[0](item)
         combine = any if node.data == "any" else all
@@ -95,12 +96,10 @@ def _contains(literal: str, value: Any) -> bool:
 
 
 def _pattern(text: str) -> Any:
-    options = re2.Options()
-    options.log_errors = False
     try:
-        return re2.compile(text, options)
-    except (re2.error, UnicodeError):
-        raise SpecError(f"filter: {quoted(text)} is not a regular expression") from None
+        return compile_pattern(text)
+    except ValueError as error:
+        raise SpecError(f"filter: {error}") from None
 
 
 def _words(operand: Tree[Token]) -> list[str]:
@@ -113,7 +112,7 @@ def _unquoted(text: str) -> str:
     try:
         return str(json.loads(text))
     except ValueError:
-        raise SpecError(f"filter: {text} holds an escape that is not valid") from None
+        raise SpecError(f"filter: {quoted(text[1:-1])} holds an escape that is not valid") from None
 
 
 def _path(operand: Tree[Token]) -> list[str]:

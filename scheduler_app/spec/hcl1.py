@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from scheduler_app.spec.errors import SpecError, did_you_mean, quoted
+from scheduler_app.spec.limits import MAX_NESTING, MAX_TOKENS, TOO_DEEP
 
 Value: TypeAlias = "str | int | float | bool | list[Value] | tuple[Item, ...] | None"
 
-_DEEPEST = 64
 _WORDS = {"true": True, "false": False, "null": None}
 _TOKEN = re.compile(
-    r"""(?P<space>\s+|(?:\#|//)[^\n]*|/\*.*?\*/)
+    r"""(?P<space>(?:\s+|(?:\#|//)[^\n]*|/\*.*?\*/)++)
       | (?P<text>"(?:[^"\\\n]|\\[^\n])*+")
       | (?P<number>-?[0-9]{1,30}(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?(?![\w.]))
       | (?P<word>\w[\w.-]*)
@@ -76,9 +76,11 @@ class _Token(NamedTuple):
 
 
 def _tokens(source: str, filename: str) -> Iterator[_Token]:
-    line = 1
+    line, count = 1, 0
     for match in _TOKEN.finditer(source):
         if match.lastgroup != "space":
+            if (count := count + 1) > MAX_TOKENS:
+                raise SpecError(f"{filename}:{line}: holds more than the limit of {MAX_TOKENS:,} words and symbols")
             yield _Token(str(match.lastgroup), match[0], f"{filename}:{line}")
         line += match[0].count("\n")
     yield _Token("end", "", f"{filename}:{line}")
@@ -165,8 +167,8 @@ class _Parser:
         return self._next.text == mark and bool(self._take())
 
     def _check_depth(self, depth: int) -> None:
-        if depth > _DEEPEST:
-            raise SpecError(f"{self._next.where}: nested more than {_DEEPEST} deep")
+        if depth > MAX_NESTING:
+            raise SpecError(f"{self._next.where}: {TOO_DEEP}")
 
     def _expected(self, wanted: str) -> SpecError:
         found = {"": "the end of the file", '"': "a quote that is not closed"}.get(self._next.text)

@@ -18,7 +18,7 @@ from scheduler_app.spec.hcl.values import to_map
 from scheduler_app.spec.job_blocks import decode_one
 from scheduler_app.spec.job_schema import DURATION, FLAG, MAP, TEXT, TEXTS, Key, Nested, Schema
 from scheduler_app.spec.jobfile import parse_job_file
-from scheduler_app.spec.limits import MAX_PROBLEMS
+from scheduler_app.spec.limits import MAX_PROBLEMS, STACK_ROOM
 from scheduler_app.spec.stack_loading import MAX_CONTENT_BYTES, LoadedStack, load_stack
 from scheduler_app.spec.wire import Json
 
@@ -86,7 +86,7 @@ def parse_stack_file(
         if variables or any(var_files):
             raise SpecError(f"{filename}: a stack in JSON has no input variables, but was given some")
         return StackFile(filename, _from_json(text, filename))
-    body = parse_document(source, filename, variables=variables, var_files=var_files, on_disk=True)
+    body = parse_document(source, filename, variables=variables, var_files=var_files, on_disk=True, room=STACK_ROOM)
     if [block.type for block in body.blocks] == ["job"]:
         raise SpecError(f"{filename}:{body.blocks[0].line}: this is a job file; a stack file holds a stack block")
     stack = decode_one(body, filename, "stack", _STACK)

@@ -137,7 +137,7 @@ def doubling_locals(first, step):
         pytest.param(doubling_locals("1", "[@]"), "limit of 64", id="nested list"),
         pytest.param(doubling_locals("2", "@ * @"), "64 bits", id="squared number"),
         pytest.param(doubling_locals('"aa"', 'replace(@, "a", @)'), "limit of 5 MiB", id="replace"),
-        pytest.param("a = try(" + "[for x in range(999) : " * 4 + "x" + "]" * 4 + ", 0)", "500,000 steps", id="loops"),
+        pytest.param("a = try(" + "[for x in range(999) : " * 4 + "x" + "]" * 4 + ", 0)", "100,000 steps", id="loops"),
     ],
 )
 def test_a_file_that_asks_for_too_much_is_refused_by_the_limit_it_passes(source, limit):

@@ -150,7 +150,7 @@ def test_blocks_about_other_things_grant_nothing_on_jobs_or_nodes():
         ("node { policy = read }", "double quotes"),
         ('node { policy = "read }', "not closed"),
         ('node { policy = "read"', "found the end of the file"),
-        ("node = " + "[" * 1_000, "nested more than 64"),
+        ("node = " + "[" * 1_000, "deeper than the limit of 64"),
     ],
 )
 def test_a_mistake_is_refused_with_its_line(text, problem):

@@ -23,7 +23,7 @@ class PromoteBody(Named):
     groups: list[str] = Field(default_factory=list)
 
 
-class PauseBody(Named):
+class DeploymentPauseBody(Named):
     pause: bool = False
 
 
@@ -62,7 +62,7 @@ def promote(request: Request, deployment_id: str, body: PromoteBody) -> HttpResp
 
 
 @router.api_operation(WRITE, "/deployment/pause/{deployment_id}", summary="Pause or resume a deployment")
-def pause(request: Request, deployment_id: str, body: PauseBody) -> HttpResponse:
+def pause(request: Request, deployment_id: str, body: DeploymentPauseBody) -> HttpResponse:
     _check_named(body, deployment_id)
     return _answer(deployments.pause(request.auth, deployment_id, body.pause))
 

@@ -19,7 +19,7 @@ from scheduler_app.spec.wire import Json
 router = Router(tags=["Scheduler"])
 
 
-class PoolBody(BaseModel):
+class WorkerPoolBody(BaseModel):
     num_schedulers: StrictInt = Field(description="From 0 to 64.")
     enabled_schedulers: list[str] = Field(description="Job types. `_core` is accepted, and changes nothing.")
 
@@ -37,7 +37,7 @@ def read_pool(request: Request) -> HttpResponse:
 
 
 @router.api_operation(WRITE, "/agent/schedulers/config", summary="Resize or retype the worker pool")
-def configure_pool(request: Request, body: PoolBody) -> HttpResponse:
+def configure_pool(request: Request, body: WorkerPoolBody) -> HttpResponse:
     try:
         return reply(_pool(worker_pool.configure(request.auth, body.num_schedulers, body.enabled_schedulers)))
     except SpecError as error:

@@ -22,7 +22,7 @@ class StackBody(Wire):
     stack: Json = Field(description="As `corral stack validate --json` prints it.")
 
 
-class VersionBody(Wire):
+class StackVersionBody(Wire):
     version: StrictInt | None = Field(default=None, ge=1, description="By default, the newest.")
 
 
@@ -110,13 +110,13 @@ def list_attempts(request: Request, name: str, query: Query[Attempts]) -> HttpRe
 
 
 @router.api_operation(WRITE, "/stack/{name}/plan", summary="Start a dry run of a stored version")
-def plan(request: Request, name: str, scope: Query[Scope], body: VersionBody | None = None) -> HttpResponse:
+def plan(request: Request, name: str, scope: Query[Scope], body: StackVersionBody | None = None) -> HttpResponse:
     version = commands.version_of(commands.get(request.auth, scope.namespace, name), body.version if body else None)
     return _started(dry_runs.start(request.auth, version.definition))
 
 
 @router.api_operation(WRITE, "/stack/{name}/release", summary="Release a version, which starts its deployment")
-def release(request: Request, name: str, scope: Query[Scope], body: VersionBody | None = None) -> HttpResponse:
+def release(request: Request, name: str, scope: Query[Scope], body: StackVersionBody | None = None) -> HttpResponse:
     return _accepted(commands.release(request.auth, scope.namespace, name, body.version if body else None))
 
 

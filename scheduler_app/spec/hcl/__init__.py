@@ -20,18 +20,20 @@ def parse_document(
     variables: Mapping[str, str] | None = None,
     var_files: Iterable[str | bytes] = (),
     on_disk: bool = False,
+    room: int = 1,
 ) -> Body:
     """Evaluate a file. Its variables and locals are used up, and its `dynamic` blocks expanded. Raises SpecError.
 
     `on_disk` lets it call `file` and the like, beside `filename`. It is never for text that came in a request.
+    `room` multiplies the limits on its words and its steps.
     """
     text = read_source(source, filename)
     with errors_of(filename):
-        document = parse(text)
+        document = parse(text, room)
         declarations: list[Node] = []
         content: list[Node] = []
         for member in document.parts:
             (declarations if member.kind == "block" and member.value[0] in DECLARATIONS else content).append(member)
-        evaluator = Evaluator(Path(filename).parent if on_disk else None)
+        evaluator = Evaluator(Path(filename).parent if on_disk else None, room)
         declare(evaluator, declarations, filename, variables or {}, var_files)
         return evaluator.body(replace(document, parts=tuple(content)), {})

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -29,6 +30,7 @@ Scope: TypeAlias = Mapping[str, Any]
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "%": operator.mod}
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _STEPS_PER_BLOCK = 20  # Each becomes a whole object of the job.
+_STEPS_PER_FAILURE = 5
 _NO_DISK = "reads your disk, so it works only on the command line: submit the file with corral run or nomad job run"
 _DYNAMIC_SETTINGS = ("for_each", "iterator", "labels")
 
@@ -40,14 +42,14 @@ class Evaluator:
     the node to fill in.
     """
 
-    def __init__(self, folder: Path | None = None) -> None:
+    def __init__(self, folder: Path | None, room: int) -> None:
         """With no `folder`, nothing is read from the disk."""
         self._functions = FUNCTIONS | (files.file_functions(folder) if folder else {})
         self.variables: dict[str, Any] = {}
         self.locals: dict[str, Node] = {}
         self._local_values: dict[str, Any] = {}
         self._locals_under_way: set[str] = set()
-        self._budget = Budget()
+        self._budget = Budget(room)
         self._depth = 0
 
     def body(self, node: Node, scope: Scope) -> Body:
@@ -194,12 +196,11 @@ class Evaluator:
         if name not in self._functions:
             hint = did_you_mean(name, self._functions)
             raise FatalError(node.line, f"the function {quoted(name)} is not supported{hint}")
-        self._budget.step(node.line, self._functions[name].steps)
         arguments = self._tuple(node, scope)
         try:
             if spreads_last:
                 arguments += to_list(arguments.pop())
-            return self._paid(self._functions[name].call(arguments), node)
+            return self._paid(self._functions[name].call(arguments, partial(self._budget.step, node.line)), node)
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
         except ArithmeticError:
@@ -216,6 +217,7 @@ class Evaluator:
             except FatalError:
                 raise
             except HclError:
+                self._budget.step(node.line, _STEPS_PER_FAILURE)
                 continue
             return value if name == "try" else True
         if name == "try":

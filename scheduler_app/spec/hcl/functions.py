@@ -22,7 +22,7 @@ _LONGEST_RANGE = 1024
 _MOST_LETTERS = 256
 _WIDEST_VERB = 1000
 _VERB = re.compile(r"%([-+0 ]{0,4}[0-9]{0,3}(?:\.[0-9]{1,3})?)(.?)", re.DOTALL)
-_HTML_ESCAPES = {ord(letter): f"\\u{ord(letter):04x}" for letter in "<>&\u2028\u2029"}
+_HTML_ESCAPES = {letter: f"\\u{ord(letter):04x}" for letter in "<>&\u2028\u2029"}
 
 
 @dataclass(frozen=True)
@@ -30,16 +30,23 @@ class Function:
     run: Callable[..., Any]
     parameters: tuple[Callable[[Any], Any], ...]  # Each converts one argument.
     rest: Callable[[Any], Any] | None = None  # Converts any further ones.
-    steps: int = 0  # What a call takes from the file's budget, for one that can be slow on short arguments.
+    steps: Callable[..., int] = lambda *_: 2  # What a call with these arguments takes from the file's budget.
 
-    def call(self, arguments: list[Any]) -> Any:
+    def call(self, arguments: list[Any], pay: Callable[[int], None]) -> Any:
         """Raises ValueError if the arguments do not suit."""
         extra = len(arguments) - len(self.parameters)
         if extra < 0 or (extra and not self.rest):
             at_least = "at least " if self.rest else ""
             raise ValueError(f"takes {at_least}{len(self.parameters)} argument(s), not {len(arguments)}")
         converters = (*self.parameters, *([self.rest] * extra if self.rest else ()))
-        return self.run(*(convert(argument) for convert, argument in zip(converters, arguments, strict=True)))
+        converted = [convert(argument) for convert, argument in zip(converters, arguments, strict=True)]
+        pay(self.steps(*converted))
+        return self.run(*converted)
+
+
+def by_length(letters_per_step: int) -> Callable[..., int]:
+    """The steps of a function that goes through its text slowly."""
+    return lambda text: 2 + len(text) // letters_per_step
 
 
 def as_is(value: Any) -> Any:
@@ -114,8 +121,16 @@ def _formatlist(pattern: str, *arguments: Any) -> list[str]:
     return [_format(pattern, *row) for row in rows]
 
 
+def _format_steps(pattern: str, *arguments: Any) -> int:
+    rows = max((len(argument) for argument in arguments if isinstance(argument, list)), default=1)
+    return 2 + rows * (1 + pattern.count("%"))
+
+
 def encode_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=True).translate(_HTML_ESCAPES)
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=True)
+    for letter, escape in _HTML_ESCAPES.items():
+        text = text.replace(letter, escape)
+    return text
 
 
 def _digest(algorithm: str, text: str) -> str:
@@ -183,8 +198,8 @@ COMMON = {
     "max": Function(lambda *numbers: max(numbers), (to_number,), to_number),
     "min": Function(lambda *numbers: min(numbers), (to_number,), to_number),
     "chomp": Function(lambda text: text.rstrip("\r\n"), (to_text,)),
-    "format": Function(_format, (to_text,), as_is),
-    "formatlist": Function(_formatlist, (to_text,), as_is),
+    "format": Function(_format, (to_text,), as_is, _format_steps),
+    "formatlist": Function(_formatlist, (to_text,), as_is, _format_steps),
     "indent": Function(_indent, (to_integer, to_text)),
     "join": Function(_join, (to_text, _texts), _texts),
     "lower": Function(str.lower, (to_text,)),
@@ -192,7 +207,9 @@ COMMON = {
     "split": Function(lambda separator, text: text.split(separator) if separator else list(text), (to_text, to_text)),
     "strlen": Function(len, (to_text,)),
     "substr": Function(_substr, (to_text, to_integer, to_integer)),
-    "title": Function(lambda text: re.sub(r"\b\w", lambda first: first[0].upper(), text), (to_text,)),
+    "title": Function(
+        lambda text: re.sub(r"\b\w", lambda first: first[0].upper(), text), (to_text,), steps=by_length(8)
+    ),
     "trim": Function(_trim, (to_text, to_text)),
     "trimprefix": Function(str.removeprefix, (to_text, to_text)),
     "trimspace": Function(str.strip, (to_text,)),
@@ -219,6 +236,6 @@ COMMON = {
     "base64encode": Function(lambda text: base64.b64encode(text.encode()).decode(), (to_text,)),
     "jsondecode": Function(orjson.loads, (to_text,)),
     "jsonencode": Function(encode_json, (as_is,)),
-    "urlencode": Function(quote_plus, (to_text,)),
+    "urlencode": Function(quote_plus, (to_text,), steps=by_length(16)),
     **{name: Function(partial(_digest, name), (to_text,)) for name in ("md5", "sha1", "sha256", "sha512")},
 }

@@ -5,6 +5,8 @@ import os
 import stat
 import sys
 from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,15 +17,30 @@ from lark.lark import PostLex
 
 from scheduler_app.spec.errors import quoted
 from scheduler_app.spec.hcl.nodes import FatalError, HclError
-from scheduler_app.spec.limits import MAX_NESTING, MAX_TOKENS, TOO_DEEP
-
-TOO_LONG = f"the file holds more than the limit of {MAX_TOKENS:,} words and symbols"
+from scheduler_app.spec.limits import MAX_NESTING, TOO_DEEP
 
 _OPENERS = ("LBRACE", "LPAR", "LSQB", "INTERP_START", "DIRECTIVE_START")
 _CLOSERS = ("RBRACE", "RPAR", "RSQB")
 
 
-def parse_tree(text: str, start: str) -> Tree[Token]:
+@dataclass
+class Allowance:
+    """The words and symbols that a file may hold, its heredocs included."""
+
+    limit: int
+    spent: int = 0
+
+    def spend(self, tokens: int, line: int) -> None:
+        self.spent += tokens
+        if self.spent > self.limit:
+            raise FatalError(line, f"the file holds more than the limit of {self.limit:,} words and symbols")
+
+
+_allowance: ContextVar[Allowance] = ContextVar("allowance")  # Lark hands nothing of the caller's to its lexer.
+
+
+def parse_tree(text: str, start: str, allowance: Allowance) -> Tree[Token]:
+    _allowance.set(allowance)
     try:
         return _parser().parse(text, start=start)
     except UnexpectedInput as error:
@@ -50,9 +67,9 @@ class _Brackets(PostLex):
 
     def process(self, stream: Iterator[Token]) -> Iterator[Token]:
         opened: list[Token] = []
-        for count, token in enumerate(stream):
-            if count > MAX_TOKENS:
-                raise FatalError(token.line or 1, TOO_LONG)
+        allowance = _allowance.get()
+        for token in stream:
+            allowance.spend(1, token.line or 1)
             inside = opened[-1].type if opened else "LBRACE"
             if token.type != "NL_OR_COMMENT":
                 _track(opened, token, inside)

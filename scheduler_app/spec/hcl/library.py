@@ -11,17 +11,15 @@ from ipaddress import ip_network
 from itertools import chain, product
 from typing import Any
 
-import re2
-
 from scheduler_app.spec.errors import quoted
 from scheduler_app.spec.hcl import functions
-from scheduler_app.spec.hcl.functions import Function, as_is, check_length, encode_json
+from scheduler_app.spec.hcl.functions import Function, as_is, by_length, check_length, encode_json
 from scheduler_app.spec.hcl.values import distinct, identity, to_integer, to_list, to_number, to_set, to_text
 from scheduler_app.spec.hcl.yaml import encode_yaml
+from scheduler_app.spec.patterns import compile_pattern
 from scheduler_app.spec.units import parse_duration
 
 _GROUP = re.compile(r"\$(?:\$|\{(\w+)\}|(\w+))", re.ASCII)
-_LONGEST_SEARCHED = 2**13  # A pattern can make each match read the rest of the text.
 _LARGEST_FOR_YAML = 2**18  # Indenting can make it many times larger.
 _UUID_SPACES = {
     "dns": uuid.NAMESPACE_DNS,
@@ -31,15 +29,19 @@ _UUID_SPACES = {
 }
 
 
+def _regex_steps(text: str, pattern: str, replacement: str) -> int:
+    """Every position can match, and a pattern can make each match read the rest of the text."""
+    size = int(compile_pattern(pattern).programsize)
+    matching = (len(text) + 1) * (3 + replacement.count("$")) + len(text) ** 2 * size // 10_000
+    return 20 + len(pattern) + size // 8 + matching
+
+
+def _network_steps(*_: Any) -> int:
+    return 15
+
+
 def _regex_replace(text: str, pattern: str, replacement: str) -> str:
-    if len(text) > _LONGEST_SEARCHED:
-        raise ValueError(f"takes at most {_LONGEST_SEARCHED:,} characters")
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        compiled = re2.compile(pattern, options)
-    except re2.error:
-        raise ValueError(f"{quoted(pattern)} is not a regular expression") from None
+    compiled = compile_pattern(pattern)
     check_length((len(text) + 1) * len(replacement))
 
     def group(match: Any, name: str | None) -> str:
@@ -127,7 +129,7 @@ FUNCTIONS = functions.COMMON | {
     "parseint": Function(lambda text, base: to_number(int(text, base)), (to_text, to_integer)),
     "pow": Function(lambda base, power: to_number(math.pow(base, power)), (to_number, to_number)),
     "signum": Function(lambda number: (number > 0) - (number < 0), (to_number,)),
-    "regex_replace": Function(_regex_replace, (to_text, to_text, to_text), steps=2_000),
+    "regex_replace": Function(_regex_replace, (to_text, to_text, to_text), steps=_regex_steps),
     "strrev": Function(lambda text: text[::-1], (to_text,)),
     "chunklist": Function(_chunks, (to_list, to_integer)),
     "index": Function(_index, (to_list, to_integer)),
@@ -135,11 +137,13 @@ FUNCTIONS = functions.COMMON | {
     "setintersection": Function(_intersection, (to_list,), to_list),
     "setproduct": Function(_product, (to_list, to_list), to_list),
     "setunion": Function(lambda *lists: to_set(list(chain(*lists))), (to_list,), to_list),
-    "csvdecode": Function(_decode_csv, (to_text,)),
-    "yamlencode": Function(_encode_yaml, (as_is,)),
-    "cidrhost": Function(_host, (to_text, to_integer)),
-    "cidrnetmask": Function(lambda prefix: str(ip_network(prefix, strict=False).netmask), (to_text,)),
-    "cidrsubnet": Function(_subnet, (to_text, to_integer, to_integer)),
+    "csvdecode": Function(_decode_csv, (to_text,), steps=by_length(4)),
+    "yamlencode": Function(_encode_yaml, (as_is,), steps=lambda value: 5 + len(encode_json(value)) // 4),
+    "cidrhost": Function(_host, (to_text, to_integer), steps=_network_steps),
+    "cidrnetmask": Function(
+        lambda prefix: str(ip_network(prefix, strict=False).netmask), (to_text,), steps=_network_steps
+    ),
+    "cidrsubnet": Function(_subnet, (to_text, to_integer, to_integer), steps=_network_steps),
     "basename": Function(_basename, (to_text,)),
     "dirname": Function(lambda path: posixpath.normpath(posixpath.dirname(path)), (to_text,)),
     "timeadd": Function(_add_time, (to_text, to_text)),

@@ -9,7 +9,7 @@ import orjson
 
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.hcl.nodes import HclError
-from scheduler_app.spec.limits import MAX_FILE_BYTES, TOO_DEEP, excess_of
+from scheduler_app.spec.limits import MAX_FILE_BYTES, TOO_DEEP, excess_of, is_too_deep
 
 # Composing takes quadratic time in a run of accents, so it is done in short pieces.
 _ACCENTED = re.compile(r".?[^\x00-\x7f]{1,256}")
@@ -39,7 +39,7 @@ def read_json(text: str) -> Any:
     try:
         value = orjson.loads(text)
     except orjson.JSONDecodeError as error:
-        reason = TOO_DEEP if re.search("recursion|depth", error.msg) else f"invalid JSON: {error.msg}"
+        reason = TOO_DEEP if is_too_deep(error) else f"invalid JSON: {error.msg}"
         raise HclError(error.lineno, reason) from None
     if excess := excess_of(value):
         raise HclError(1, excess)

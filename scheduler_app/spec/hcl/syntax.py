@@ -28,7 +28,7 @@ from typing import Any, TypeAlias
 from lark import Token, Tree
 
 from scheduler_app.spec.errors import quoted
-from scheduler_app.spec.hcl.grammar import TOO_LONG, parse_tree
+from scheduler_app.spec.hcl.grammar import Allowance, parse_tree
 from scheduler_app.spec.hcl.nodes import MAX_EXPRESSION_DEPTH, FatalError, HclError, Node
 from scheduler_app.spec.hcl.templates import Tag, assemble, unescape
 from scheduler_app.spec.hcl.values import to_number
@@ -38,12 +38,13 @@ Branch: TypeAlias = Tree[Token]
 
 _CONSTANTS = {"true": True, "false": False, "null": None}
 _TRAVERSALS = ("get_attr_expr_term", "index_expr_term")
-_BYTES_PER_TOKEN = 200  # What it costs to scan a heredoc again for its interpolations.
+_BYTES_PER_TOKEN = 250  # What it costs to scan a heredoc again for its interpolations.
 
 
-def parse(text: str) -> Node:
+def parse(text: str, room: int = 1) -> Node:
     """The `body` node of a file."""
-    return Node("body", 1, parts=_Builder(text).members(_branches(parse_tree(text, "start"))[0]))
+    allowance = Allowance(room * MAX_TOKENS)
+    return Node("body", 1, parts=_Builder(text, allowance).members(_branches(parse_tree(text, "start", allowance))[0]))
 
 
 def is_reference(node: Node) -> bool:
@@ -53,11 +54,11 @@ def is_reference(node: Node) -> bool:
 
 
 class _Builder:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, allowance: Allowance) -> None:
         self._text = text  # The file, or the heredoc that is being read.
         self._lines_before = 0
         self._depth = 0
-        self._size = 0
+        self._allowance = allowance
 
     def members(self, body: Branch) -> tuple[Node, ...]:
         members = tuple(map(self._member, _branches(body)))
@@ -86,7 +87,6 @@ class _Builder:
         while tree.data in ("expr_term", "object_elem_key") and not _has(tree, "LPAR"):
             tree = _branches(tree)[0]
         line = self._line(tree)
-        self._spend(1, line)
         self._depth += 1
         if self._depth > MAX_EXPRESSION_DEPTH:
             raise FatalError(line, f"the nesting of an expression is deeper than the limit of {MAX_EXPRESSION_DEPTH}")
@@ -98,11 +98,6 @@ class _Builder:
 
     def _expressions(self, tree: Branch) -> tuple[Node, ...]:
         return tuple(map(self._expression, _branches(tree)))
-
-    def _spend(self, size: int, line: int) -> None:
-        self._size += size
-        if self._size > MAX_TOKENS:
-            raise FatalError(line, TOO_LONG)
 
     def _line(self, tree: Branch) -> int:
         return self._lines_before + (_first_token(tree).line or 1)
@@ -162,7 +157,6 @@ class _Builder:
 
     def _step(self, tree: Branch) -> Node:
         line = self._line(tree)
-        self._spend(1, line)
         if tree.data == "braces_index":
             (key,) = self._expressions(tree)
             return Node("step", line, self._source(tree) if key.kind == "literal" else None, (key,))
@@ -183,10 +177,10 @@ class _Builder:
     def _heredoc(self, tree: Branch, line: int) -> Node:
         token = _word(tree)
         text = token[token.index("\n") + 1 : token.rindex("\n") + 1]
-        self._spend(len(text) // _BYTES_PER_TOKEN, line)
+        self._allowance.spend(len(text) // _BYTES_PER_TOKEN, line)
         outer = self._text, self._lines_before
         try:
-            parts = parse_tree(text, "heredoc_text").children
+            parts = parse_tree(text, "heredoc_text", self._allowance).children
         except HclError as error:
             hint = "" if isinstance(error, FatalError) else " (in a heredoc, write $${ for a plain ${ and %%{ for %{)"
             raise type(error)(line + error.line, f"{error}{hint}") from None
@@ -196,7 +190,6 @@ class _Builder:
         return assemble(pieces, line, flush=tree.data == "heredoc_template_trim")
 
     def _pieces(self, parts: list[Any], line: int) -> Iterator[str | Tag]:
-        self._spend(len(parts), line)
         for part in parts:
             if isinstance(part, Tree):
                 yield self._tag(part)

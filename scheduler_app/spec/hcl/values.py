@@ -10,6 +10,7 @@ from scheduler_app.spec.limits import MAX_EVALUATED_BYTES, MAX_NESTING, MAX_STEP
 
 _NUMBER = re.compile(r"[-+]?[0-9]{1,40}(\.[0-9]{1,200})?([eE][-+]?[0-9]{1,3})?")
 _BYTES_PER_VALUE = 8
+_VALUES_PER_STEP = 4
 
 
 class Set(list[Any]):
@@ -19,14 +20,14 @@ class Set(list[Any]):
 class Budget:
     """Every value is paid for when it is built or referred to, so none can be larger than the budget."""
 
-    def __init__(self) -> None:
-        self._steps = MAX_STEPS
+    def __init__(self, room: int) -> None:
+        self._steps = self._most_steps = room * MAX_STEPS
         self._bytes = MAX_EVALUATED_BYTES
 
     def step(self, line: int, steps: int = 1) -> None:
         self._steps -= steps
         if self._steps < 0:
-            raise FatalError(line, f"evaluating the file takes more than the limit of {MAX_STEPS:,} steps")
+            raise FatalError(line, f"evaluating the file takes more than the limit of {self._most_steps:,} steps")
 
     def spend(self, size: int, line: int) -> None:
         self._bytes -= size
@@ -42,6 +43,7 @@ class Budget:
                     self.spend(len(item), line)
                 elif isinstance(item, list | dict):
                     self.spend(len(item) * _BYTES_PER_VALUE, line)
+                    self.step(line, 1 + len(item) // _VALUES_PER_STEP)
                     below += item if isinstance(item, list) else (*item, *item.values())
             if not (level := below):
                 return
