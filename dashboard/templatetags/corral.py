@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 
 from django import template
 from django.conf import settings
+from django.contrib.humanize.templatetags.humanize import intcomma
 from django.http import HttpRequest
 from django.template.loader import render_to_string
 from django.utils.html import format_html
@@ -18,6 +19,7 @@ from dashboard.holdups import holdups
 from dashboard.job_rows import ENDED
 from dashboard.pages import Context, actor_of
 from dashboard.topics import HOLDUPS
+from dashboard.topology import Measure
 from dashboard.victims import EVICTED, EVICTING
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.control.status import QUEUED
@@ -27,7 +29,7 @@ from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
 from scheduler_app.spec.devices import WHOLE, count_devices
 from scheduler_app.spec.job import Group, Job
 from scheduler_app.spec.settings import Settings, settings_of
-from scheduler_app.spec.units import DAY, HOUR, MINUTE, SECOND, Nanos, brief_duration, format_duration
+from scheduler_app.spec.units import DAY, HOUR, MINUTE, SECOND, Nanos, brief_duration
 
 register = template.Library()
 register.filter("job_url", pages.job_url)
@@ -58,6 +60,8 @@ _BAR_ORDER = (
     *(ClientStatus.FAILED, ClientStatus.LOST, ClientStatus.COMPLETE, ENDED),
     *(State.DRIFTED, State.SKIPPED, State.ORPHANED),
 )
+_MEASURES = {"MHz": Measure.CPU, "MB": Measure.MEMORY}
+_LARGE = 10_000  # From here on, a gauge leaves MHz and MB for larger units.
 _CHANGES = {
     "place": "to place",
     "destructive_update": "to replace",
@@ -142,6 +146,7 @@ def asking(context: Context, content: str, label: str, key: object, to: str, ver
     """A button, and the dialog that it opens, whose form holds the content and posts `to` an address.
 
     A refresh leaves an open dialog as it is, and removes it if the page no longer has its `label` and `key`.
+    With `danger` the dialog's button is red. With `final`, for what cannot be undone, both are.
     """
     values = {"content": content, "label": label, "key": key, "to": to, "verb": verb, **looks}
     return render_to_string("dashboard/parts/asking.html", values | {"csrf_token": context["csrf_token"]})
@@ -182,7 +187,8 @@ def cause(urgency: int) -> str:
 
 
 @register.filter
-def ago(instant: Nanos) -> str:
+def ago(when: Nanos | datetime) -> str:
+    instant = int(when.timestamp()) * SECOND if isinstance(when, datetime) else when
     moment = datetime.fromtimestamp(instant // SECOND, UTC)
     elapsed = time.time_ns() - instant
     words = "in under a minute" if elapsed < -5 * SECOND else "just now"
@@ -208,7 +214,9 @@ def _span(length: Nanos) -> str:
 def time_left(instant: Nanos) -> str:
     """It counts down from a number of seconds, as the browser's clock may be wrong."""
     seconds = max(0, instant - time.time_ns()) // SECOND
-    words = format_duration(seconds * SECOND)
+    hours, minutes = seconds // 3600, seconds // 60 % 60
+    parts = ((hours, "h"), (minutes, "min"), (0 if hours else seconds % 60, "s"))
+    words = " ".join(f"{count} {unit}" for count, unit in parts if count) or "0 s"
     return format_html('<time-left seconds="{}" title="{}">{}</time-left>', seconds, utc(instant), words)
 
 
@@ -266,5 +274,16 @@ def status_bar(counts: Counter[str], scale: int = 0, of: str = "") -> Context:
 
 
 @register.inclusion_tag("dashboard/parts/gauge.html")
-def gauge(booked: float, usable: float, unit: str) -> Context:
-    return {"booked": booked, "usable": usable, "unit": unit, "percent": min(100, 100 * booked / (usable or 1))}
+def gauge(booked: float, usable: float, unit: str, used: int | None = None) -> Context:
+    def written(amount: float) -> tuple[str, str]:
+        if unit not in _MEASURES or usable < _LARGE:
+            return intcomma(amount), unit
+        number, its_unit = _MEASURES[unit].text(int(amount)).split()
+        return number, its_unit
+
+    (whole, whole_unit), context = written(usable), dict[str, object]()
+    for name, amount in (("part", booked), ("used", used)):
+        if amount is not None:
+            number, its_unit = written(amount)
+            context[name] = number if its_unit == whole_unit or not amount else f"{number} {its_unit}"
+    return context | {"whole": whole, "unit": whole_unit, "percent": min(100, 100 * booked / (usable or 1))}

@@ -39,13 +39,8 @@ def index(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 
 def _pool(name: str, pool: metrics.PoolCapacity) -> Context:
-    def amounts(resource: str, small: str, large: str, factor: int) -> tuple[int, int, str]:
-        booked, usable = pool.booked[resource], pool.usable[resource]
-        if usable < 100 * factor:
-            return booked, usable, small
-        return round(booked / factor), round(usable / factor), large
-
-    gauges = ("CPU", *amounts("cpu", "MHz", "GHz", 1_000)), ("Memory", *amounts("memory_mb", "MB", "GB", 1_024))
+    shown = ("CPU", "cpu", "MHz"), ("Memory", "memory_mb", "MB")
+    gauges = [(label, pool.booked[resource], pool.usable[resource], unit) for label, resource, unit in shown]
     gpus = {"booked": pool.booked[metrics.GPUS], "usable": pool.usable[metrics.GPUS]}
     return {"name": name, "nodes": pool.nodes, "gauges": gauges, "gpus": gpus}
 

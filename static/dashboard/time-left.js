@@ -1,4 +1,4 @@
-// <time-left seconds="90"> counts down between refreshes, written as the server writes a duration.
+// <time-left seconds="90"> counts down between refreshes, in the words of the `time_left` filter.
 
 class TimeLeft extends HTMLElement {
   static observedAttributes = ["seconds"];
@@ -19,9 +19,9 @@ class TimeLeft extends HTMLElement {
 
   #show() {
     const left = Math.max(0, Math.round((this.#end - performance.now()) / 1000));
-    const hours = left >= 3600 ? `${Math.floor(left / 3600)}h` : "";
-    const minutes = left >= 60 ? `${Math.floor(left / 60) % 60}m` : "";
-    this.textContent = `${hours}${minutes}${left % 60}s`;
+    const hours = Math.floor(left / 3600);
+    const parts = [[hours, "h"], [Math.floor(left / 60) % 60, "min"], [hours ? 0 : left % 60, "s"]];
+    this.textContent = parts.filter(([count]) => count).flat().join(" ") || "0 s";
   }
 }
 

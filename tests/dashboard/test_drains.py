@@ -24,7 +24,7 @@ def test_a_drain_shows_its_progress_and_leaves_the_node_ineligible(cluster, oper
     cluster.exit_stopped()
 
     page = text_of(operator.get(path))
-    assert "Draining: 1 of 2 allocations still here What is left is stopped in 10m0s" in page
+    assert "Draining: 1 of 2 allocations still here What is left is stopped in 10 min" in page
     assert "by user operator" in page
     assert [node.name for node in operator.get("/ui/nodes?status=draining").context["page"]] == ["old"]
     assert "while it is draining" in said(operator, f"{path}/eligible")[0]

@@ -123,7 +123,7 @@ def test_the_controls_steer_the_stack(eventful, operator):
     operator.post(f"{SHOP}/forget-orphans")
     assert "old" not in eventful.states()
     eventful.upload(variable("db"), auto_release=True)
-    assert "Version 4 releases itself in 5s" in text_of(operator.get(SHOP))
+    assert "Version 4 releases itself in 5 s" in text_of(operator.get(SHOP))
     assert said(operator, f"{SHOP}/release", version=3) == ["Released version 3."]
     assert "not newer" in said(operator, f"{SHOP}/release", version=3)[0]
     assert said(operator, f"{SHOP}/rollback", version=1) == ["Rolled back to version 1, as version 5."]
