@@ -31,6 +31,7 @@ async def run(address: str) -> None:
             await link.registered.wait()
         await in_thread(_submit)
         await _settle()
+        await _attempt(jobs.submit, _DEMO, work.latecomer())
         await _attempt(launches.force, _DEMO, work.RESEARCH, "fine-tune")
         for release in itertools.count(2):
             await _attempt(_release_canary, release)

@@ -23,8 +23,12 @@ def steady() -> list[Json]:
         _training("pretrain", 2, gpus=8, priority=70, corral_gang="true"),
         _training("sweep", 8, gpus=2, priority=20, corral_preemptible="true"),
         _training("fine-tune", 1, gpus=4, priority=60, demo_seconds="50") | {"Periodic": {"Spec": "*/2 * * * *"}},
-        _training("ablation", 3, gpus=8, priority=40, corral_gang="true"),
     ]
+
+
+def latecomer() -> Json:
+    """It is to wait. Submitted with the others, it could reach the queue first and take their GPUs for good."""
+    return _training("ablation", 3, gpus=8, priority=40, corral_gang="true")
 
 
 def storefront(release: int) -> Json:
