@@ -2,6 +2,7 @@
 
 from django.db.models import Exists, OuterRef
 
+from scheduler_app.bus import Table
 from scheduler_app.control import rollouts
 from scheduler_app.control.errors import ConflictError, NotFoundError
 from scheduler_app.control.prepared import put
@@ -46,7 +47,10 @@ def add(change: Change, actor: Actor, job: Job, wanted: spec.Job, source: Json |
     change.touch_job(job)
     if number and wanted.type.runs_to_completion:
         ended = job.allocations.filter(ENDED_IN_SLOT)
-        ended.filter(FINISHED, group__in=continued).update(version=job.current)
+        carried = ended.filter(FINISHED, group__in=continued)
+        if carried.update(version=job.current, **change.modified):
+            change.touch_job(job, Table.ALLOCATIONS)
+            change.touch_nodes(carried.values_list("node", flat=True))
         ended.exclude(version=job.current).update(holds_slot=False)  # It starts afresh.
     elif number:
         rollouts.cancel_active(change, job)

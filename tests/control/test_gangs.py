@@ -258,6 +258,8 @@ def test_editing_a_setting_runs_no_finished_member_again(cluster):
     cluster.run(gang(preempt_grace="2m"))
 
     assert (cluster.booked(job), job.allocations.count()) == ([late], 2)
+    early.refresh_from_db()
+    assert (early.version.number, early.modify_index) == (1, early.version.create_index)
 
 
 def test_a_crash_that_follows_a_stop_by_hand_costs_no_attempt(cluster):
