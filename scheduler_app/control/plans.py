@@ -24,6 +24,7 @@ from scheduler_app.scheduling.preemption import PRIORITY_GAP
 from scheduler_app.scheduling.slots import LOST
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Move
 from scheduler_app.spec.deployment import DeploymentStatus
+from scheduler_app.spec.job import JobType
 from scheduler_app.spec.node import NodeStatus
 
 logger = logging.getLogger(__name__)
@@ -234,6 +235,10 @@ def _advance(change: Change, deployment: Deployment, step: RolloutStep, placemen
         rollouts.end(change, deployment, DeploymentStatus.SUCCESSFUL, "Deployment completed successfully")
     else:
         deployments.review(change, deployment)
+    # A system job's canary replaces an allocation that runs, so one that has only just been placed may be the next.
+    restored = {each.group for each in placements if not each.canary} if deployment.job.type == JobType.SYSTEM else ()
+    if any(group.in_canary and name in restored for name, group in groups.items()):
+        evaluations.ensure(change, deployment.job, Trigger.DEPLOYMENT_WATCHER, deployment_id=deployment.id)
 
 
 def _evict(change: Change, placements: Sequence[Placement]) -> None:

@@ -52,6 +52,15 @@ def test_the_node_of_a_failed_canary_goes_back_to_the_old_version(cluster, job):
     assert (cluster.by_version(job), outcome(cluster, job)[0]) == ({0: 5}, "failed")
 
 
+def test_canaries_start_although_every_allocation_of_the_old_version_has_crashed(cluster, job):
+    cluster.report(cluster.booked(job), "failed")
+    cluster.skip(600)
+
+    cluster.run(daemon("fixed", Canary=10))
+
+    assert cluster.by_version(job) == {0: 4, "1c": 1}
+
+
 def test_a_new_node_gets_the_accepted_version_although_a_failed_one_has_reached_all_the_others(cluster, job):
     cluster.run(daemon("broken", MaxParallel=5))
     deployments.fail(cluster.admin, cluster.deployment(job).id)
