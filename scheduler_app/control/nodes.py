@@ -77,7 +77,8 @@ def register(admission: Admission, spec: NodeSpec) -> None:
         node = by_key(Node, admission.node_id).first() or _new_node(change, admission, spec)
         if node.secret_hash != admission.secret_hash:
             raise DeniedError
-        node.heartbeat_deadline = change.now + settings.CORRAL.heartbeat_period
+        # If the clock has stepped back since the last flush of heartbeats, a period from now may be over already.
+        node.heartbeat_deadline = max(change.now, change.cluster.listening_at) + settings.CORRAL.heartbeat_period
         if (
             node.status == NodeStatus.READY
             and node.own_meta == spec.meta

@@ -76,6 +76,13 @@ def test_even_a_quick_restart_of_the_server_gives_nodes_a_full_period(cluster):
     assert status_of(node) == "ready"
 
 
+def test_a_node_that_connects_just_after_the_clock_has_stepped_back_is_not_down(cluster):
+    cluster.listen(1)
+    cluster.skip(-90)
+
+    assert status_of(cluster.join()) == "ready"
+
+
 def test_a_server_that_keeps_stalling_still_notices_a_dead_node(cluster):
     node = cluster.join()
 
