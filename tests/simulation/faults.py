@@ -14,7 +14,7 @@ class Faults:
     def actions(self):
         weights = {self.end_task: 8, self.lose_node: 3, self.return_node: 4, self.resize_node: 1, self.pass_time: 6}
         weights |= {self.stall_worker: 3, self.wake_workers: 3, self.kill_process: 2, self.refuse_commit: 1}
-        return weights | {self.jump_clock: 2, self.pass_month: 0.3}
+        return weights | {self.jump_clock: 2, self.pass_month: 0.3, self.sweep: 2, self.race: 5}
 
     # Nodes
 
@@ -47,6 +47,17 @@ class Faults:
         self.world.disconnect(agent)
 
     # Processes
+
+    def race(self):
+        """Workers plan different jobs on the same snapshot, and so go for the same room."""
+        racers = []
+        for slug in self.world.random.sample(self.operator.slugs, 3):
+            self.operator.submit(slug, afresh=True)
+            if racer := self._run_until_a_worker_has_planned():
+                racer.stalled = True
+                racers.append(racer)
+        for racer in racers:
+            racer.stalled = False
 
     def stall_worker(self):
         """It stops with a plan in its hand, and its lease runs out. Often another is on the same job when it wakes."""
@@ -98,6 +109,10 @@ class Faults:
         seconds = seconds or self.pick([3, 6, 6, 40, 70, 700])
         self.world.tell(f"{seconds} s pass")
         self.world.listen(seconds)
+        self.world.beat()
+
+    def sweep(self):
+        self.world.tell("beat sweeps before the server has flushed its heartbeats")
         self.world.beat()
 
     def jump_clock(self):

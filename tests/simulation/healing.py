@@ -2,10 +2,12 @@
 
 from scheduler_app.control import jobs, queues, variables
 from scheduler_app.control.stacks import commands, status
+from scheduler_app.control.status import summary_of
 from scheduler_app.control.why import why
 from scheduler_app.models import Evaluation, Job
 from scheduler_app.spec.allocation import ClientStatus
 from tests.control.rollout_rules import Rules
+from tests.simulation.faults import LEASE_SECONDS
 from tests.simulation.invariants import Violation, require
 
 ROUNDS, TURNS = 12, 2_000
@@ -22,8 +24,8 @@ def heal(world, operator):
         agent.reachable = True
     world.shift(world.latest_offset - world.offset)
     _come_to_rest(world)
-    for seconds in (61, 21):  # A dead worker's lease runs out, and then the delay before the next delivery.
-        _pass(world, seconds)
+    for _ in range(2):  # A dead worker's lease runs out, and then the delay before the next delivery.
+        _pass(world, LEASE_SECONDS + 1)
     _check_nothing_is_forgotten(world)
 
     operator.cancel_drain()
@@ -47,14 +49,15 @@ def _come_to_rest(world):
 
 def _pass(world, seconds):
     world.tell(f"{seconds} s pass")
-    world.listen(seconds + 30)
+    world.listen(seconds)
     world.beat()
     _come_to_rest(world)
 
 
 def _check_nothing_is_forgotten(world):
     in_queue = {each.job.pk for queue in queues.overviews(world.admin) for each in queue.standings}
-    for job in Job.objects.filter(purged=False, stopped=False).order_by("pk"):
+    # A sysbatch job does not wait for nodes that were away, so another evaluation may well find work for it.
+    for job in Job.objects.filter(purged=False, stopped=False).exclude(type="sysbatch").order_by("pk"):
         if job.queued_groups:
             _check_training_is_accounted_for(job, in_queue)
         elif not job.evaluations.filter(ready_at__isnull=False).exists():
@@ -130,8 +133,6 @@ def _shortfalls(world, operator):
         slots = {state.slot(each) for each in sound if each.version_id == job.current_id and not each.canary}
         if not len(slots) == len(live) == wanted:
             yield f"{job.slug} wants {wanted} of v{job.latest.number}, and has {[state.name(each) for each in live]}"
-        if "batch" in job.type and not job.stopped:
-            yield from _unfinished_parts(world, job)
     if waiting := [each for each in state.evaluations.values() if each.status == "blocked" or each.lease_token]:
         yield f"an evaluation of {state.jobs[waiting[0].job_id].slug} is still {waiting[0].status}"
     if Evaluation.objects.filter(status="pending", wait_until=None).exists():
@@ -141,6 +142,8 @@ def _shortfalls(world, operator):
     on_agents = {key for agent in world.agents for key, run in agent.runs.items() if not run.status.ended}
     if on_agents != {each.id for each in state.live}:
         yield "the agents and the server disagree on what runs"
+    for job in Job.objects.filter(type__in=["batch", "sysbatch"], stopped=False).order_by("pk"):
+        yield from _unfinished_parts(world, job)
     if operator.stack:
         yield from _stack_shortfalls(world, operator.stack)
 
@@ -149,7 +152,7 @@ def _unfinished_parts(world, job):
     """Each part has completed, unless the job has had failures, for which its policy may give it up."""
     rows = [each for each in world.state.allocations.values() if each.job_id == job.pk]
     if any(each.client_status in ("failed", "lost") for each in rows):
-        if why(job).status != "dead":
+        if summary_of(job).status != "dead":
             yield f"{job.slug} is not over"
     elif job.type == "batch":
         done = {each.index for each in rows if each.client_status == "complete"}

@@ -26,7 +26,7 @@ class Operator:
         self.world, self.admin, self.random, self.pick = world, world.admin, world.random, world.random.choice
         self.written = {}  # By job ID, the last that was acknowledged.
         self.stack = {}  # The intent of each resource, as last released.
-        self.releases = 0
+        self.releases, self.has_stack = 0, self.chance(0.3)
         # A run keeps to a few jobs, so that they meet each other often.
         self.theme = self.pick(["services", "services", "training", "mixed"])
         plain, gpu = {"services": (4, 0), "training": (0, 4), "mixed": (3, 2)}[self.theme]
@@ -41,24 +41,24 @@ class Operator:
         world.tell(f"{self.theme}, with {queue or 'no'} queue, in batches of {world.batch_size}")
 
     def actions(self):
-        weights = {self.submit: 8, self.submit_several: 6, self.scale: 2, self.stop: 2, self.stop_allocation: 1}
+        weights = {self.submit: 6, self.submit_several: 2, self.scale: 2, self.stop: 2, self.stop_allocation: 1}
         weights |= {self.steer_deployment: 3, self.drain: 2, self.cancel_drain: 3, self.clear_exclusions: 1}
-        return weights | {self.release_stack: 4 if self.chance(0.3) else 0}
+        return weights | {self.release_stack: 6 if self.has_stack else 0}
 
     def chance(self, share):
         return self.random.random() < share
 
     # Jobs
 
-    def submit(self, slug=None):
+    def submit(self, slug=None, *, afresh=False):
         slug = slug or self.pick(self.slugs)
-        if slug in self.written and self.chance(0.5):
+        if slug in self.written and not afresh and self.chance(0.6):
             self.update(slug, destructive=self.chance(0.6))
         else:
             self._submit(self._training(slug) if slug in TRAINING else self._job(slug))
 
     def submit_several(self):
-        """So that workers race for the same room."""
+        """So that one batch holds plans that build on each other."""
         for slug in self.random.sample(self.slugs, 3):
             self.submit(slug)
 
@@ -131,7 +131,7 @@ class Operator:
         # With a port that others want, a job on every node could keep them off for good.
         static = {"ReservedPorts": [{"Label": "p", "Value": {"system": 81, "sysbatch": 82}.get(kind, 80)}]}
         group = {"Networks": [pick([{}, static, static, {"DynamicPorts": [{"Label": "p"}]}])]}
-        resources = pick([{"CPU": 300}, {"CPU": 1_500}, {"Cores": 1}]) | {"MemoryMB": pick([200, 1_200, 2_100])}
+        resources = pick([{"CPU": 300}, {"CPU": 1_500}, {"Cores": 1}]) | {"MemoryMB": pick([200, 200, 1_200, 2_100])}
         if kind in ("service", "system"):
             canary = pick([0, 0, 1]) * (30 if everywhere else 1)
             automatic = {"AutoPromote": bool(canary) and self.chance(0.3), "AutoRevert": self.chance(0.3)}

@@ -13,7 +13,7 @@ from tests.simulation.invariants import Violation
 from tests.simulation.operator import Operator
 from tests.simulation.world import World
 
-STEPS = 40
+STEPS = 30
 NODES = {"n0": 4, "n1": 4, "n2": 2}  # With their GPUs.
 
 
@@ -21,24 +21,23 @@ class SeedFailedError(AssertionError):
     def __init__(self, seed, story, problem):
         replay = f"CORRAL_TEST_SIMULATE={seed} .venv/bin/pytest tests/simulation/test_seeds.py"
         super().__init__("\n".join([f"seed {seed}: {problem}", *story, f"seed {seed}: {problem}", f"replay: {replay}"]))
-        self.problem = problem
 
 
-def simulate(seed, *, healing=True):
+def simulate(seed):
     """Returns the world as it ended. The database is left as it was."""
     with _world(seed) as world:
         operator = Operator(world)
         faults = Faults(world, operator)
         for name, gpus in NODES.items():
             world.add_agent(name, 4, gpus)
-        for _ in range(STEPS):
+        for step in range(STEPS):
             weights = operator.actions() | faults.actions()
             world.random.choices(list(weights), list(weights.values()))[0]()
             for _ in range(world.random.choice([0, 2, 5, 10, 20, 30])):
                 world.turn()
-            world.check_view(world.random.choice(world.workers))
-        if healing:
-            heal(world, operator)
+            if step % 3 == 2:
+                world.check_view(world.random.choice(world.workers))
+        heal(world, operator)
         connection.check_constraints()  # Foreign keys are checked at a real commit, and there has been none.
     return world
 

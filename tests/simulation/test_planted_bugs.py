@@ -1,0 +1,69 @@
+"""A simulation that passes means something only if it fails on a product that is broken."""
+
+import pytest
+
+from scheduler_app.control import leases, plans, snapshots, worker
+from scheduler_app.models import Evaluation
+from scheduler_app.scheduling import admission
+from tests.simulation.run import SeedFailedError, simulate
+from tests.soak import SOAKING
+
+SEEDS = 200
+
+
+def never_looks(claimed):
+    return dict(Evaluation.objects.filter(id__in=[each.id for each in claimed]).values_list("id", "job__current"))
+
+
+def takes_any_lease_for_its_own(claimed):
+    leased = Evaluation.objects.filter(id__in=[each.id for each in claimed]).exclude(lease_token="")
+    return dict(leased.values_list("id", "job__current"))
+
+
+def overlooks_new_versions(claimed, real=leases.still_held):
+    held = real(claimed)
+    return {each.id: each.job.current_id for each in claimed if each.id in held}
+
+
+def forgets_what_is_booked(node_ids):
+    return {}
+
+
+def takes_closed_nodes(ids):
+    return plans.Node.objects.filter(id__in=ids).values_list("id", "cpu", "memory_mb", "disk_mb")
+
+
+def patches_nothing(known):
+    return known.view
+
+
+def bug(name, owner, attribute, broken, symptom, *, in_ci=False):
+    marks = pytest.mark.skipif(not (in_ci or SOAKING), reason="only in make soak")
+    return pytest.param(owner, attribute, broken, symptom, id=name, marks=marks)
+
+
+BUGS = [
+    bug("commit check: usage", plans, "usage_of", forgets_what_is_booked, "is overbooked", in_ci=True),
+    bug("commit check: ports", admission, "_are_free", lambda *_: True, r"(port|core) .* is overbooked"),
+    bug("commit check: GPUs", admission, "_has_devices", lambda *_: True, "GPU .* is overbooked"),
+    bug("commit check: closed nodes", plans, "_open_nodes", takes_closed_nodes, "on a closed node"),
+    bug("commit check: job version", leases, "still_held", overlooks_new_versions, "a job that has changed"),
+    bug("lease check: none", leases, "still_held", never_looks, "lost lease|another's lease"),
+    bug("lease check: token", leases, "still_held", takes_any_lease_for_its_own, "(lost|another's) lease", in_ci=True),
+    bug("leases never expire", leases, "expire", lambda: None, "does not converge|waits with no reason"),
+    bug("blocked work never wakes", worker.evaluations, "_asleep", list, "a second evaluation would|does not converge"),
+    bug("views are not patched", snapshots, "_patched", patches_nothing, "differs from a rebuilt one|logged"),
+]
+
+
+@pytest.mark.parametrize(("owner", "attribute", "broken", "symptom"), BUGS)
+def test_a_planted_bug_is_caught(db, monkeypatch, owner, attribute, broken, symptom):
+    monkeypatch.setattr(owner, attribute, broken)
+
+    with pytest.raises(SeedFailedError, match=rf"^seed \d+: .*({symptom})") as caught:
+        list(map(simulate, range(SEEDS)))
+
+    first, *story, replay = str(caught.value).splitlines()
+    print(first)
+    assert any(line.startswith("submit") for line in story)
+    assert f"CORRAL_TEST_SIMULATE={first.split()[1].rstrip(':')} " in replay
