@@ -1,9 +1,10 @@
 """From stored rows to what `scheduling` decides on. Call these inside a `snapshot()` or a `write()`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 from django.db.models import QuerySet, Subquery, Sum
@@ -30,13 +31,21 @@ from scheduler_app.scheduling.preemption import PRIORITY_GAP
 from scheduler_app.scheduling.state import AllocationInfo, DeploymentInfo, JobSubject, NodeInfo, Tenant, Usage
 from scheduler_app.scheduling.view import ClusterView
 from scheduler_app.spec import job as spec
-from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Grant, Move
+from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, Grant, Move, RescheduleEvent
 from scheduler_app.spec.changes import starts_afresh
 from scheduler_app.spec.deployment import DeploymentStatus
 from scheduler_app.spec.node import NodeStatus
 from scheduler_app.spec.scheduler_config import INITIAL_CONFIG, SchedulerConfig
 from scheduler_app.spec.settings import PoolSettings, is_queued_work, pool_settings
 from scheduler_app.spec.units import Nanos
+
+# What `_info` unpacks. Plain values, since model instances would be most of the cost of reading a large job.
+_COLUMNS = (
+    *("version_id", "id", "group", "index", "node_id", "cpu", "memory_mb", "disk_mb", "pinned"),
+    *("desired_status", "client_status", "create_time", "ended_at", "followup_eval_id", "reschedules"),
+    *("create_index", "holds_slot", "deployment_id", "canary", "healthy", "move", "unknown_since"),
+    *("gang", "verdict", "given_up", "forced", "desired_description"),
+)
 
 
 @dataclass(frozen=True)
@@ -193,10 +202,9 @@ def subject(job: Job, now: Nanos, *, proposed: spec.Job | None = None, rebalance
     elif number == job.latest.number:
         rows += _unfinished(job.pk, job.latest.pk)
         finished = _finished(job.latest)
-    _forget_spent_followups(rows, now)
     versions = {job.latest.pk: job.latest}
-    versions |= versions_by_key({row.version_id for row in rows} - versions.keys())
-    known = [allocation_info(row, versions[row.version_id]) for row in rows] + finished
+    versions |= versions_by_key({row[0] for row in rows} - versions.keys())
+    known = _without_spent_followups(job, [_info(row, versions[row[0]]) for row in rows], now) + finished
     if any(group.disconnect for version in versions.values() for group in version.spec.task_groups):
         known = _with_claims(known)
     deployments = [] if wanted.type.runs_to_completion else list(map(deployment_info, _deployments(job.pk)))
@@ -207,18 +215,18 @@ def subject(job: Job, now: Nanos, *, proposed: spec.Job | None = None, rebalance
 
 
 @prepared
-def _live(job: int) -> QuerySet[Allocation]:
-    return Allocation.objects.filter(LIVE, job=job).defer("metrics")
+def _live(job: int) -> QuerySet[Allocation, Any]:
+    return Allocation.objects.filter(LIVE, job=job).values_list(*_COLUMNS)
 
 
 @prepared
-def _ended_in_slot(job: int) -> QuerySet[Allocation]:
-    return Allocation.objects.filter(ENDED_IN_SLOT, job=job).defer("metrics")
+def _ended_in_slot(job: int) -> QuerySet[Allocation, Any]:
+    return Allocation.objects.filter(ENDED_IN_SLOT, job=job).values_list(*_COLUMNS)
 
 
 @prepared
-def _unfinished(job: int, version: int) -> QuerySet[Allocation]:
-    return Allocation.objects.filter(ENDED_IN_SLOT, ~FINISHED, job=job, version=version).defer("metrics")
+def _unfinished(job: int, version: int) -> QuerySet[Allocation, Any]:
+    return Allocation.objects.filter(ENDED_IN_SLOT, ~FINISHED, job=job, version=version).values_list(*_COLUMNS)
 
 
 @prepared
@@ -276,41 +284,48 @@ def _with_claims(known: list[AllocationInfo]) -> list[AllocationInfo]:
     return [claim(each, rivals[each.id]) if each.id in rivals else each for each in known]
 
 
-def _forget_spent_followups(rows: list[Allocation], now: Nanos) -> None:
+def _without_spent_followups(job: Job, known: list[AllocationInfo], now: Nanos) -> list[AllocationInfo]:
     """If a retry was canceled, or came before a delay that has since been raised, another must be made."""
-    if followups := {row.followup_eval_id for row in rows if row.followup_eval_id}:
-        to_come = Evaluation.objects.filter(job=rows[0].job_id, status=EvalStatus.PENDING, wait_until__gt=now)
-        spent = followups.difference(to_come.values_list("id", flat=True))
-        for row in rows:
-            if row.followup_eval_id in spent:
-                row.followup_eval_id = ""
+    if not (followups := {each.followup_eval_id for each in known if each.followup_eval_id}):
+        return known
+    to_come = Evaluation.objects.filter(job=job.pk, status=EvalStatus.PENDING, wait_until__gt=now)
+    spent = followups.difference(to_come.values_list("id", flat=True))
+    return [replace(each, followup_eval_id="") if each.followup_eval_id in spent else each for each in known]
 
 
 def allocation_info(row: Allocation, version: JobVersion) -> AllocationInfo:
+    return _info(attrgetter(*_COLUMNS)(row), version)
+
+
+def _info(row: Sequence[Any], version: JobVersion) -> AllocationInfo:
+    _, key, group, index, node_id, cpu, memory_mb, disk_mb, pinned = row[:9]
+    desired, status, created, ended, followup, reschedules = row[9:15]
+    serial, holds_slot, deployment_id, canary, healthy, move, unknown_since = row[15:22]
+    gang, verdict, given_up, forced, stop_reason = row[22:]
     return AllocationInfo(
-        id=row.id,
-        group=row.group,
-        index=row.index,
-        node_id=row.node_id,
+        id=key,
+        group=group,
+        index=index,
+        node_id=node_id,
         job=version.spec,
         version=version.number,
-        grant=row.grant,
-        desired=DesiredStatus(row.desired_status),
-        status=ClientStatus(row.client_status),
-        started_at=row.create_time,
-        finished_at=row.ended_at,
-        followup_eval_id=row.followup_eval_id,
-        reschedule_events=row.reschedule_events,
-        serial=row.create_index,
-        holds_slot=row.holds_slot,
-        deployment_id=row.deployment_id or "",
-        canary=row.canary,
-        healthy=row.healthy,
-        move=Move(row.move),
-        unknown_since=row.unknown_since,
-        attempt=row.gang["attempt"] if row.gang else 0,
-        verdict=row.verdict,
-        given_up=row.given_up,
-        forced=row.forced,
-        stop_reason=row.desired_description,
+        grant=read_grant(cpu, memory_mb, disk_mb, pinned),
+        desired=DesiredStatus(desired),
+        status=ClientStatus(status),
+        started_at=created,
+        finished_at=ended,
+        followup_eval_id=followup,
+        reschedule_events=tuple(RescheduleEvent(**event) for event in reschedules) if reschedules else (),
+        serial=serial,
+        holds_slot=holds_slot,
+        deployment_id=deployment_id or "",
+        canary=canary,
+        healthy=healthy,
+        move=Move(move),
+        unknown_since=unknown_since,
+        attempt=gang["attempt"] if gang else 0,
+        verdict=verdict,
+        given_up=given_up,
+        forced=forced,
+        stop_reason=stop_reason,
     )
