@@ -15,6 +15,7 @@ from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.stacks import commands as stacks
 from scheduler_app.control.why import last_words
 from scheduler_app.models import Allocation, Copy, Job, Node
+from scheduler_app.models.allocation import ENDED_IN_SLOT
 from scheduler_app.models.deployment import ACTIVE
 from scheduler_app.models.evaluation import EvalStatus
 from scheduler_app.scheduling.stacks import Outcome
@@ -143,7 +144,7 @@ class _Survey:
         lasting = [each for each in JobType if not each.runs_to_completion]
         jobs = self._jobs.filter(Q(type__in=lasting) | Q(modify_time__gt=self._now - FAILED_RUNS_MATTER))
         wanted = Q(desired_status=DesiredStatus.RUN) | Q(given_up=True)
-        failed = Allocation.objects.filter(wanted, job__in=jobs, client_status=ClientStatus.FAILED, holds_slot=True)
+        failed = Allocation.objects.filter(ENDED_IN_SLOT, wanted, job__in=jobs, client_status=ClientStatus.FAILED)
         total, examples = self._by_job(failed)
         shown = []
         for one, count, at in examples:

@@ -15,11 +15,9 @@ from scheduler_app.control import (
     queues,
     rebalancing,
     scheduler_config,
-    snapshots,
     variables,
     worker_pool,
 )
-from scheduler_app.control.database import snapshot
 from scheduler_app.control.errors import DeniedError
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.stacks import commands as stacks
@@ -84,7 +82,7 @@ def visible_state(actor: Actor, topic: str) -> object:
         case "job" | "standing":
             namespace, _, slug = key.partition("/")
             job = jobs.find(actor, namespace, slug)
-            return job and (job.modify_index if kind == "job" else _standings(job))
+            return job and (job.modify_index if kind == "job" else _standings(actor, job))
         case "stack" | "awaited" | "dry-run":
             return _of_stack(actor, kind, key)
         case _:
@@ -132,12 +130,10 @@ def _of_stack(actor: Actor, kind: str, key: str) -> object:
     )
 
 
-@snapshot()
-def _standings(job: Job) -> list[queues.Standing]:
-    pool = snapshots.settings_of_pool(job.node_pool)
-    if not (pool.queue and job.queue_entries.exists()):
+def _standings(actor: Actor, job: Job) -> list[queues.Standing]:
+    if not job.queue_entries.exists():
         return []
-    return [each for each in queues.overview(job.node_pool, pool, [job.namespace]).standings if each.job == job]
+    return [each for queue in queues.overviews(actor) for each in queue.standings if each.job == job]
 
 
 def _workers(actor: Actor) -> object:

@@ -11,7 +11,7 @@ from scheduler_app.control import pools, queues
 from scheduler_app.control.rights import Actor, Right
 
 _KEY = "corral_queue"
-_MOST_LISTED = 200  # Of each queue.
+_MOST_LISTED = 100  # Of each queue.
 
 
 @page

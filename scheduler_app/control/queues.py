@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from scheduler_app.bus import Table
 from scheduler_app.control import snapshots
 from scheduler_app.control.database import snapshot
+from scheduler_app.control.prepared import prepared
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.models import Allocation, Job, JobVersion, Namespace, NodePool, QueueEntry
 from scheduler_app.models.allocation import BOOKED, read_grant
@@ -129,15 +130,31 @@ class PoolQueue:
 
     @cached_property
     def _running(self) -> list[Unit]:
-        rows = Allocation.objects.filter(BOOKED, job__node_pool=self.pool, job__queued_groups__isnull=False)
-        columns = ("id", "node", "index", "gang", "create_index", "backfilled", "cpu", "memory_mb", "disk_mb", "pinned")
+        works = {
+            (key, group): _work(key, group, *facts, queued)
+            for key, *facts, queued in _queueing_jobs(self.pool)
+            for group in queued
+        }
         units: defaultdict[tuple[Work, int, bool, int], list[Tenant]] = defaultdict(list)
-        for row in rows.values_list(*_WORK_COLUMNS, *columns):
-            key, node_id, index, gang, started, backfilled, *grant = row[len(_WORK_COLUMNS) :]
-            if work := _work(*row[: len(_WORK_COLUMNS)]):
-                tenant = Tenant(key, node_id, work.job_key, work.group, work.priority, 0, read_grant(*grant))
+        for job, group, key, node_id, index, gang, started, backfilled, *grant in _booked({job for job, _ in works}):
+            if work := works.get((job, group)):
+                tenant = Tenant(key, node_id, job, group, work.priority, 0, read_grant(*grant))
                 units[work, started, backfilled, WHOLE_GANG if gang else index].append(tenant)
         return [Unit(work, started, tuple(each), backfilled) for (work, started, backfilled, _), each in units.items()]
+
+
+@prepared
+def _queueing_jobs(pool: str) -> QuerySet[Job, Any]:
+    """Those that have work booked. Asked together with that work, SQLite would scan every live allocation."""
+    has_work = Exists(Allocation.objects.filter(BOOKED, job=OuterRef("pk")))
+    jobs = Job.objects.filter(Q(node_pool=pool, queued_groups__isnull=False) & has_work)
+    return jobs.values_list("pk", "namespace", "priority", "run_index", "queued_groups")
+
+
+@prepared
+def _booked(jobs: Collection[int]) -> QuerySet[Allocation, Any]:
+    unit = ("job", "group", "id", "node", "index", "gang", "create_index", "backfilled")
+    return Allocation.objects.filter(BOOKED, job__in=jobs).values_list(*unit, "cpu", "memory_mb", "disk_mb", "pinned")
 
 
 def entries(pool: str) -> QuerySet[QueueEntry]:
@@ -156,11 +173,32 @@ def overviews(actor: Actor) -> list[Overview]:
     namespaces = actor.namespaces(Right.READ_JOB)
     if not namespaces:
         actor.require(Right.READ_NODES)
-    with snapshot():
-        return [overview(name, settings, namespaces) for name, settings in pools_with_queues().items()]
+    return [
+        replace(
+            each,
+            standings=[standing for standing in each.standings if standing.job.namespace in namespaces],
+            shares=[share for share in each.shares if share.namespace in namespaces],
+        )
+        for each in _all_overviews()
+    ]
 
 
-def overview(pool: str, settings: PoolSettings, namespaces: Collection[str]) -> Overview:
+@snapshot()
+def _all_overviews() -> list[Overview]:
+    """After a commit every open tab asks, and then its page, so they share one answer. Not for use in a write."""
+    if not (pools := pools_with_queues()):
+        return []
+    current = snapshots.cluster_view()
+    by_index: dict[int, list[Overview]] = current.view.inventory.cached("overviews of queues", dict)
+    if (found := by_index.get(current.index)) is None:
+        found = [overview(name, settings) for name, settings in pools.items()]
+        by_index.clear()
+        by_index[current.index] = found
+    return found
+
+
+def overview(pool: str, settings: PoolSettings) -> Overview:
+    """Of every namespace."""
     view = snapshots.cluster_view().view
     queue, shares = PoolQueue(pool, settings, view), []
     rows = {(row.job_id, row.group): row for row in entries(pool).select_related("job")}
@@ -178,9 +216,9 @@ def overview(pool: str, settings: PoolSettings, namespaces: Collection[str]) -> 
         *((e, None) for e in queue.passed_over),
     ]
     if isinstance(line := queue.line, FairShareQueue):
-        shown = sorted(line.shares.keys() & namespaces)
-        shares = [Share(name, queue.weights[name], round(line.shares[name]), line.usage[name]) for name in shown]
-    standings = [standing(entry, position) for entry, position in places if entry.work.namespace in namespaces]
+        due = sorted(line.shares.items())
+        shares = [Share(name, queue.weights[name], round(share), line.usage[name]) for name, share in due]
+    standings = [standing(entry, position) for entry, position in places]
     return Overview(pool, settings.queue, queue.slots, queue.free, standings, shares)
 
 

@@ -14,7 +14,7 @@ from scheduler_app.spec.units import Nanos
 def in_queue(job: Job, now: Nanos, held_up: tuple[str, ...]) -> Iterator[Reason]:
     if not (job.queue_entries.exists() and (subject := snapshots.subject(job, now)).pool.queue):
         return
-    standings = queues.overview(job.node_pool, subject.pool, [job.namespace]).standings
+    standings = queues.overview(job.node_pool, subject.pool).standings
     for standing in (each for each in standings if each.job.pk == job.pk):
         group = standing.entry.work.group
         details = (*evicted(job, group), *(held_up or (standing.reason,)))
