@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
@@ -15,8 +16,8 @@ from scheduler_app.control.errors import NotFoundError
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
 from scheduler_app.control.stacks import commands
 from scheduler_app.control.stacks.outlines import outline_of, summaries
-from scheduler_app.control.stacks.status import ResourceStatus, attempts, describe
-from scheduler_app.models import Attempt, Job, Node, Stack, Variable
+from scheduler_app.control.stacks.status import ResourceStatus, attempts, describe, describe_briefly
+from scheduler_app.models import Attempt, Copy, Job, Node, Stack, Variable
 from scheduler_app.scheduling.stacks import State
 from scheduler_app.spec.stack import Kind
 
@@ -52,7 +53,7 @@ def overview(request: HttpRequest, actor: Actor, name: str, namespace: str) -> H
         if state in ("", step.state) and kind in ("", step.kind) and search in key.lower()
     ]
     shown, wanted = paged(request, found), worth_drawing(status)
-    described = describe(status, dict.fromkeys([*shown, *wanted[:MAX_DRAWN]]))
+    described = describe_briefly(status, dict.fromkeys([*shown, *wanted[:MAX_DRAWN]]))
     context = frame(actor, status, "overview")
     context |= {
         "graph": graph(status, wanted, described),
@@ -105,9 +106,12 @@ def _with_targets(actor: Actor, stack: Stack, shown: list[ResourceStatus]) -> li
     paths = {row.key: row.intent["path"] for row in rows}
     stored = Variable.objects.filter(namespace=stack.namespace, path__in=paths.values()).values_list("path", flat=True)
     readable = {path for path in stored if actor.may_variable("read", stack.namespace, path)}
+    on_nodes = Copy.objects.filter(resource__in=[each.resource for each in shown]).exclude(node_id="")
+    node_counts = dict(on_nodes.values_list("resource").annotate(Count("pk")))
     return [
         {
             "this": each,
+            "node_count": node_counts.get(each.resource.pk, 0),
             "job_page": each.job_id and job_url(Job(namespace=stack.namespace, slug=each.job_id)),
             "path": paths.get(key),
             "readable": paths.get(key) in readable,

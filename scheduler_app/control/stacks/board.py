@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
+from django.db.models import Q
+
 from scheduler_app.control import database, evaluations
 from scheduler_app.control.stacks import results
 from scheduler_app.control.stacks.results import Result
@@ -26,15 +28,17 @@ _STORED = (
 class Board:
     """Use it within one snapshot, or within one write and then `save` it."""
 
-    def __init__(self, stack: Stack, only: Collection[str] | None = None) -> None:
-        """With `only` some resources, by key, it can be neither walked nor advanced."""
+    def __init__(
+        self, stack: Stack, only: Collection[str] | None = None, copies: Collection[int] | None = None
+    ) -> None:
+        """With `only` some resources, by key, or some of their `copies`, it can be neither walked nor advanced."""
         self.stack = stack
         rows = stack.resources.defer("document", "sealed").order_by("key")
         rows = rows if only is None else rows.filter(key__in=only)
         self.resources = {resource.key: resource for resource in rows}
         self.copies: defaultdict[str, dict[str, Copy]] = defaultdict(dict)  # By key and node.
         by_pk = {resource.pk: resource for resource in self.resources.values()}
-        for copy in Copy.objects.filter(resource__in=rows.values("pk")):
+        for copy in Copy.objects.filter(Q(resource__in=rows.values("pk")) if copies is None else Q(pk__in=copies)):
             copy.resource = by_pk[copy.resource_id]
             self.copies[copy.resource.key][copy.node_id] = copy
         self.running = {(each.key, each.node_id): each for each in stack.attempts.filter(RUNNING).defer("order")}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from django.db.models import Count, Exists, Max, OuterRef, Q, QuerySet
+from django.db.models import Count, Exists, Max, Min, OuterRef, Q, QuerySet
 
 from scheduler_app.control.database import snapshot
 from scheduler_app.models import Attempt, Copy, Node, Stack, StackResource, StackVersion
@@ -24,6 +24,7 @@ class Step(NamedTuple):
     removed: bool
     state: State
     holdup: Holdup | None
+    examples: list[int]  # By primary key, one copy of each kind of progress that counts.
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,10 @@ def outlines(stacks: Sequence[Stack]) -> list[Outline]:
     )
     progress: defaultdict[int, list[Progress]] = defaultdict(list)
     queued = set()
-    facts = copies.values_list("resource", "outcome", "urgency", "running", "stale", "lane_paused").distinct()
-    for resource, outcome, urgency, doing, stale, lane_paused in facts:
+    examples: defaultdict[int, list[int]] = defaultdict(list)
+    kinds = copies.values_list("resource", "outcome", "urgency", "running", "stale", "lane_paused")
+    for resource, outcome, urgency, doing, stale, lane_paused, example in kinds.annotate(Min("pk")):
+        examples[resource].append(example)
         progress[resource].append(_progress(outcome, urgency, doing, stale))
         if urgency is not None and not lane_paused:
             queued.add(resource)
@@ -90,7 +93,7 @@ def outlines(stacks: Sequence[Stack]) -> list[Outline]:
     made, newest = [], _newest(stacks)
     for stack in stacks:
         own = rows[stack.pk]
-        steps = _walk(own, progress)
+        steps = _walk(own, progress, examples)
         startable = any(own[key].pk in queued and step.holdup is None for key, step in steps.items())
         busy = stack.pk in working or (startable and not stack.paused)
         made.append(
@@ -111,14 +114,16 @@ class _Row(NamedTuple):
     on_remove: str
 
 
-def _walk(rows: dict[str, _Row], progress: defaultdict[int, list[Progress]]) -> dict[str, Step]:
+def _walk(
+    rows: dict[str, _Row], progress: defaultdict[int, list[Progress]], examples: defaultdict[int, list[int]]
+) -> dict[str, Step]:
     requires = {key: [each for each in row.requires if each in rows] for key, row in rows.items()}
     steps = {}
     for key, holdup in rules.walk(requires, lambda key: progress[rows[key].pk] or (GONE if rows[key].removed else ())):
         row = rows[key]
         orphaned = row.removed and row.on_remove == "orphan"
         state = State.ORPHANED if orphaned else rules.state(progress[row.pk], holdup)
-        steps[key] = Step(row.kind, row.requires, row.removed, state, holdup)
+        steps[key] = Step(row.kind, row.requires, row.removed, state, holdup, examples[row.pk])
     return steps
 
 

@@ -48,7 +48,16 @@ def status_of(stack: Stack) -> StackStatus:
 
 def describe(outline: Outline, keys: Collection[str] | None = None) -> dict[str, ResourceStatus]:
     """These resources or all, with their reasons. Call it within the snapshot that made the outline."""
-    board = Board(outline.stack, keys)
+    return _described(outline, Board(outline.stack, keys), keys)
+
+
+def describe_briefly(outline: Outline, keys: Collection[str]) -> dict[str, ResourceStatus]:
+    """Of the nodes that a file is on, which may be thousands, it gives only an example for each state."""
+    examples = [copy for key in keys for copy in outline.steps[key].examples]
+    return _described(outline, Board(outline.stack, keys, examples), keys)
+
+
+def _described(outline: Outline, board: Board, keys: Collection[str] | None) -> dict[str, ResourceStatus]:
     reader, steps = _Reader(board), outline.steps
     return {key: reader.resource(board.resources[key], steps[key].holdup) for key in (steps if keys is None else keys)}
 
