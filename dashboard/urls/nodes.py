@@ -8,6 +8,7 @@ urlpatterns = [
     path("ui/nodes", nodes.index, name="nodes"),
     path("ui/nodes/join", nodes.join, name="join"),
     path("ui/nodes/what-if", forecasts.what_if, name="what_if"),
+    path("ui/nodes/what-if/forecast", forecasts.forecast, name="forecast"),
     path("ui/nodes/drain", forecasts.drain, name="drain_nodes"),
     path("ui/nodes/<node_id>", nodes.detail, name="node"),
     path("ui/nodes/<node_id>/drain", nodes.drain, name="drain"),

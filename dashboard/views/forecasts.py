@@ -9,10 +9,11 @@ from django.template.defaultfilters import pluralize
 from django.urls import reverse
 
 from dashboard.commands import DrainForm
-from dashboard.pages import action, page, refusal_as_message
+from dashboard.pages import Context, action, page, refusal_as_message
 from scheduler_app.control import drains, forecasts
 from scheduler_app.control.forecasts import Fate
 from scheduler_app.control.rights import Actor, Right
+from scheduler_app.models import Node
 
 MOST_SHOWN = 300
 
@@ -28,24 +29,32 @@ _FATES = {
 
 @page
 def what_if(request: HttpRequest, actor: Actor) -> HttpResponse:
-    """It watches no topic: planning again at every change would cost too much."""
+    """It answers at once and fetches the forecast, which takes as long as planning each job on the nodes."""
     actor.require(Right.READ_NODES)
-    if not (ids := request.GET.getlist("node")):
-        return render(request, "dashboard/what_if.html")
+    ids = request.GET.getlist("node")
+    return render(request, "dashboard/what_if.html", _subjects(drains.chosen(actor, ids)) if ids else {})
+
+
+@page
+def forecast(request: HttpRequest, actor: Actor) -> HttpResponse:
+    """It watches no topic: planning again at every change would cost too much."""
     keep_system = bool(request.GET.get("ignore_system_jobs"))
-    forecast = forecasts.of_drain(actor, ids, ignore_system_jobs=keep_system)
-    context = {
-        "forecast": forecast,
+    made = forecasts.of_drain(actor, request.GET.getlist("node"), ignore_system_jobs=keep_system)
+    context = _subjects(made.nodes) | {
+        "forecast": made,
         "keep_system": keep_system,
-        "subjects": [(node, [key for key in ids if key != node.id]) for node in forecast.nodes],
-        "totals": [(words[0], forecast.totals[fate]) for fate, words in _FATES.items()],
-        "stranded": forecast.totals[Fate.UNPLACED],
-        "cut_short": forecast.totals[Fate.CUT_SHORT],
-        "queued": forecast.totals[Fate.QUEUED],
-        "unreadable": forecast.totals.total() - len(forecast.outcomes),
-        "rows": [(each, *_FATES[each.fate][1:]) for each in forecast.outcomes[:MOST_SHOWN]],
+        "totals": [(words[0], made.totals[fate]) for fate, words in _FATES.items()],
+        "stranded": made.totals[Fate.UNPLACED],
+        "cut_short": made.totals[Fate.CUT_SHORT],
+        "queued": made.totals[Fate.QUEUED],
+        "unreadable": made.totals.total() - len(made.outcomes),
+        "rows": [(each, *_FATES[each.fate][1:]) for each in made.outcomes[:MOST_SHOWN]],
     }
     return render(request, "dashboard/what_if.html", context)
+
+
+def _subjects(nodes: list[Node]) -> Context:
+    return {"nodes": nodes, "subjects": [(node, [each.id for each in nodes if each is not node]) for node in nodes]}
 
 
 @action

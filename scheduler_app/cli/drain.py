@@ -77,6 +77,8 @@ def forecast(client: Client, names: list[str], *, keep_system: bool) -> bool:
         out.line(f"That includes {counted(others, 'allocation')} of other nodes that are draining already.")
     if unreadable := sum(totals.values()) - len(listed):
         out.line(f"That includes {counted(unreadable, 'allocation')} of jobs that you may not read.")
+    if answer["Partial"]:
+        out.line("That leaves out any jobs that you may not read.")
     return not totals["unplaced"]
 
 

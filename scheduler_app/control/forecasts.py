@@ -14,7 +14,7 @@ from scheduler_app.control.database import snapshot
 from scheduler_app.control.errors import RefusedError
 from scheduler_app.control.planning import Planner, turn_to_plan
 from scheduler_app.control.rights import Actor, Right
-from scheduler_app.models import Allocation, Job, Node
+from scheduler_app.models import Allocation, Job, Namespace, Node
 from scheduler_app.models.allocation import BOOKED
 from scheduler_app.scheduling.gangs import BROKEN
 from scheduler_app.scheduling.plan import Plan
@@ -68,11 +68,12 @@ class Unplaced(NamedTuple):
 @dataclass(frozen=True)
 class Forecast:
     nodes: list[Node]
-    # These three count every namespace, since a drain spares none. The lists hold what the actor may read.
+    # A drain spares no namespace, so for one who may start it these three count them all.
     totals: Counter[Fate]
     evicted: int
     already_draining: int  # Allocations of other nodes.
-    outcomes: list[Outcome]
+    partial: bool  # The counts leave out namespaces, whether or not those have work here.
+    outcomes: list[Outcome]  # The lists hold only what the actor may read.
     unplaced: list[Unplaced]
 
 
@@ -95,12 +96,16 @@ def of_drain(actor: Actor, node_ids: Collection[str], *, ignore_system_jobs: boo
     outcomes.sort(
         key=lambda each: (order.index(each.fate), each.job.slug, each.allocation.group, each.allocation.index)
     )
+    readable = [each for each in outcomes if actor.may(Right.READ_JOB, each.job.namespace)]
+    partial = not actor.may(Right.WRITE_NODES) and len(actor.namespaces(Right.READ_JOB)) < Namespace.objects.count()
+    counted = readable if partial else outcomes
     return Forecast(
         chosen,
-        Counter(each.fate for each in outcomes),
-        sum(each.cause is Cause.EVICTED for each in outcomes),
-        sum(each.cause is Cause.DRAINED and each.source.id not in ids for each in outcomes),
-        [each for each in outcomes if actor.may(Right.READ_JOB, each.job.namespace)],
+        Counter(each.fate for each in counted),
+        sum(each.cause is Cause.EVICTED for each in counted),
+        sum(each.cause is Cause.DRAINED and each.source.id not in ids for each in counted),
+        partial,
+        readable,
         [each for each in unplaced if actor.may(Right.READ_JOB, each.job.namespace)],
     )
 

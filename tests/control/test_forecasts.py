@@ -119,10 +119,11 @@ def test_it_needs_node_rights_and_names_only_what_may_be_read(cluster):
     cluster.run(service("ours", Namespace="team"))
     rules = 'namespace "team" { policy = "read" }\n'
 
-    answer = forecast(cluster, node, actor=cluster.actor_with(rules + 'node { policy = "read" }'))
+    for level, counted, partial in (("read", 1, True), ("write", 2, False)):
+        answer = forecast(cluster, node, actor=cluster.actor_with(rules + f'node {{ policy = "{level}" }}'))
 
-    assert answer.totals == {Fate.UNPLACED: 2}
-    assert [each.job.slug for each in (*answer.outcomes, *answer.unplaced)] == ["ours", "ours"]
+        assert (answer.totals, answer.partial) == ({Fate.UNPLACED: counted}, partial)
+        assert [each.job.slug for each in (*answer.outcomes, *answer.unplaced)] == ["ours", "ours"]
     with pytest.raises(DeniedError):
         forecast(cluster, node, actor=cluster.actor_with(rules))
 

@@ -111,7 +111,7 @@ def other_pages():
         *(f"/ui/evaluations/{each.evaluation_id}" for each in evictions),
         *(f"/ui/allocations/{each.id}" for each in evictions),
         *(f"/ui/nodes/{each.node_id}" for each in evictions),
-        f"/ui/nodes/what-if?node={Node.objects.get(name='shared').id}",
+        *(f"/ui/nodes/what-if{part}?node={Node.objects.get(name='shared').id}" for part in ("", "/forecast")),
     }
 
 

@@ -1,5 +1,6 @@
 """The topology, a drain's forecast, and a node's meta and purge."""
 
+import html
 import re
 
 import pytest
@@ -8,7 +9,7 @@ from django.test.utils import CaptureQueriesContext
 
 from dashboard import topology
 from dashboard.views import topology as view
-from scheduler_app.control import drains, namespaces
+from scheduler_app.control import drains, forecasts, namespaces
 from scheduler_app.models import Node
 from tests.control.training import gpus, training
 from tests.dashboard.reading import buttons, said, text_of
@@ -86,24 +87,42 @@ def test_other_namespaces_count_in_totals_but_have_no_name(cluster, user_with):
     cluster.run(service("ours", memory=300, Namespace="team"))
     rules = 'namespace "team" { policy = "read" }\n'
     reader, stranger = user_with(rules + 'node { policy = "read" }'), user_with(rules, "stranger")
-    what_if = f"/ui/nodes/what-if?node={node.id}"
+    what_if = f"/ui/nodes/what-if/forecast?node={node.id}"
 
     for path in ("/ui/topology", what_if):
         source = reader.get(path).text
         assert ("ours.g[0]" in source, "secret" in source, secret.id in source) == (True, False, False)
         assert stranger.get(path).status_code == 403
     assert "Other work: 700 MB Capacity 3.9 GB Allocated 1,000 MB" in text_of(reader.get("/ui/topology"))
-    assert "include 1 allocation of jobs that you may not read" in text_of(reader.get(what_if))
+    told = text_of(reader.get(what_if))
+    assert ("leaves out any jobs that you may not read" in told, "Would not fit 1" in told) == (True, True)
+    drainer = user_with(rules + 'node { policy = "write" }', "drainer")
+    assert "include 1 allocation of jobs that you may not read" in text_of(drainer.get(what_if))
 
 
 def test_markup_stays_text(cluster, operator, cells):
     node = cluster.join(MARKUP, meta={"rack": MARKUP, MARKUP: "x"})
     cluster.run(service(group={"Name": MARKUP}))
 
-    paths = ("topology?by=meta.rack", "topology?key=pool&value=default", f"nodes/what-if?node={node.id}")
+    paths = ("topology?by=meta.rack", "topology?key=pool&value=default", f"nodes/what-if/forecast?node={node.id}")
     for path in (*paths, f"nodes/{node.id}"):
         source = operator.get(f"/ui/{path}").text
         assert ("&lt;img src=x" in source, "<img src=x" in source) == (True, False)
+
+
+def test_the_page_of_a_forecast_answers_without_planning_and_then_fetches_it(cluster, viewer, monkeypatch):
+    node = cluster.join("old")
+    cluster.run(service())
+
+    with monkeypatch.context() as patch:
+        patch.delattr(forecasts, "of_drain")
+        page = viewer.get("/ui/nodes/what-if", {"node": node.id, "ignore_system_jobs": "on"})
+
+    assert "What if I drain old?" in text_of(page)
+    fetched = text_of(viewer.get(html.unescape(re.search('hx-get="([^"]+)"', page.text)[1])))
+    assert "Would not fit 1" in fetched
+    assert "If system jobs stop" in fetched
+    assert viewer.get("/ui/nodes/what-if", {"node": "gone"}).status_code == 404
 
 
 def test_a_forecast_offers_to_drain_its_nodes_together(cluster, operator, viewer):
@@ -112,12 +131,12 @@ def test_a_forecast_offers_to_drain_its_nodes_together(cluster, operator, viewer
     cluster.run(service("huge", memory=3_000))
     cluster.join("new", memory_mb=1_000)
 
-    shown = operator.get("/ui/nodes/what-if", {"node": old})
+    shown = operator.get("/ui/nodes/what-if/forecast", {"node": old})
 
     assert "Would move 2 Would not fit 1" in text_of(shown)
     assert re.search(r"of huge.g would not fit.* 2,\d{3} MB short.* web.g\[0\] moves old-\d new", text_of(shown))
     assert "Start the drain" in buttons(shown)
-    assert "Start the drain" not in buttons(viewer.get("/ui/nodes/what-if", {"node": old}))
+    assert "Start the drain" not in buttons(viewer.get("/ui/nodes/what-if/forecast", {"node": old}))
     assert viewer.post("/ui/nodes/drain", {"node": old}).status_code == 403
     assert said(operator, "/ui/nodes/drain", node=old, deadline="soon")[0].startswith("Deadline:")
     assert operator.post("/ui/nodes/drain", {"node": [*old, "gone"]}).status_code == 404

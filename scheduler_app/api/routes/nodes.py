@@ -77,13 +77,14 @@ def drain(request: Request, node_id: str, body: DrainBody) -> HttpResponse:
 
 @router.api_operation(WRITE, "/nodes/drain/plan", summary="Forecast what draining some nodes would do")
 def plan_drain(request: Request, body: ForecastBody) -> HttpResponse:
-    """Stores nothing. `Totals` counts all allocations; the lists hold only those that the token may read."""
+    """Stores nothing. The lists hold what the token may read, and so do the counts if `Partial` is true."""
     forecast = forecasts.of_drain(request.auth, body.node_ids, ignore_system_jobs=body.ignore_system_jobs)
     return reply(
         {
             "Totals": {fate.value: forecast.totals[fate] for fate in forecasts.Fate},
             "Evicted": forecast.evicted,
             "AlreadyDraining": forecast.already_draining,
+            "Partial": forecast.partial,
             "Allocations": [_outcome(each) for each in forecast.outcomes],
             "Unplaced": [_unplaced(each) for each in forecast.unplaced],
         }
