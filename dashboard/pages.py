@@ -1,5 +1,6 @@
 """What every page shares: a signed-in actor, refusals as pages, and paging."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
@@ -17,6 +18,7 @@ from django.utils.text import capfirst
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
+from dashboard.pacing import Pacer
 from scheduler_app.control.credentials import user_actor
 from scheduler_app.control.errors import ConflictError, DeniedError, NotFoundError, RefusedError
 from scheduler_app.control.rights import Actor
@@ -30,6 +32,7 @@ Row = TypeVar("Row")
 PAGE_SIZE = 50
 
 _ERROR_PAGES = {403: "403.html", 404: "404.html"}
+_pacer = Pacer()
 
 
 def actor_of(request: HttpRequest) -> Actor:
@@ -51,10 +54,14 @@ def _signed_in(*methods: str) -> Callable[[View], View]:
         def guarded(request: HttpRequest, **arguments: object) -> HttpResponse:
             if not request.user.is_authenticated:
                 return _ask_to_sign_in(request)
+            began = time.thread_time()
             try:
-                return allowed(request, actor_of(request), **arguments)
+                response = allowed(request, actor_of(request), **arguments)
             except (RefusedError, SpecError) as error:
                 return _refusal(request, error)
+            if "X-Corral-Refresh" in request.headers:
+                response["X-Corral-Rest"] = f"{_pacer.charge(time.thread_time() - began, time.monotonic()):.3f}"
+            return response
 
         return guarded
 

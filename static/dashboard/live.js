@@ -16,11 +16,14 @@ let socket = null;
 let retryMs = FIRST_RETRY_MS;
 let fetching = false;
 let stale = false;
+let hinted = false; // During a fetch, which may be too early to show the change.
 let leaving = false;
+let restedAt = 0;
+let resting = null;
 
 export function connect() {
   open();
-  server.addEventListener("changed", refresh);
+  server.addEventListener("changed", refreshWhenRested);
   setInterval(refresh, CLOCK_MS);
   document.addEventListener("visibilitychange", () => stale && refresh());
   for (const change of ["offline", "online"]) addEventListener(change, refresh);
@@ -33,15 +36,26 @@ export function send(message) {
   if (isOpen()) socket.send(JSON.stringify(message));
 }
 
+// The server asks for a rest when open tabs cost it too much. What the user does is still fetched at once.
+function refreshWhenRested() {
+  clearTimeout(resting);
+  const wait = restedAt - performance.now();
+  hinted = fetching;
+  if (fetching) return;
+  if (wait > 0) resting = setTimeout(refreshWhenRested, wait);
+  else refresh();
+}
+
 export async function refresh() {
   stale = true;
   if (fetching) return;
   fetching = true;
   while (stale && !document.hidden && !leaving) {
-    stale = false;
+    stale = hinted = false;
     await fetchPage().catch(giveUpOnSocket);
   }
   fetching = false;
+  if (hinted) refreshWhenRested();
 }
 
 function isOpen() {
@@ -84,6 +98,7 @@ async function fetchPage() {
     signal: AbortSignal.timeout(FETCH_TIMEOUT_MS),
   });
   const html = await response.text();
+  restedAt = performance.now() + 1000 * Number(response.headers.get("X-Corral-Rest"));
   if (response.type === "opaqueredirect") return showNotice("You have been signed out.", "Sign in again");
   if (response.status === 403) return showNotice("You may no longer see this page. It shows the last that you could.");
   if (response.status === 404) return showNotice("This no longer exists. The page shows it as it last was.");
