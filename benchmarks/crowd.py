@@ -7,9 +7,10 @@ from typing import Any
 
 from django.conf import settings
 from django.contrib.auth.models import Group, User
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 
 from benchmarks import crowd_jobs as written
+from dashboard.attention import SLOW_START
 from scheduler_app import tasks
 from scheduler_app.control import (
     access,
@@ -162,6 +163,7 @@ def _make_trouble(size: int) -> None:
     _run()
     _report(Allocation.objects.filter(LIVE, desired_status="stop"), ClientStatus.COMPLETE)
     _run()
+    _PENDING.update(create_time=F("create_time") - SLOW_START)  # Or the overview would depend on the crowd's age.
 
 
 def _run(*submitted: dict[str, Any]) -> None:

@@ -23,9 +23,12 @@ from scheduler_app.models import Allocation
 
 SEARCHES = ("storefront", "no-such-thing")  # Many rows to sort, and every row to scan.
 
+_PLANS_EACH_JOB = "/ui/nodes/what-if/forecast"  # So its queries do grow, with the jobs on the node.
 # Pages that do nothing until they are asked something.
-_QUESTIONS = {"/ui/search": "?q=api", "/ui/search/suggestions": "?q=api", "/ui/nodes/what-if": "?node=%(node_id)s"}
-_PLANS_EACH_JOB = "/ui/nodes/what-if"  # So its queries do grow, with the jobs on the node.
+_QUESTIONS = {
+    **dict.fromkeys(("/ui/search", "/ui/search/suggestions"), "?q=api"),
+    **dict.fromkeys(("/ui/nodes/what-if", _PLANS_EACH_JOB), "?node=%(node_id)s"),
+}
 _LEADS_ELSEWHERE = (301, 302, 405)  # Redirects, and commands.
 
 

@@ -1,5 +1,6 @@
 """How long a change takes to reach an open tab: from sending the API call until the page's text shows it."""
 
+import math
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -15,11 +16,11 @@ from tests.harness import Server
 _REST_MS = 1_000  # Hints to a tab are spaced out, so a change close behind another would measure that.
 _PATIENCE_MS = 10_000
 
-# Leaves a promise of the time at which the text next appears or disappears.
+# Leaves a promise of the time at which the text next appears or disappears, or of null if it does neither.
 _WATCH = """([text, patience]) => {
   const shown = () => document.querySelector("main").textContent.includes(text), before = shown();
-  window.flipped = new Promise((resolve, reject) => {
-    setTimeout(() => reject(new Error(`"${text}" did not change`)), patience);
+  window.flipped = new Promise((resolve) => {
+    setTimeout(() => resolve(null), patience);
     new MutationObserver((_, observer) => {
       if (shown() === before) return;
       observer.disconnect();
@@ -57,7 +58,8 @@ def _once(tab: Tab, push: Push, run: int) -> float:
     tab.evaluate(_WATCH, [push.text.format(run), _PATIENCE_MS])
     began = time.time()
     push.change(run)
-    return tab.evaluate("window.flipped") / 1_000 - began
+    flipped = tab.evaluate("window.flipped")
+    return math.inf if flipped is None else flipped / 1_000 - began
 
 
 def _pushes(server: Server) -> list[Push]:

@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import math
 import os
 import shutil
 import statistics
@@ -21,7 +22,8 @@ from scheduler_app.spec.config import ServerConfig
 from scheduler_app.spec.units import DAY
 from tests.harness import Server
 
-PAGE_BUDGET_S, TOPOLOGY_BUDGET_S, PUSH_BUDGET_S = 0.3, 1.0, 0.25
+PAGE_BUDGET_S, PUSH_BUDGET_S = 0.3, 0.25
+OTHER_BUDGETS_S = {"/ui/topology": 1.0, "/ui/nodes/what-if/forecast": 2.0}
 SMALL = 20  # Nodes. Lists must not fill a page here, or a query for each row would go unnoticed.
 
 # No agent speaks for the crowd's nodes.
@@ -69,9 +71,9 @@ def _apart(work: Callable[..., Any], *arguments: object) -> Any:
 
 
 def _seconds(browser: httpx.Client, address: str) -> float:
+    """A page that is refused, as a forecast is when it runs out of time, misses any budget."""
     began = time.perf_counter()
-    browser.get(address).raise_for_status()
-    return time.perf_counter() - began
+    return time.perf_counter() - began if browser.get(address).is_success else math.inf
 
 
 def _row(name: str, times: list[float], budget: float, queries: str = "", *, grows: bool = False) -> bool:
@@ -95,7 +97,7 @@ def measure(scratch: Path, filled: Path, runs: int) -> list[bool]:
         for page in pages:
             name, before, after = page["name"], few.get(page["name"]), page["queries"]
             times = [_seconds(browser, page["address"]) for _ in range(runs)]
-            budget = TOPOLOGY_BUDGET_S if name.startswith("/ui/topology") else PAGE_BUDGET_S
+            budget = OTHER_BUDGETS_S.get(name.partition("?")[0], PAGE_BUDGET_S)
             kept.append(_row(name, times, budget, f"{before or '':>3} {after:>3}", grows=after > (before or after)))
         print("\nFrom an API call until an open tab shows it.")
         kept += [_row(name, times, PUSH_BUDGET_S) for name, times in page_pushes.measure(server, cookies, runs)]
