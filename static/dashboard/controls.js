@@ -34,6 +34,20 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
+// The command's own page is not visited. Loading this one again shows the outcome, and any message.
+document.addEventListener("submit", async (event) => {
+  const form = event.target;
+  if (!form.matches("[data-stay]")) return;
+  event.preventDefault();
+  event.submitter.disabled = true;
+  const response = await fetch(form.action, { method: "POST", body: new FormData(form), redirect: "manual" }).catch(() => null);
+  if (response?.type === "opaqueredirect") location.reload();
+  else form.submit(); // For the page that says what went wrong.
+});
+
+const currentTab = document.querySelector("#tabs [aria-current]");
+currentTab?.parentElement.scrollTo(currentTab.getBoundingClientRect().right - innerWidth / 1.5, 0);
+
 document.getElementById("theme")?.addEventListener("change", ({ target }) => {
   document.documentElement.dataset.theme = target.value;
   document.cookie = `corral_theme=${target.value}; path=/; max-age=${YEAR_S}; samesite=lax`;

@@ -1,4 +1,4 @@
-// <task-usage> charts what tasks have used against what they reserved. Every series ends at the present.
+// <task-usage> charts what tasks have used against what they were allocated. Every series ends at the present.
 
 import { element, elementWith, shape } from "./elements.js";
 import { morph } from "./morph.js";
@@ -7,9 +7,10 @@ const POLL_MS = 10_000;
 const EAGER_POLL_MS = 2500; // For a while, if a task has yet to be sampled.
 const SPANS_MINUTES = [5, 10, 30, 60];
 const MAX_STEPS = 4;
+const LARGE = 10_000; // From here on, amounts are in GHz and GB, as in the gauges that the server draws.
+const LARGER_UNITS = { MHz: [1000, "GHz"], MB: [1024, "GB"] };
 
-const number = (value) => Math.round(value).toLocaleString("en");
-const short = (value) => value.toLocaleString("en", { notation: "compact", maximumFractionDigits: 1 });
+const number = (value) => value.toLocaleString("en", { maximumFractionDigits: value < 100 ? 1 : 0 });
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 
 class TaskUsage extends HTMLElement {
@@ -54,6 +55,7 @@ class TaskUsage extends HTMLElement {
     for (const card of this.querySelectorAll("[data-measure]")) {
       draw(card, totals(Tasks, card.dataset.measure), Interval / 1e9, "No samples in the last hour");
     }
+    this.toggleAttribute("data-unsampled", !problems.length && !Tasks.some((task) => task.CPU.length));
     const rows = this.querySelector("tbody");
     const isNamed = "named" in rows.dataset;
     const fresh = rows.cloneNode();
@@ -79,8 +81,10 @@ function totals(tasks, measure) {
   });
 }
 
-function draw(card, points, intervalSeconds, whyEmpty) {
-  const { unit } = card.dataset;
+function draw(card, samples, intervalSeconds, whyEmpty) {
+  const isLarge = samples.some((sample) => sample?.reserved >= LARGE);
+  const [factor, unit] = isLarge ? LARGER_UNITS[card.dataset.unit] : [1, card.dataset.unit];
+  const points = samples.map((sample) => sample && { used: sample.used / factor, reserved: sample.reserved / factor });
   const known = points.filter(Boolean);
   const [latest] = points;
   const peak = Math.max(0, ...known.map((point) => point.used));
@@ -97,7 +101,7 @@ function draw(card, points, intervalSeconds, whyEmpty) {
   for (let tick = 0; tick <= top; tick += step) {
     const at = `${y(tick)}%`;
     chart.append(shape("line", { x2: "100%", y1: at, y2: at }));
-    if (known.length) chart.append(shape("text", { x: -8, y: at, dy: 4, "text-anchor": "end" }, top < 100_000 ? number(tick) : short(tick)));
+    if (known.length) chart.append(shape("text", { x: -8, y: at, dy: 4, "text-anchor": "end" }, number(tick)));
   }
   const tip = ({ used, reserved }, age) => `${ago(age * intervalSeconds)}: ${number(used)} of ${number(reserved)} ${unit}`;
   chart.append(
@@ -106,7 +110,7 @@ function draw(card, points, intervalSeconds, whyEmpty) {
     shape("text", { x: "50%", y: "100%", dy: 20, "text-anchor": "middle" }, `${minutes / 2} min ago`),
     shape("text", { x: "100%", y: "100%", dy: 20, "text-anchor": "end" }, "now"),
   );
-  const keys = [elementWith("span", { class: "used" }, `Used (${unit})`), elementWith("span", { class: "reserved" }, "Reserved")];
+  const keys = [elementWith("span", { class: "used" }, `Used (${unit})`), elementWith("span", { class: "reserved" }, "Allocated")];
   card.querySelector("figure").replaceChildren(elementWith("figcaption", { class: "hint" }, ...keys), chart);
 }
 
@@ -155,9 +159,9 @@ function amounts(task, measure, unit) {
   const peakCell = elementWith("td", { class: peak > reserved ? "number over" : "number" }, samples.length ? `${number(peak)} ${unit}` : "–");
   if (used === null) return [elementWith("td", { class: "muted" }, task.Problem ? "No answer" : samples.length ? "Not running" : "No samples"), peakCell];
   const share = `${Math.min(100, (100 * used) / Math.max(1, reserved))}%`;
-  const bar = shape("svg", { "aria-hidden": true }, shape("rect", { width: share, height: "100%" }));
+  const bar = shape("svg", { class: "bar", "aria-hidden": true }, shape("rect", { class: used > reserved ? "wait" : "done", width: share, height: "100%" }));
   const text = element("span", element("b", number(used)), ` of ${number(reserved)} ${unit}`);
-  return [element("td", elementWith("div", { class: used > reserved ? "measure over" : "measure" }, text, bar)), peakCell];
+  return [element("td", elementWith("div", { class: used > reserved ? "measure over" : "measure" }, bar, text)), peakCell];
 }
 
 customElements.define("task-usage", TaskUsage);
