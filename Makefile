@@ -43,8 +43,8 @@ format: install
 # The property, differential and large tests, with far more seeds and examples, and at their full size.
 soak: install
 	CORRAL_TEST_SOAK=1 CORRAL_TEST_SEEDS=300 $(PYTEST) --timeout 0 tests/spec tests/scheduling \
-		tests/control/test_properties.py tests/control/test_rollout_properties.py tests/control/test_stack_properties.py \
-		tests/control/test_training_properties.py tests/differential tests/end_to_end/test_operator_controls.py $(ARGS)
+		tests/simulation tests/control/test_rollout_properties.py tests/control/test_stack_properties.py \
+		tests/differential tests/end_to_end/test_operator_controls.py $(ARGS)
 
 bench: install
 	$(BIN)/python -m benchmarks.compare $(ARGS)

@@ -2,16 +2,27 @@
 
 import logging
 import random
-import secrets
 import uuid
 from collections import Counter
 from contextlib import contextmanager
 from functools import partial
+from types import SimpleNamespace
 
 from django.db import OperationalError, connection
 
 from scheduler_app import bus, tasks
-from scheduler_app.control import agents, leases, nodes, plans, snapshots, worker, worker_pool, writing
+from scheduler_app.control import (
+    admissions,
+    agents,
+    leases,
+    nodes,
+    planning,
+    plans,
+    snapshots,
+    worker,
+    worker_pool,
+    writing,
+)
 from scheduler_app.control.stacks import engine
 from scheduler_app.spec.protocol import OrderResult
 from tests.cluster import Cluster
@@ -222,7 +233,8 @@ class World:
 
     def _seed_the_product(self, monkeypatch, ids):
         monkeypatch.setattr(uuid, "uuid4", lambda: uuid.UUID(int=ids.getrandbits(128), version=4))
-        monkeypatch.setattr(secrets, "randbits", ids.getrandbits)
+        for module in (planning, admissions):  # Not in `secrets` itself, or NumPy's first import would draw from it.
+            monkeypatch.setattr(module, "secrets", SimpleNamespace(randbits=ids.getrandbits))
         monkeypatch.setattr(leases, "random", ids)
         monkeypatch.setattr(snapshots, "_latest", None)
 
