@@ -59,7 +59,7 @@ class Installation(Running):
         self.prepare()
         for process in self._own_processes():
             process.start()
-        for process in self._own_processes():
+        for process in reversed(self._own_processes()):  # The others would wait for a server that has failed.
             process.ready()
         self.token = next((file.read_text() for file in self.directory.glob("data*/admin.token")), None)
         return self.use(self.servers[0])

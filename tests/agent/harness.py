@@ -231,7 +231,7 @@ class FakeServer:
             response = connection.respond(HTTPStatus.FOUND, "")
             response.headers["Location"] = self.redirect
             return response
-        if request.headers.get(protocol.TOKEN_HEADER) != TOKEN:
+        if request.path == protocol.CONNECT_PATH and request.headers.get(protocol.TOKEN_HEADER) != TOKEN:
             return connection.respond(HTTPStatus.FORBIDDEN, "Permission denied")
         return None
 
