@@ -79,6 +79,7 @@ _DOUBLINGS = {"a0": '"aaaaaaaa"'} | {f"a{n + 1}": f'"${{local.a{n}}}${{local.a{n
 _FORKS = {"a0": "[1]"} | {f"a{n + 1}": f"[local.a{n}, local.a{n}]" for n in range(60)}
 _DYNAMIC = 'dynamic "%s" {\nfor_each = range(1024)\nlabels = ["a"]\ncontent {\n%s\n}\n}'
 _KEYS = [f"Key{number}" for number in range(49_000)]
+_GROUPS = [service(count=1 if n else 100_001, group={"Name": f"g{n}"})["TaskGroups"][0] for n in range(8_000)][::-1]
 _WIDE = 'format("%999s", "")'
 _LONG = f'replace({_WIDE}, " ", "aaaaaaaa")'
 
@@ -109,12 +110,13 @@ EXCESSES = {
     ),
     "many numbers in JSON": Excess("limit of", "stack/s/deploy", b'{"Resources": [' + b"1," * 2 * MIB + b"1]}"),
     "many wrong values in a body": _json("Resources.0", "stack/s/deploy", Resources=[1] * 50_000),
-    "many unknown keys in a job": _json("100,000", "jobs", Job=service(count=100_001, **dict.fromkeys(_KEYS, 1))),
+    "many unknown keys in a job": _json("1,000 ignored", "jobs", Job=service(**dict.fromkeys(_KEYS, 1))),
     "many values in a job": _json("500,000 values", "jobs", Job=service(Meta=[[1] * 50_000] * 10)),
     "policy of many words": _policy("words and symbols", "a = [" + "1," * 2 * MIB + "]"),
     "policy of open comments": _policy("policy:1", "/* " * MIB),
     "filter length": _filter("limit of 2,000", "ID == a or " * 200 + "ID == a"),
     "count": _json("100,000", "jobs", Job=service(count=100_001)),
+    "count in the last of many groups": _json("100,000", "jobs", Job=service(TaskGroups=_GROUPS)),
     "variable size": _json("limit of 64 KiB", "var/big", Items={"a": "a" * 2**16}),
     "for within for": _looped(_STEPS, "1"),
     "for over arithmetic": _looped(_STEPS, "i * j / 7"),

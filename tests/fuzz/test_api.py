@@ -122,7 +122,8 @@ def test_no_request_makes_the_server_fail(server):
                 statuses[operation.label].append(status)
                 if status >= 500:
                     failures.setdefault(operation.label, told)
-                    print(operation.label, told, flush=True)
+                    print(told)
+        print(operation.label, dict(Counter(statuses[operation.label])), flush=True)
 
     unreached = [label for label, seen in statuses.items() if min(seen) >= 300]
     print(f"{sum(map(len, statuses.values()))} requests to {len(statuses)} operations. Never accepted: {unreached}")

@@ -9,6 +9,7 @@ from scheduler_app.spec.stack_file import parse_stack_file
 from tests.fuzz.excesses import EXCESSES, MIB, send
 from tests.harness import Server
 from tests.jobs import service
+from tests.soak import SOAKING
 
 
 @pytest.fixture(scope="module")
@@ -17,25 +18,29 @@ def server(tmp_path_factory):
         yield running
 
 
-def stored(server):
-    return [server.get(path) for path in ("jobs", "evaluations", "vars", "stacks", "acl/policies")]
+def commands(server):
+    """Every command that stores something leaves an audit record."""
+    return server.get("audit", per_page=1000)
 
 
-@pytest.mark.parametrize("name", EXCESSES)
+@pytest.mark.parametrize("name", [name for name in EXCESSES if SOAKING or "many groups" not in name])
 def test_an_excess_is_refused_by_name_and_nothing_is_stored(server, name):
-    before = stored(server)
+    before = commands(server)
 
     status, text = send(server, EXCESSES[name])
 
     assert status in (400, 413)
     assert EXCESSES[name].refusal in text
     assert len(text) < 20_000
-    assert stored(server) == before
+    assert commands(server) == before
 
 
 def test_input_right_at_the_limits_is_accepted(server):
+    before = commands(server)
+
     server.call("PUT", "var/full", {"Items": {"a": "a" * (2**16 - 1)}})
 
+    assert commands(server) != before
     assert server.call("PUT", "validate/job", {"Job": service(count=100_000)})["Error"] == ""
     assert parse_filter("(" * 64 + "ID == a" + ")" * 64)({"ID": "a"})
     assert parse_job_file('job "j" {}\n'.ljust(5 * MIB, "#"))["ID"] == "j"
