@@ -2,8 +2,8 @@
 
 import pytest
 
-from scheduler_app.control import leases, plans, snapshots, worker
-from scheduler_app.models import Evaluation
+from scheduler_app.control import evaluations, leases, plans, snapshots
+from scheduler_app.models import Evaluation, Node
 from scheduler_app.scheduling import admission
 from tests.simulation.run import SeedFailedError, simulate
 from tests.soak import SOAKING
@@ -30,7 +30,7 @@ def forgets_what_is_booked(node_ids):
 
 
 def takes_closed_nodes(ids):
-    return plans.Node.objects.filter(id__in=ids).values_list("id", "cpu", "memory_mb", "disk_mb")
+    return Node.objects.filter(id__in=ids).values_list("id", "cpu", "memory_mb", "disk_mb")
 
 
 def patches_nothing(known):
@@ -38,8 +38,7 @@ def patches_nothing(known):
 
 
 def bug(name, owner, attribute, broken, symptom, *, in_ci=False):
-    marks = pytest.mark.skipif(not (in_ci or SOAKING), reason="only in make soak")
-    return pytest.param(owner, attribute, broken, symptom, id=name, marks=marks)
+    return pytest.param(owner, attribute, broken, symptom, id=name) if in_ci or SOAKING else None
 
 
 BUGS = [
@@ -51,12 +50,12 @@ BUGS = [
     bug("lease check: none", leases, "still_held", never_looks, "lost lease|another's lease"),
     bug("lease check: token", leases, "still_held", takes_any_lease_for_its_own, "(lost|another's) lease", in_ci=True),
     bug("leases never expire", leases, "expire", lambda: None, "does not converge|waits with no reason"),
-    bug("blocked work never wakes", worker.evaluations, "_asleep", list, "a second evaluation would|does not converge"),
+    bug("blocked work never wakes", evaluations, "_asleep", list, "a second evaluation would|does not converge"),
     bug("views are not patched", snapshots, "_patched", patches_nothing, "differs from a rebuilt one|logged"),
 ]
 
 
-@pytest.mark.parametrize(("owner", "attribute", "broken", "symptom"), BUGS)
+@pytest.mark.parametrize(("owner", "attribute", "broken", "symptom"), list(filter(None, BUGS)))
 def test_a_planted_bug_is_caught(db, monkeypatch, owner, attribute, broken, symptom):
     monkeypatch.setattr(owner, attribute, broken)
 

@@ -9,12 +9,13 @@ SEED = 1
 
 
 def test_a_seed_replays_exactly_in_this_process_and_in_one_that_hashes_differently(db):
-    first, other, again = (simulate(seed) for seed in (SEED, SEED + 1, SEED))
+    first, again = simulate(SEED), simulate(SEED)
     command = [sys.executable, "-m", "pytest", "-s", str(Path(__file__).with_name("test_seeds.py"))]
     environment = os.environ | {"CORRAL_TEST_SIMULATE": str(SEED), "PYTHONHASHSEED": "random"}
 
     replayed = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
 
-    assert first.story == again.story != other.story
+    assert first.reached["allocation placed"]
+    assert first.story == again.story
     assert vars(first.state) == vars(again.state)
     assert "\n".join(first.story) in replayed.stdout

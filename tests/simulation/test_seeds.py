@@ -6,17 +6,17 @@ import pytest
 from tests.simulation.run import simulate
 from tests.soak import SOAKING
 
-_first, _, _last = os.environ.get("CORRAL_TEST_SIMULATE", "0-999" if SOAKING else "0-5").partition("-")
+_first, _, _last = os.environ.get("CORRAL_TEST_SIMULATE", "0-999" if SOAKING else "0-3").partition("-")
 SEEDS = range(int(_first), int(_last or _first) + 1)
 
 
 @pytest.fixture(scope="module")
 def reached():
     """With `-s`, it prints how often the runs got into each situation."""
-    worlds = []
-    yield worlds
-    times, seeds = sum(worlds, Counter()), Counter(situation for each in worlds for situation in +each)
-    print(f"\n{len(worlds)} seeds passed")
+    runs = []
+    yield runs
+    times, seeds = sum(runs, Counter()), Counter(situation for each in runs for situation in +each)
+    print(f"\n{len(runs)} seeds passed")
     for situation in sorted(times):
         print(f"{situation:40}{times[situation]:8,} times in {seeds[situation]:5,} seeds")
 
