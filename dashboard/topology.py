@@ -1,6 +1,5 @@
 """The fleet as the topology page draws it: each node's load in one measure, and what makes that up."""
 
-import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -133,7 +132,7 @@ def contents(actor: Actor, of: Sequence[Tile], measure: Measure) -> dict[str, Co
     booked = Allocation.objects.filter(BOOKED, node__in=[tile.id for tile in of])
     known = Job.objects.filter(pk__in=booked.values("job")).only("slug", "namespace", "purged")
     jobs = {job.pk: job for job in known if actor.may(Right.READ_JOB, job.namespace)}
-    hues = {key: zlib.crc32(job.slug.encode()) % _HUES for key, job in jobs.items()}
+    hues = {key: key % _HUES for key in jobs}  # Jobs that were made one after another differ.
     by_node: defaultdict[str, list[tuple[int, int, str, str]]] = defaultdict(list)
     rows = booked.values_list("id", "node", "job", "group", "index", "cpu", "memory_mb", "pinned")
     for key, node_id, job, group, index, cpu, memory_mb, pinned in rows.order_by("job", "group", "index"):

@@ -35,7 +35,7 @@ def test_capacity_allocated_and_used_are_told_apart_in_each_measure(cluster, vie
     assert "Capacity 3.9 GB Allocated 1,000 MB Used 250 MB" in text_of(shown := viewer.get("/ui/topology"))
     assert f"/ui/allocations/{web.id}" in shown.text
     assert "Capacity 4 GHz Allocated 500 MHz Used 70 MHz" in text_of(viewer.get("/ui/topology?show=cpu"))
-    assert "Memory booked 1,000 of 4,000 MB Memory used 250 of" in text_of(viewer.get(f"/ui/nodes/{node.id}"))
+    assert "Memory allocated 1,000 of 4,000 MB Memory used 250 of" in text_of(viewer.get(f"/ui/nodes/{node.id}"))
     assert "1,000 of 4,000 MB 250 used" in text_of(viewer.get("/ui/nodes"))
 
     cluster.run(training(slots=2))
