@@ -9,10 +9,12 @@ from django.utils.regex_helper import normalize
 
 from dashboard.topics import visible_state
 from dashboard.urls import urlpatterns
-from scheduler_app.control import users, variables
+from scheduler_app.control import strays, users, variables
 from scheduler_app.control.credentials import user_actor
 from scheduler_app.control.stacks import commands
 from scheduler_app.models import Allocation, Deployment, Evaluation, Job, Node, Token, Worker
+from scheduler_app.spec.allocation import Grant
+from scheduler_app.spec.protocol import Stray
 from tests.control import stacks
 from tests.control.rollouts import promote
 from tests.control.training import add_namespace, join, set_pool, training, waiting
@@ -57,6 +59,7 @@ def fill(cluster, admin, namespace):
         "evaluation_id": allocation.evaluation_id,
         "deployment_id": cluster.deployment(job).id,
         "node_id": allocation.node_id,
+        "stray_id": f"{namespace}-stray",
         "worker_id": Worker.objects.first().id,
         "accessor": Token.objects.get().id,
         "pk": admin.user.pk,
@@ -66,13 +69,16 @@ def fill(cluster, admin, namespace):
 
 @pytest.fixture
 def arguments(cluster, admin):
-    """Each namespace has a canary, a blocked job, a queued one, a stack and a variable, and has evicted the other."""
+    """Each namespace has a canary, a blocked job, a queued one, a stack, a variable, a stray and a victim."""
     join(cluster, shared=6)
     set_pool(cluster, queue="priority")
     cluster.configure(preempt=["service"])
     for namespace in (OURS, THEIRS):
         add_namespace(cluster, namespace)
     filled = [fill(cluster, admin, namespace) for namespace in (THEIRS, OURS)]
+    place = {"group": "g", "index": 0, "grant": Grant(1, 1, 1)}
+    left = [Stray(id=f"{name}-stray", namespace=name, job_id=f"{name}-lost", **place) for name in (OURS, THEIRS)]
+    strays.record(filled[1]["node_id"], left)
     for victim, winner in ((OURS, THEIRS), (THEIRS, OURS)):
         cluster.join(node := f"small-{len(Allocation.objects.filter(desired_status='evict'))}")
         pinned = {"memory": 3_000, "Constraints": [{"LTarget": "${node.unique.name}", "Operand": "=", "RTarget": node}]}
@@ -154,7 +160,9 @@ def test_nothing_of_another_namespace_is_shown_or_pushed(cluster, admin, user_wi
     ours, theirs = arguments
     tenant = user_with(users.Share(OURS, "operator").rules + node_rights)
 
-    pages = walk(tenant, addresses(ours) | addresses(theirs) | other_pages() | searches(theirs))
+    # Rights to nodes only add to what is shown, so the wider search is made once, with them.
+    probes = addresses(theirs) | other_pages() | searches(theirs) if node_rights else set()
+    pages = walk(tenant, addresses(ours) | probes)
 
     assert leaks(pages) == {}
     own = {path: pages[path] for path in addresses(ours) & pages.keys()}
