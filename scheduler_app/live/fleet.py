@@ -183,15 +183,26 @@ class Fleet:
 
     async def _store_reports(self) -> None:
         await self._any_reports.wait()
-        batch: defaultdict[Session, list[AllocationReport]] = defaultdict(list)
+        batch: dict[Session, list[AllocationReport]] = defaultdict(list)
         for session, allocation_id in list(islice(self._reports, _REPORTS_PER_COMMIT)):
             batch[session].append(self._reports.pop((session, allocation_id)))
         if not self._reports:
             self._any_reports.clear()
-        # One node's unstorable report must not hold up the others'. Its agent repeats what is not acknowledged.
-        if not await _commit_reports(batch) and len(batch) > 1:
-            for session, reports in batch.items():
-                await _commit_reports({session: reports})
+        # One node's unstorable report must not hold up the others'.
+        if (error := await _commit_reports(batch)) and len(batch) > 1:
+            batch = {session: each for session, each in batch.items() if await _commit_reports({session: each})}
+        if isinstance(error, OperationalError | InterfaceError):
+            logger.warning("could not store the reports of %d nodes; trying again: %s", len(batch), error)
+            asyncio.get_running_loop().call_later(_RETRY_S, self._report_again, batch)
+        elif error:
+            logger.error("could not store the reports of %d nodes", len(batch), exc_info=error)
+
+    def _report_again(self, batch: Mapping[Session, list[AllocationReport]]) -> None:
+        """Their agents would repeat them, but only after half a minute or on a new connection."""
+        for session, reports in batch.items():
+            for report in reports:
+                if self.sessions.get(session.node_id) is session and (session, report.id) not in self._reports:
+                    self.report(session, report)
 
     async def _store_results(self) -> None:
         await self._any_results.wait()
@@ -218,16 +229,15 @@ class Fleet:
             self._any_stale.clear()
 
 
-async def _commit_reports(batch: Mapping[Session, list[AllocationReport]]) -> bool:
+async def _commit_reports(batch: Mapping[Session, list[AllocationReport]]) -> Exception | None:
     flat = [(session, report) for session, reports in batch.items() for report in reports]
     try:
         await in_thread(agents.record_reports, [(session.node_id, report) for session, report in flat])
-    except Exception:
-        logger.exception("could not store the reports of %d nodes", len(batch))
-        return False
+    except Exception as error:
+        return error
     for session, report in flat:
         session.acknowledge(report)
-    return True
+    return None
 
 
 async def _forever(step: Callable[[], Awaitable[None]]) -> None:

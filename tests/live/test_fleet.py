@@ -1,0 +1,30 @@
+import asyncio
+import json
+
+from scheduler_app.control.database import DiskFullError
+from scheduler_app.live import fleet as module
+from scheduler_app.racing import first_of
+from scheduler_app.spec.protocol import AllocationReport
+
+
+async def test_a_report_that_met_a_database_outage_is_stored_after_it_without_being_repeated(monkeypatch):
+    attempts, sent = [], []
+
+    def record_reports(reports):
+        attempts.append(reports)
+        if len(attempts) < 3:
+            raise DiskFullError
+
+    async def hear(session):
+        sent.extend(await asyncio.wait_for(session.outgoing(), 20))
+
+    monkeypatch.setattr(module.agents, "record_reports", record_reports)
+    monkeypatch.setattr(module, "_RETRY_S", 0.01)
+    fleet, report = module.Fleet(), AllocationReport(id="task", sequence=7, status="complete")
+
+    with fleet.connected("node", wants_work=False) as session:
+        fleet.report(session, report)
+        await first_of(module._forever(fleet._store_reports), hear(session))
+
+    assert attempts == [[("node", report)]] * 3
+    assert [json.loads(each)["sequences"] for each in sent] == [{"task": 7}]
