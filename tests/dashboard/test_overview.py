@@ -65,6 +65,16 @@ def test_work_that_waits_says_why_until_it_is_placed(cluster, viewer):
     assert "1 allocation placed, but not running." in overview(viewer)
 
 
+def test_a_failed_run_is_no_concern_once_a_new_version_runs(cluster, viewer):
+    cluster.join()
+    fail(cluster, "report")
+
+    cluster.settle(cluster.run(batch("report", script="mended", group=ONCE)))
+
+    assert CALM in overview(viewer)
+    assert viewer.get("/ui/jobs/report@default").context["health"].verdict == "Running"
+
+
 def test_a_failed_run_gives_its_last_words_for_a_day(cluster, viewer):
     cluster.join()
     fail(cluster, "report")
