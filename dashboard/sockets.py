@@ -123,11 +123,13 @@ class PageConsumer(AsyncJsonWebsocketConsumer):
         """The first hint always goes out, to cover whatever changed between the page's render and now.
 
         One command makes a few commits in quick succession, so the pause between looks grows only as a burst goes on.
+        It grows further for a page whose look is costly, which would otherwise keep a database thread to itself.
         """
         woken, hinted, pause = self._woken, None, HINT_INTERVAL_S / 8
         with hub.watching(sources(self._topics), woken.set):
             while True:
                 woken.clear()
+                began = time.monotonic()
                 if (seen := await in_thread(self._look)) != hinted:
                     hinted = seen
                     await self.send_json({"type": "changed"})
@@ -137,7 +139,8 @@ class PageConsumer(AsyncJsonWebsocketConsumer):
                     async with asyncio.timeout(RECHECK_INTERVAL_S):
                         await woken.wait()
                 was_quiet = time.monotonic() - looked > pause + HINT_INTERVAL_S
-                pause = HINT_INTERVAL_S / 8 if was_quiet else min(2 * pause, HINT_INTERVAL_S)
+                longest = min(max(HINT_INTERVAL_S, 20 * (looked - began)), RECHECK_INTERVAL_S)
+                pause = HINT_INTERVAL_S / 8 if was_quiet else min(2 * pause, longest)
 
     async def _check_rights(self) -> None:
         """Apart from `_watch`, which a tab can hold up by not reading."""
