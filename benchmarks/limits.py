@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -17,7 +18,11 @@ def main() -> None:
     options = parser.parse_args()
     names = [name for name in EXCESSES if any(part in name for part in options.names or [""])]
     slowest = dict.fromkeys(names, 0.0)
-    with tempfile.TemporaryDirectory() as directory, Server(Path(directory), "--no-agent") as server:
+    with (
+        suppress(KeyboardInterrupt),  # What has been measured is still shown.
+        tempfile.TemporaryDirectory() as directory,
+        Server(Path(directory), "--no-agent") as server,
+    ):
         process = psutil.Process(server.process.popen.pid)
         server.call("PUT", "jobs/parse", {"JobHCL": 'job "warm" {}'})
         print(f"Resident at the start: {process.memory_info().rss / MIB:.0f} MiB")
