@@ -7,7 +7,7 @@ from pathlib import Path
 
 from scheduler_app.server import backup_file
 from scheduler_app.server.backup_file import Header
-from scheduler_app.server.commands import _django
+from scheduler_app.server.commands import django_in
 from scheduler_app.server.home import Home, ServerError, write_private
 from scheduler_app.spec.units import SECOND
 
@@ -17,7 +17,7 @@ def backup(home: Home, path: Path) -> str:
         raise ServerError(f"there is no database in {home.path}: give the server's --data-dir, or CORRAL_DATABASE_URL")
     if not os.environ.get("CORRAL_SECRET_KEY") and not home.key_file.exists():
         raise ServerError("a backup includes the secret key: set CORRAL_SECRET_KEY as the servers have it")
-    with _django(home):
+    with django_in(home):
         from scheduler_app.server import backup_tables
 
         header, rows = backup_tables.dump(path, home.token())
@@ -71,7 +71,7 @@ def _to_sqlite(home: Home, path: Path, header: Header, aside: str, *, force: boo
             write_private(draft.key_file, header.secret_key)
             if header.admin_token:
                 write_private(draft.token_file, header.admin_token)
-            with _django(draft):
+            with django_in(draft):
                 from django.db import connection
 
                 from scheduler_app.server import backup_tables
@@ -85,7 +85,7 @@ def _to_sqlite(home: Home, path: Path, header: Header, aside: str, *, force: boo
 
 
 def _to_postgres(home: Home, path: Path, header: Header, aside: str, *, force: bool) -> str:
-    with _django(home):
+    with django_in(home):
         from scheduler_app.server import backup_tables
 
         with backup_tables.emptied_postgres(aside, force=force) as replaced:

@@ -43,7 +43,7 @@ def server(options: UpOptions) -> None:
 def worker_or_beat(role: str) -> None:
     enter_cluster_mode(role)
     os.environ["CELERY_SKIP_CHECKS"] = "1"  # They would load every view into this process.
-    with _django(Home.at()):
+    with django_in(Home.at()):
         with loading():
             from scheduler_app.server.scheduling import serve
 
@@ -61,7 +61,7 @@ def _web_process(options: UpOptions) -> Iterator[socket.socket]:
             os.environ["CORRAL_PUBLIC_URL"] = options.public_url
         if options.tls_cert:
             os.environ["CORRAL_TLS"] = "1"
-        with _django(options.home):
+        with django_in(options.home):
             yield listener
 
 
@@ -105,14 +105,14 @@ def _down_server(home: Home) -> str:
 def login_link(home: Home) -> str:
     if not home.address_file.exists():
         raise ServerError(f"no server has run in {home.path}: start one with `corral up`, or give its --data-dir")
-    with _django(home):
+    with django_in(home):
         from scheduler_app.server.welcome import admin_login_link
 
         return admin_login_link(home)
 
 
 @contextmanager
-def _django(home: Home) -> Iterator[None]:
+def django_in(home: Home) -> Iterator[None]:
     import django
     from django.db import DatabaseError
 

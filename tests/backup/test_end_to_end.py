@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import psycopg
+import pytest
 
 from scheduler_app.server import backup_file
 from tests.agent.harness import alive
@@ -14,6 +15,7 @@ from tests.harness import CORRAL, Server, clean_environment, eventually, manage
 from tests.installation import Installation
 from tests.jobs import batch, service
 from tests.postgres import Postgres
+from tests.soak import SOAKING
 
 CONFIG, POOL = "operator/scheduler/configuration", "agent/schedulers/config"
 
@@ -153,6 +155,7 @@ def test_an_embedded_install_moves_to_postgresql(tmp_path):
             assert "other connections" in fails(restore("--force"))
 
 
+@pytest.mark.skipif(not SOAKING, reason="it migrates four databases")
 def test_an_older_backup_is_migrated_and_a_forced_restore_keeps_what_it_replaces(tmp_path):
     file, old = tmp_path / "backup", tmp_path / "old"
     succeeds(manage(old, "migrate", "scheduler_app", "0002", "--skip-checks"))
