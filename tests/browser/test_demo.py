@@ -47,7 +47,7 @@ def test_the_demo_has_something_of_everything(server):
     eventually(lambda: server.get("job/storefront/deployment")["TaskGroups"]["storefront"]["HealthyAllocs"] == 2)
     assert "requires manual promotion" in server.get("job/storefront/deployment")["StatusDescription"]
     eventually(lambda: any(each["DesiredStatus"] == "evict" for each in research("job/sweep/allocations")))
-    assert research("job/ablation/summary")["Summary"]["ablation"]["Queued"] == 3
+    eventually(lambda: research("job/ablation/summary")["Summary"]["ablation"]["Queued"] == 3)
     assert server.get("job/warehouse/summary")["Summary"]["warehouse"]["Queued"] == 1
     eventually(lambda: server.allocations("mailer", "failed"))
     eventually(lambda: server.allocations("billing-db", "running"))
@@ -90,7 +90,8 @@ def test_every_kind_of_page_is_labelled_accessible_and_fits_the_window(page, ser
 
 def test_a_phone_has_a_menu_and_the_theme_outlasts_the_page(page):
     page.set_viewport_size(NARROW)
-    visit(page, "/ui/stacks")
+    visit(page, "/ui/jobs/storefront@default/definition")
+    expect(page.get_by_role("link", name="Definition")).to_be_in_viewport()
     page.locator(".account summary").click()
     page.get_by_label("Dark").check()
     expect(page.locator("html")).to_have_css("color-scheme", "dark")

@@ -17,7 +17,7 @@ def test_a_newcomer_sees_the_example_run_in_two_clicks(page, server):
     page.context.clear_cookies()
     page.goto(server.login_link())
 
-    page.get_by_role("link", name="Submit a job").click()
+    page.get_by_role("link", name="Try the example").click()
     press(page, "Run")
 
     expect(page.get_by_role("log")).to_contain_text("Hello, world, from")
