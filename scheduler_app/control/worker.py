@@ -14,6 +14,7 @@ from scheduler_app.models import Evaluation, RebalanceSettings
 from scheduler_app.models.evaluation import Trigger
 from scheduler_app.models.worker import Workload
 from scheduler_app.scheduling.plan import Plan
+from scheduler_app.scheduling.preemption import PRIORITY_GAP
 from scheduler_app.spec.job import JobType
 
 logger = logging.getLogger(__name__)
@@ -83,17 +84,28 @@ def plan(batch: Sequence[Work]) -> int:
     with snapshot():
         planner = planning.Planner()
         by_key = snapshots.jobs_by_key({work.evaluation.job_id for work in batch})
-        for work in batch:
+        for at, work in enumerate(batch):
             with _contained(work):
                 evaluation, now = work.evaluation, time.time_ns()
                 evaluation.job = by_key[evaluation.job_id]
                 rebalance = evaluation.triggered_by == Trigger.REBALANCE and RebalanceSettings.objects.get().enabled
                 subject = snapshots.subject(evaluation.job, now, rebalance=rebalance)
                 work.plan, work.snapshot_index = planner.plan(subject, now), planner.index
+            if _might_evict_from(work, batch[:at]):
+                work.plan = None
+                break
             # A victim's own job may come later in the batch, and must not be planned without knowing.
             if planner.size >= COMMIT_SIZE or (work.plan and work.plan.evictions):
                 break
     return planner.size
+
+
+def _might_evict_from(work: Work, earlier: Sequence[Work]) -> bool:
+    """What they place takes up room, but can be a victim only once it is stored, and nothing would wake it then."""
+    if not (work.plan and work.plan.unplaced):
+        return False
+    highest = work.evaluation.job.priority - PRIORITY_GAP
+    return any(each.plan and each.plan.placements and each.evaluation.job.priority <= highest for each in earlier)
 
 
 def commit(batch: Sequence[Work]) -> None:

@@ -211,3 +211,14 @@ def test_the_files_default_only_seeds_the_first_value(cluster):
     scheduler_config.seed(SchedulerConfig())
 
     assert scheduler_config.get(cluster.admin).config.scheduler_algorithm == "spread"
+
+
+def test_it_evicts_what_an_earlier_plan_of_its_own_batch_has_placed(cluster):
+    cluster.configure(preempt=["service"])
+    cluster.join(memory_mb=4_000)
+    low = cluster.submit(service("low", memory=3_000, Priority=20), eval_priority=100).job
+    high = cluster.submit(service("high", memory=3_000, Priority=80)).job
+
+    cluster.schedule()
+
+    assert (len(cluster.booked(low)), len(cluster.booked(high))) == (0, 1)
