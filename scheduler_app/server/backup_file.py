@@ -95,6 +95,7 @@ def verify(path: Path) -> Header:
 
 def tables(path: Path) -> Iterator[Table]:
     """Of a file that has been verified. Each table's rows must be used up before the next table is asked for."""
+    mark: Any
 
     def rows() -> Iterator[list[Any]]:
         nonlocal mark
