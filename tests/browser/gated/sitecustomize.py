@@ -15,6 +15,6 @@ if {"scheduler_app.server.child", "scheduler"} <= set(sys.orig_argv):
     def plan_when_let(batch, plan=worker.plan):
         while Path(os.environ["HOLD_PLANNING"]).exists():
             time.sleep(0.02)
-        plan(batch)
+        return plan(batch)
 
     worker.plan = plan_when_let
