@@ -42,7 +42,7 @@ def dump(path: Path, admin_token: str) -> tuple[Header, int]:
         migrations = sorted(key for key in loader.applied_migrations if key in loader.graph)
         if not any(app == "scheduler_app" for app, _ in migrations):
             raise ServerError("the database holds no cluster, so there is nothing to back up")
-        apps = loader.project_state(migrations).apps  # type: ignore[arg-type]
+        apps = loader.project_state(migrations).apps
         cluster, token, variable = (apps.get_model("scheduler_app", name) for name in ("Cluster", "Token", "Variable"))
         _check_key(variable.objects.order_by("-modify_index").values_list("sealed", flat=True).first())
         header = Header(
