@@ -11,7 +11,6 @@ from typing import Any
 
 from celery import shared_task
 from django.conf import settings
-from django.db import InterfaceError, OperationalError, connection
 
 from scheduler_app import bus
 from scheduler_app.control import (
@@ -28,6 +27,7 @@ from scheduler_app.control import (
     worker,
     worker_pool,
 )
+from scheduler_app.control.database import is_outage
 from scheduler_app.control.stacks import commands as stacks
 from scheduler_app.control.stacks import dry_runs
 from scheduler_app.control.writing import cluster_index
@@ -112,12 +112,6 @@ def rebalance() -> None:
 @shared_task(name=bus.ADVANCE_STACKS)
 def advance_stacks() -> None:
     _unless_running(_advancing, stacks.advance_due)
-
-
-def is_outage(error: Exception) -> bool:
-    """Whether the database has gone, of which a traceback would say nothing."""
-    is_ours = isinstance(error, OperationalError | InterfaceError)
-    return is_ours and (connection.connection is None or not connection.is_usable())
 
 
 def _unless_running(lock: threading.Lock, work: Callable[[], None]) -> None:

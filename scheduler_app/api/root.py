@@ -6,7 +6,7 @@ from typing import Any
 
 from django.contrib.auth.decorators import login_required
 from django.core.exceptions import DisallowedHost
-from django.db import DatabaseError
+from django.db import Error
 from django.http import HttpRequest, HttpResponse
 from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, HttpError, ValidationError
@@ -46,7 +46,7 @@ from scheduler_app.api.routes import (
     variables,
 )
 from scheduler_app.control.credentials import token_actor, user_actor
-from scheduler_app.control.database import DiskFullError
+from scheduler_app.control.database import DiskFullError, is_outage
 from scheduler_app.control.errors import DeniedError, RefusedError
 from scheduler_app.control.rights import Actor
 from scheduler_app.spec.errors import SpecError
@@ -118,6 +118,8 @@ def _explain(request: HttpRequest, error: Exception | type[Exception]) -> HttpRe
             return plain(400, "Invalid request: " + "; ".join(map(_problem, error.errors[:MAX_PROBLEMS])))
         case HttpError():
             return plain(error.status_code, f"Invalid request: {error.__cause__ or error}")
+        case Error() if is_outage(error):  # The loop that stores heartbeats logs it.
+            return plain(503, "the server cannot reach its database; a change may or may not have been made")
         case _:
             logger.exception("%s %s", request.method, request.path)
             return plain(503, "the database refused the request; the server's log says why")
@@ -130,7 +132,7 @@ def _problem(problem: dict[str, Any]) -> str:
     return f"{field}: {problem['msg']}"
 
 
-for kind in (AuthenticationError, RefusedError, SpecError, ValidationError, HttpError, DatabaseError):
+for kind in (AuthenticationError, RefusedError, SpecError, ValidationError, HttpError, Error):
     api.add_exception_handler(kind, _explain)
 
 

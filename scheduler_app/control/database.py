@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from django.db import DatabaseError, OperationalError, connection
+from django.db import DatabaseError, InterfaceError, OperationalError, connection
 from django.db.models import Model
 
 T = TypeVar("T")
@@ -28,6 +28,12 @@ class DiskFullError(OperationalError):
 
     def __str__(self) -> str:
         return "the disk that holds the server's database is full, so nothing can be changed until it has room"
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether the database has gone, of which a traceback would say nothing."""
+    is_ours = isinstance(error, OperationalError | InterfaceError)
+    return is_ours and (connection.connection is None or not connection.is_usable())
 
 
 @contextmanager

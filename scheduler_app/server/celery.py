@@ -13,6 +13,7 @@ from django.conf import settings
 from django.db import close_old_connections
 
 from scheduler_app import bus, tasks
+from scheduler_app.control.database import is_outage
 from scheduler_app.spec.config import MAX_WORKERS
 
 logger = logging.getLogger(__name__)
@@ -88,7 +89,7 @@ class _Task(Task):  # type: ignore[type-arg]  # Only its stub is generic.
         try:
             self.run()
         except Exception as error:
-            if not tasks.is_outage(error):
+            if not is_outage(error):
                 raise
             logger.warning("%s cannot reach the database: %s", self.name, str(error).partition("\n")[0])
 
