@@ -10,13 +10,15 @@ import psutil
 from tests.faults.judge import Evidence, most_at_once, outstanding, read_marks, violations
 from tests.faults.load import NODE_MB, NODES, SLOTS, Load
 from tests.harness import eventually
+from tests.soak import SOAKING
 
-RECOVERY_TIMEOUT_S = 150  # A worker that dies with a lease holds its evaluations up for a minute.
+LEASE_S = 60 if SOAKING else 20  # A worker that dies with one holds its evaluations up for this long.
+RECOVERY_TIMEOUT_S = 150
 
 
 def config(heartbeat_period_s):
     timers = f'sweep_interval = "500ms"\nmin_heartbeat_ttl = "2s"\nheartbeat_grace = "{heartbeat_period_s - 2}s"'
-    return f"server {{\n{timers}\n}}\n"
+    return f'server {{\n{timers}\neval_lease = "{LEASE_S}s"\n}}\n'
 
 
 def small_local_node():
@@ -47,7 +49,10 @@ class Trial:
         fault()
         ended = time.monotonic()
         self.await_recovery()
-        print(f"{name}: took {ended - began:.1f} s, and a new job had run {time.monotonic() - ended:.1f} s later")
+        print(
+            f"{name}: took {ended - began:.1f} s, and a new job had run {time.monotonic() - ended:.1f} s later",
+            flush=True,
+        )
 
     def await_recovery(self):
         """A new job is accepted and runs, and the server hears of it. Every node answers."""
