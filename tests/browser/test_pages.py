@@ -210,7 +210,7 @@ def test_a_page_says_when_its_session_has_ended(page, server):
     server.submit(service("unseen", count=0))
 
     expect(page.get_by_role("alert")).to_contain_text("You have been signed out")
-    expect(page.locator("#list")).not_to_contain_text("unseen")
+    expect(page.locator("#content")).not_to_contain_text("unseen")
     page.errors[:] = [error for error in page.errors if "WebSocket" not in error]
 
 
