@@ -153,7 +153,10 @@ def pause(actor: Actor, namespace: str, name: str, paused: bool = True) -> Stack
         stack.paused = paused
         change.touch_stack(stack)
         change.audit(actor, "pause stack" if paused else "resume stack", stack)
-        engine.advance(change, Board(stack))
+        if paused:  # That moves nothing on, so a large stack need not be loaded.
+            stack.save()
+        else:
+            engine.advance(change, Board(stack))
     return stack
 
 
