@@ -131,9 +131,9 @@ class PoolQueue:
     @cached_property
     def _running(self) -> list[Unit]:
         works = {
-            (key, group): _work(key, group, *facts, queued)
-            for key, *facts, queued in _queueing_jobs(self.pool)
-            for group in queued
+            (key, group): Work(key, group, namespace, priority, submitted, preemptible)
+            for key, namespace, priority, submitted, queued in _queueing_jobs(self.pool)
+            for group, preemptible in queued.items()
         }
         units: defaultdict[tuple[Work, int, bool, int], list[Tenant]] = defaultdict(list)
         for job, group, key, node_id, index, gang, started, backfilled, *grant in _booked({job for job, _ in works}):
