@@ -14,7 +14,7 @@ LEVELS = {"trace": 10, "debug": 10, "info": 20, "warn": 30, "warning": 30, "erro
 FORMATS = ("text", "json")
 FIELDS = ("job", "evaluation", "allocation", "task", "node", "stack")  # Of a call's `extra`, only these are written.
 
-_OURS = ("scheduler_app", "dashboard")
+_OURS = ("scheduler_app", "dashboard", "stdout")
 _BRIEF_ROLE = "command"  # What it prints is its result, not its log.
 _TALKATIVE_ROLES = ("agent", "simulate")
 _SECRETS = re.compile(r"(/ui/login/)[\w-]+|(://[^\s:/@]*:)[^\s/]+(?=@)|([?&]password=)[^\s&]+")

@@ -26,9 +26,10 @@ def test_each_record_is_one_object_on_a_line_and_so_is_a_crash():
     script = r"""
 ours.debug("too quiet")
 ours.info("two\nlines \udc80", extra={"job": "web@default", "request": "a token"})
+print("A banner\nof two lines")
 raise KeyError("broken")
 """
-    said, crash = map(json.loads, logged(script, CORRAL_LOG_FORMAT="json").splitlines())
+    said, printed, crash = map(json.loads, logged(script, CORRAL_LOG_FORMAT="json").splitlines())
 
     assert said.pop("time").endswith("+00:00")
     assert said == {
@@ -38,6 +39,7 @@ raise KeyError("broken")
         "message": "two\nlines \\udc80",
         "job": "web@default",
     }
+    assert (printed["logger"], printed["message"]) == ("stdout", "A banner\nof two lines")
     assert (crash["level"], crash["exception"].splitlines()[-1]) == ("critical", "KeyError: 'broken'")
 
 

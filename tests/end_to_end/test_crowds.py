@@ -5,7 +5,7 @@ import select
 import time
 from contextlib import ExitStack, closing
 from http.client import IncompleteRead
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 import psutil
 import pytest
@@ -13,6 +13,7 @@ import pytest
 from scheduler_app.agent.dialer import raise_open_file_limit
 from tests.end_to_end.waiters import Request, Socket, database_connections, session_cookie
 from tests.harness import eventually
+from tests.installation import Installation
 from tests.jobs import batch, service
 from tests.soak import SOAKING
 
@@ -74,16 +75,29 @@ def check_crowd(keep, server, address, web, postgres_port=None):
         count(f"{len(queries)} queries and {len(tabs)} sockets")
     assert answered(queries) == 0
 
-    began = time.monotonic()
+    began, spent = time.monotonic(), sum(web.cpu_times()[:2])
     evaluation = server.submit(batch("awaited", count=0))["EvalID"]
 
     assert {tab.next() for tab in tabs} == {CHANGED}
     assert {json.load(query.response())[0]["ID"] for query in queries} == {evaluation}
-    count(f"all answered in {time.monotonic() - began:.1f} s")
+    count(f"all answered in {time.monotonic() - began:.1f} s, {sum(web.cpu_times()[:2]) - spent:.1f} s of CPU")
 
 
 def test_a_crowd_takes_no_more_threads_or_connections_and_all_are_answered(server, keep):
     check_crowd(keep, server, server.address, psutil.Process(server.process.popen.pid))
+
+
+@pytest.mark.skipif(not SOAKING, reason="a cluster is slow to start")
+def test_so_does_a_crowd_in_a_cluster_where_changes_come_through_another_server(tmp_path, keep, redis_binary):
+    with Installation(tmp_path) as cluster:
+        other = cluster.servers[1]
+        check_crowd(keep, cluster, other.address, psutil.Process(other.popen.pid), urlsplit(cluster.postgres.url).port)
+
+        token = cluster.call("PUT", "acl/token", {"Type": "management", "ExpirationTTL": "1h"})
+        parked = keep(Request(other.address, token["SecretID"], "jobs", index=10**9))
+        assert keep(Request(other.address, token["SecretID"], "jobs")).response().status == 200
+        cluster.call("DELETE", f"acl/token/{token['AccessorID']}")
+        assert parked.response().status == 403
 
 
 def test_readers_that_stall_hold_up_nobody_and_are_sent_no_more(server, keep):
@@ -139,6 +153,12 @@ def test_all_that_a_token_has_open_ends_with_its_rights(server, keep, how):
     for stream in streams:
         with pytest.raises(IncompleteRead):
             stream.read()
+
+
+def test_a_parked_query_ends_when_its_token_expires(server, keep):
+    secret = server.call("PUT", "acl/token", {"Type": "management", "ExpirationTTL": "2s"})["SecretID"]
+
+    assert keep(Request(server.address, secret, "jobs", index=10**9)).response().status == 403
 
 
 def test_a_stream_outlives_a_change_that_leaves_its_right(server, keep, tmp_path):
