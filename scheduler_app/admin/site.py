@@ -82,6 +82,7 @@ for model, pages in (
     (models.LogTail, allocations.LogTailAdmin),
     (models.Exclusion, training.ExclusionAdmin),
     (models.QueueEntry, training.QueueEntryAdmin),
+    (models.GpuMix, training.GpuMixAdmin),
     (models.Stack, stacks.StackAdmin),
     (models.StackVersion, stacks.StackVersionAdmin),
     (models.StackResource, stacks.StackResourceAdmin),

@@ -64,3 +64,8 @@ class QueueEntryAdmin(StateAdmin):
     @admin.display(ordering="slots")
     def each_unit(self, entry: QueueEntry) -> str:
         return count_devices(entry.slots)
+
+
+class GpuMixAdmin(StateAdmin):
+    list_display = ("__str__", "lesson")
+    fields = ("lesson", verbatim("shapes", "shapes"), verbatim("recent", "placed since"))

@@ -10,7 +10,7 @@ import orjson
 from django.db.models import Q, QuerySet
 
 from scheduler_app.bus import Table
-from scheduler_app.control import database, deployments, evaluations, gates, rollouts
+from scheduler_app.control import database, deployments, evaluations, gates, gpu_mix, rollouts
 from scheduler_app.control.database import chunks
 from scheduler_app.control.prepared import by_key, prepared
 from scheduler_app.control.snapshots import described_nodes, jobs_by_key, usage_of
@@ -55,6 +55,7 @@ def commit(change: Change, evaluation: Evaluation, plan: Plan) -> Committed:
     admitted = _admitted(evaluation.job, plan)
     placements = admitted.placements
     _place(change, evaluation, placements)
+    gpu_mix.learn(placements)
     unknown = {"client_status": ClientStatus.UNKNOWN, "client_description": _UNKNOWN, "unknown_since": change.now}
     _set(change, (each.id for each in admitted.unknown), **unknown)
     _set(change, (each.id for each in admitted.staying), Q(move=Move.REBALANCE), move=Move.GIVEN_UP)

@@ -29,7 +29,7 @@ class _Argument(Expression):
 
     def __init__(self, position: int, of: type | None = None) -> None:
         super().__init__(Field())
-        self.position, self.of = position, of
+        self.position, self.name, self.of = position, f"p{position}", of
 
     def as_sql(self, compiler: Any, connection: Any) -> tuple[str, list[Any]]:
         if self.of is None:
@@ -42,21 +42,29 @@ class _Argument(Expression):
 class _Statement:
     def __init__(self, compiler: Any, sql: str, parameters: Sequence[Any]) -> None:
         self.compiler = compiler
-        self._arguments = [each for each in parameters if isinstance(each, _Argument)]
-        self._as_list: Callable[[Any], object] = _json_list if compiler.connection.vendor == "sqlite" else list
+        # By name, because Django rewrites positional marks for SQLite with a slow regular expression.
+        self._arguments = {each.name: each for each in parameters if isinstance(each, _Argument)}
+        self._as_list = _json_list if compiler.connection.vendor == "sqlite" else _list
         # Constants go into the text. If a partial index hangs on a bound value, SQLite plans again at every run.
         literal = compiler.connection.schema_editor().quote_value
-        self._sql = sql % tuple("%s" if isinstance(each, _Argument) else literal(each) for each in parameters)
+        self._sql = sql % tuple(f"%({p.name})s" if isinstance(p, _Argument) else literal(p) for p in parameters)
 
     def run(self, values: Sequence[Any]) -> tuple[list[Any], int]:
         """The rows, and how many it changed."""
-        bound = [self._as_list(values[each.position]) if each.of else values[each.position] for each in self._arguments]
+        bound = {
+            name: self._as_list(values[each.position]) if each.of else values[each.position]
+            for name, each in self._arguments.items()
+        }
         with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
             cursor.execute(self._sql, bound)
             return cursor.fetchall() if cursor.description else [], cursor.rowcount
 
 
-def _json_list(values: Any) -> str:
+def _list(values: Any) -> Any:
+    return list(values)
+
+
+def _json_list(values: Any) -> Any:
     return orjson.dumps(list(values)).decode()
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from django.db.models import QuerySet, Subquery, Sum
 from django.db.models.functions import Coalesce
 
+from scheduler_app.control import gpu_mix
 from scheduler_app.control.prepared import by_key, prepared
 from scheduler_app.control.stacks.ownership import nodes_with_files
 from scheduler_app.control.writing import has_touched_nodes, read_cluster
@@ -67,7 +68,7 @@ def cluster_view() -> ViewAt:
 
 def rebuilt_view() -> ClusterView:
     nodes = [node_info(node) for node in Node.objects.only("status", "eligible", "document").iterator()]
-    return ClusterView.build(nodes, usage_of([node.id for node in nodes]))
+    return ClusterView.build(nodes, usage_of([node.id for node in nodes]), gpu_mix.current())
 
 
 def _patched(known: ViewAt) -> ClusterView:
@@ -75,9 +76,9 @@ def _patched(known: ViewAt) -> ClusterView:
     if not modified_at:
         return known.view
     changed = [key for key, index in modified_at.items() if index > known.index]
-    return known.view.patched(
-        [node_info(node) for node in described_nodes(changed)] if changed else (), usage_of(modified_at)
-    )
+    view = known.view.patched(map(node_info, described_nodes(changed) if changed else ()), usage_of(modified_at))
+    # The mix changes only with a placement, and so only with some node's stamp.
+    return replace(view, mix=gpu_mix.current()) if view.free_devices.size else view
 
 
 @prepared

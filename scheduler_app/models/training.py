@@ -46,3 +46,17 @@ class QueueEntry(models.Model):
 
     def __str__(self) -> str:
         return f"{self.job} {self.group}"
+
+
+class GpuMix(models.Model):
+    """The one row that holds what the scheduler has learned of GPU work. Each shape is stored with its weight."""
+
+    lesson = models.BigIntegerField(default=0, help_text="How many placements the shapes were learned from.")
+    shapes = models.TextField(default="[]", help_text="CPU, memory, devices, share and models, as JSON.")
+    recent = models.TextField(default="[]", help_text="Placed since, and not yet learned from.")
+
+    class Meta:
+        verbose_name = verbose_name_plural = "GPU mix"
+
+    def __str__(self) -> str:
+        return "GPU mix"

@@ -38,6 +38,10 @@ class Capacity(NamedTuple):
         amounts = (spec.usable_cpu, spec.usable_memory_mb, spec.usable_disk_mb)
         return cls(*amounts, cores, spec.mhz_per_core, spec.healthy_devices)
 
+    def free_by_device(self, used: Mapping[str, int], width: int) -> list[int]:
+        """In thousandths, in order of size, and padded with zeros."""
+        return [0] * (width - len(self.devices)) + sorted(max(0, WHOLE - used.get(key, 0)) for key in self.devices)
+
     def free_devices(self, used: Mapping[str, int]) -> int:
         """In thousandths."""
         total = len(self.devices) * WHOLE
@@ -67,6 +71,9 @@ class Inventory:
         self.usable = resource_columns(
             [(c.cpu, c.memory_mb, c.disk_mb, len(c.cores), c.free_devices({})) for c in self.capacities]
         )
+        width = max((len(c.devices) for c in self.capacities), default=0)
+        lines = [c.free_by_device({}, width) for c in self.capacities]
+        self.devices: Ints = np.array(lines, dtype=np.int64).reshape(len(lines), width)  # A line for each node.
         self.mhz_per_core: Ints = np.array([c.mhz_per_core for c in self.capacities], dtype=np.int64)
         self.open: Mask = np.array([node.open for node in self.nodes], dtype=np.bool_)
         self._cache: dict[Hashable, Any] = {}

@@ -22,7 +22,7 @@ _UUID_VERSION_4 = 0x4 << 76 | 0x2 << 62
 
 class Ledger:
     def __init__(self, view: ClusterView, subject: JobSubject, seed: int, config: SchedulerConfig) -> None:
-        self.inventory = view.inventory
+        self.inventory, self.mix = view.inventory, view.mix
         self.job, self.version = subject.job, subject.version  # Of what is being placed.
         self.config = config
         self.excluded, self.files = subject.excluded, subject.files
@@ -77,6 +77,13 @@ class Ledger:
         free = self._view.free.copy()
         amounts = [(room.cpu, room.memory_mb, room.disk_mb, room.cores, room.devices) for room in self._rooms.values()]
         free[:, list(self._rooms)] = resource_columns(amounts)
+        return free
+
+    def free_devices(self) -> Ints:
+        """Laid out like `Inventory.devices`."""
+        free = self._view.free_devices.copy() if self._rooms else self._view.free_devices
+        for row, room in self._rooms.items():
+            free[row] = room.free_by_device(free.shape[1])
         return free
 
     def copies_by_row(self, group: str) -> Ints:

@@ -10,6 +10,7 @@ from scheduler_app.scheduling.feasibility import screen, slot_rules
 from scheduler_app.scheduling.inventory import Floats, Ints
 from scheduler_app.scheduling.ledger import Ledger
 from scheduler_app.scheduling.needs import Demand, Wants
+from scheduler_app.scheduling.packing import shape_of
 from scheduler_app.scheduling.plan import Placement
 from scheduler_app.scheduling.preemption import Evictor
 from scheduler_app.scheduling.ranking import Ranking, SpreadRanking, Tier, TieredRanking
@@ -75,6 +76,7 @@ class Placer(ABC):
             demand.previous.id if demand.previous else "",
             stops=demand.stop,
             reschedule_events=demand.events,
+            shape=shape_of(self._ledger.inventory, self._ask, grant) if grant.devices else None,
         )
 
     @abstractmethod

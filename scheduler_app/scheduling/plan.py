@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from scheduler_app.scheduling.mix import Shape
 from scheduler_app.scheduling.state import AllocationInfo, DeploymentInfo, Tenant
 from scheduler_app.spec.allocation import GangSeat, Grant, RescheduleEvent
 from scheduler_app.spec.deployment import GroupRollout
@@ -45,6 +46,7 @@ class Placement:
     evicts: tuple[Eviction, ...] = ()  # No other placement of the plan names the same.
     gang: GangSeat | None = None
     backfilled: bool = False
+    shape: Shape | None = None  # If it has devices.
 
 
 @dataclass(frozen=True, slots=True)

@@ -48,6 +48,7 @@ class Room:
         "_cores",
         "_devices",
         "_freed_devices",
+        "_picked",
         "_ports",
         "_seized",
         "_vacated",
@@ -69,6 +70,7 @@ class Room:
         self._bandwidth = usage.bandwidth
         self._devices = usage.devices
         self._freed_devices: frozenset[str] = frozenset()  # Released in this plan, and so the last choice.
+        self._picked: tuple[object, object, tuple[GrantedDevices, ...] | Scarcity] | None = None
         self._vacated = _NO_PORTS  # Released in this plan: the last choice for a dynamic port.
         self._seized = _NO_PORTS  # Freed by eviction: for static ports only.
 
@@ -78,7 +80,7 @@ class Room:
         twin.cpu, twin.memory_mb, twin.disk_mb = self.cpu, self.memory_mb, self.disk_mb
         twin._cores, twin._ports, twin._bandwidth = self._cores, self._ports, self._bandwidth
         twin._vacated, twin._seized = self._vacated, self._seized
-        twin._devices, twin._freed_devices = self._devices, self._freed_devices
+        twin._devices, twin._freed_devices, twin._picked = self._devices, self._freed_devices, self._picked
         return twin
 
     @property
@@ -90,12 +92,24 @@ class Room:
         """Free, in thousandths."""
         return self.capacity.free_devices(self._devices)
 
+    def free_by_device(self, width: int) -> list[int]:
+        return self.capacity.free_by_device(self._devices, width)
+
     def has_devices_for(self, grant: Grant) -> bool:
         """Those very devices."""
         return all(self._devices.get(key, 0) + share <= WHOLE for key, share in grant.held_devices.items())
 
     def pick_devices(self, needs: Sequence[DeviceNeed]) -> tuple[GrantedDevices, ...] | Scarcity:
-        return assign(needs, self.node.spec.devices, self._devices, self._freed_devices) if needs else ()
+        if not needs:
+            return ()
+        # Ranking and offering ask the same many times over.
+        if not (self._picked and self._picked[0] is needs and self._picked[1] is self._devices):
+            self._picked = (
+                needs,
+                self._devices,
+                assign(needs, self.node.spec.devices, self._devices, self._freed_devices),
+            )
+        return self._picked[2]
 
     def mbits(self, device: str) -> int:
         return bandwidth_of(self.node.spec).get(device, 0) - self._bandwidth.get(device, 0)

@@ -1,7 +1,5 @@
 """How good a node is in itself: the mean of the terms that apply to it. Spreads come on top."""
 
-from typing import TypeVar
-
 import numpy as np
 
 from scheduler_app.scheduling.ask import Ask
@@ -10,11 +8,10 @@ from scheduler_app.scheduling.devices import suitable
 from scheduler_app.scheduling.feasibility import Comparison
 from scheduler_app.scheduling.inventory import DEVICES, Floats, Ints, Inventory
 from scheduler_app.scheduling.ledger import Ledger
+from scheduler_app.scheduling.packing import Packing, Score, with_devices, without_devices
 from scheduler_app.scheduling.room import Room
 from scheduler_app.spec.job import DeviceRequest, Group
 from scheduler_app.spec.scheduler_config import SchedulerConfig
-
-_Score = TypeVar("_Score", float, Floats)
 
 
 def binpack(room: Room, ask: Ask, config: SchedulerConfig) -> float:
@@ -26,7 +23,7 @@ def binpack(room: Room, ask: Ask, config: SchedulerConfig) -> float:
     return _fit(emptiness, config)
 
 
-def _fit(emptiness: _Score, config: SchedulerConfig) -> _Score:
+def _fit(emptiness: Score, config: SchedulerConfig) -> Score:
     return (emptiness - 2) / 18 if config.scheduler_algorithm == "spread" else (20 - emptiness) / 18
 
 
@@ -50,12 +47,16 @@ class Scorer:
         self._devices = _device_scores(ledger.inventory, tuple(need.request for need in ask.devices))
         self.common_terms = 1 + (self._affinity is not None) + (self._devices is not None)  # Apply to every node.
         self._largest = np.maximum(ledger.inventory.usable.max(axis=1, initial=0), 1).tolist() if ask.devices else []
+        self._packing = Packing(ledger, ask) if Packing.applies(ledger) else None
 
     def terms(self, row: int, room: Room) -> dict[str, float]:
         ask = self._ask
         if ask.devices:
             cpu_left = room.cpu - ask.cpu_at(room.capacity.mhz_per_core)
-            terms = {"gpu-fit": self._gpu_fit(float(cpu_left), float(room.devices - ask.slots))}
+            fit = self._gpu_fit(float(cpu_left), float(room.devices - ask.slots))
+            terms = {"gpu-fit": with_devices(fit, self._packing.rise(row, room)) if self._packing else fit}
+        elif self._packing and (rise := self._packing.rise(row, room)):
+            terms = {"gpu-fit": without_devices(binpack(room, ask, self._ledger.config), rise)}
         else:
             terms = {"binpack": binpack(room, ask, self._ledger.config)}
         if self._devices is not None:
@@ -78,6 +79,8 @@ class Scorer:
         else:
             powers = 10.0 ** (left[:2, rows] / np.maximum(inventory.usable[:2, rows], 1))
             total = _fit(powers[0] + powers[1], self._ledger.config)
+        if self._packing:
+            total = (with_devices if self._ask.devices else without_devices)(total, self._packing.rises(rows))
         copies = self._ledger.copies_by_row(self._name)[rows] * self._apart
         total -= np.where(copies > 0, (copies + 1) / self._count, 0)
         for term in (self._affinity, self._devices):
@@ -85,9 +88,9 @@ class Scorer:
                 total += term[rows]
         return rows, total / (self.common_terms + (copies > 0))
 
-    def _gpu_fit(self, cpu_left: _Score, devices_left: _Score) -> _Score:
+    def _gpu_fit(self, cpu_left: Score, devices_left: Score) -> Score:
         """Best fit, against the largest node's amounts, so that a small ask leaves the large nodes whole."""
-        emptiness: _Score = (cpu_left / self._largest[0] + devices_left / self._largest[DEVICES]) / 2
+        emptiness: Score = (cpu_left / self._largest[0] + devices_left / self._largest[DEVICES]) / 2
         return emptiness if self._ledger.config.scheduler_algorithm == "spread" else 1 - emptiness
 
 

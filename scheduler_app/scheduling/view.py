@@ -1,15 +1,19 @@
 """The cluster at one moment."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
+import numpy as np
+
 from scheduler_app.scheduling.inventory import Capacity, Ints, Inventory, resource_columns
+from scheduler_app.scheduling.mix import Mix
 from scheduler_app.scheduling.plan import Plan
 from scheduler_app.scheduling.room import Room
 from scheduler_app.scheduling.state import NodeInfo, Tenant, Usage
 
 _IDLE = Usage()
+_UNKNOWN = Mix()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -19,17 +23,19 @@ class ClusterView:
     inventory: Inventory
     usage: Mapping[str, Usage]  # Of the known nodes that are not idle.
     free: Ints  # Laid out like `Inventory.usable`.
+    free_devices: Ints  # Laid out like `Inventory.devices`.
+    mix: Mix
 
     @classmethod
-    def build(cls, nodes: Iterable[NodeInfo], usage: Mapping[str, Usage]) -> "ClusterView":
+    def build(cls, nodes: Iterable[NodeInfo], usage: Mapping[str, Usage], mix: Mix = _UNKNOWN) -> "ClusterView":
         inventory = Inventory(nodes)
-        return cls(inventory, {}, inventory.usable)._with_usage(usage)
+        return cls(inventory, {}, inventory.usable, inventory.devices, mix)._with_usage(usage)
 
     def patched(self, nodes: Iterable[NodeInfo], usage: Mapping[str, Usage]) -> "ClusterView":
         """Takes new or changed nodes, and the whole new usage of each node whose usage changed."""
         latest = {node.id: node for node in nodes}
         if changed := [node for node in latest.values() if node != self.node(node.id)]:
-            return self.build([*self.inventory.nodes, *changed], {**self.usage, **usage})
+            return self.build([*self.inventory.nodes, *changed], {**self.usage, **usage}, self.mix)
         return self._with_usage(usage) if usage else self
 
     def after(self, plan: Plan) -> "ClusterView":
@@ -56,7 +62,7 @@ class ClusterView:
         return self.patched((), {node_id: room.usage() for node_id, room in rooms.items()})
 
     def idle(self) -> "ClusterView":
-        return ClusterView(self.inventory, {}, self.inventory.usable)
+        return replace(self, usage={}, free=self.inventory.usable, free_devices=self.inventory.devices)
 
     def node(self, node_id: str) -> NodeInfo | None:
         row = self.inventory.rows.get(node_id)
@@ -71,7 +77,8 @@ class ClusterView:
         if not isinstance(other, ClusterView):
             return NotImplemented
         same_facts = self.inventory.nodes == other.inventory.nodes and self.usage == other.usage
-        return same_facts and bool((self.free == other.free).all())
+        same_room = np.array_equal(self.free, other.free) and np.array_equal(self.free_devices, other.free_devices)
+        return same_facts and same_room and self.mix == other.mix
 
     def _with_usage(self, changes: Mapping[str, Usage]) -> "ClusterView":
         inventory, usage, free = self.inventory, dict(self.usage), self.free.copy()
@@ -87,7 +94,16 @@ class ClusterView:
                 usage[node_id] = used
         free[:, rows] = resource_columns(amounts)
         free.flags.writeable = False
-        return ClusterView(inventory, usage, free)
+        return ClusterView(inventory, usage, free, self._devices_after(rows, usage), self.mix)
+
+    def _devices_after(self, rows: list[int], usage: Mapping[str, Usage]) -> Ints:
+        inventory, width = self.inventory, self.free_devices.shape[1]
+        if not (changed := [row for row in rows if inventory.capacities[row].devices] if width else []):
+            return self.free_devices
+        used = {row: usage.get(inventory.nodes[row].id, _IDLE).devices for row in changed}
+        free = self.free_devices.copy()
+        free[changed] = [inventory.capacities[row].free_by_device(used[row], width) for row in changed]
+        return free
 
 
 def _left(capacity: Capacity, used: Usage) -> tuple[int, int, int, int, int]:

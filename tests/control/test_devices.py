@@ -1,5 +1,7 @@
 import pytest
 
+from scheduler_app.control import snapshots
+from scheduler_app.scheduling.mix import Mix, Shape
 from scheduler_app.spec.errors import SpecError
 from tests.control.training import exit_unwanted, explanation, gpus, join, training
 
@@ -156,3 +158,17 @@ class TestPreemption:
         exit_unwanted(cluster)
 
         assert [each.desired_status for each in gang.allocations.all()] == ["evict", "evict"]
+
+
+def test_placements_teach_a_mix_that_is_stored_and_comes_with_the_view(cluster):
+    cluster.join("t4", devices=(gpus(16),), disk_mb=10**6)
+    cluster.join("v100", devices=(gpus(4, "V100"),))
+    cluster.run(training("few", 1, count=6, device={"Name": "nvidia/gpu/T4"}))
+    assert snapshots.cluster_view().view.mix == Mix()
+
+    cluster.run(training("more", 1, count=10, gpu_share=0.5))
+
+    learned = {Shape(50, 32, 1, 1_000, ("nvidia/gpu/T4",)): 6, Shape(50, 32, 1, 500, ()): 10}
+    assert dict(snapshots.cluster_view().view.mix.weights) == learned
+    assert snapshots.cluster_view().view == snapshots.rebuilt_view()
+    assert len(cluster.run(training("next", 2)).allocations.all()) == 1
