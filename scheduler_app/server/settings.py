@@ -63,6 +63,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "scheduler_app.server.full_disk.Explanation",
 ]
 ROOT_URLCONF = "scheduler_app.server.urls"
 AUTH_PASSWORD_VALIDATORS = [
@@ -147,3 +148,4 @@ if REDIS_URL:
 CHANNEL_LAYERS = {"default": _LAYER}
 
 LOGGING = logs.LOGGING
+LOGGING_CONFIG = "scheduler_app.server.logs.configure"
