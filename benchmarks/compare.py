@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks import workloads
+from benchmarks.history import corral_with_history
 from benchmarks.nomad import nomad
-from benchmarks.system import Fleet, System, corral
+from benchmarks.system import Fleet, System, corral, corral_on_postgres
 
 Start = Callable[[Path, Fleet], AbstractContextManager[System]]
 
@@ -35,7 +36,10 @@ CASES = {
     "latency": Case(workloads.latency, _THOUSAND, 200),
     "task-start": Case(workloads.task_start, Fleet(0), 20),
     "scale": Case(workloads.bulk, Fleet(10_000), 100, with_nomad=False),
-    "steady": Case(workloads.bulk, replace(_THOUSAND, active=True), 10, with_nomad=False),
+    "steady": Case(workloads.steady, replace(_THOUSAND, active=True), 10, with_nomad=False),
+    "history": Case(workloads.latency, _THOUSAND, 200, corral_with_history, with_nomad=False),
+    "bulk-postgres": Case(workloads.bulk, _THOUSAND, 10, corral_on_postgres, with_nomad=False),
+    "small-jobs-postgres": Case(workloads.small_jobs, _THOUSAND, 2_000, corral_on_postgres, with_nomad=False),
 }
 ON_REQUEST = {"million": Case(workloads.bulk, Fleet(10_000), 1_000, with_nomad=False)}
 

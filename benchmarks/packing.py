@@ -78,7 +78,7 @@ def fill(packer: Packer, pods: list[Pod], chance: Random) -> Outcome:
             failures += 1
         if percent == 100:
             samples.append(100 * packer.allocated / packer.capacity)
-    return Outcome(statistics.fmean(samples), failures)
+    return Outcome(statistics.fmean(samples or [100 * packer.allocated / packer.capacity]), failures)
 
 
 def churn(packer: Packer, pods: list[Pod], chance: Random, steps: int) -> Outcome:

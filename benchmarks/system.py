@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.client import HTTPConnection
 from pathlib import Path
@@ -13,7 +13,8 @@ from urllib.parse import urlsplit
 import orjson
 import psutil
 
-from tests.harness import Server
+from tests.harness import Running, Server
+from tests.installation import Installation
 
 TIME_LIMIT_S = 900
 
@@ -76,16 +77,17 @@ class System:
             self._connections.popitem()[1].close()
 
     def cpu_seconds(self) -> float:
-        return sum(sum(each.cpu_times()[:2]) for each in self._processes())
+        return sum(sum(each.cpu_times()[:4]) for each in self._processes())
 
     @contextmanager
     def watching_memory(self) -> Iterator[None]:
         """Keeps in `peak_mib` the highest PSS of all the server's processes together."""
-        processes, done = self._processes(), threading.Event()
+        done = threading.Event()
 
         def sample() -> None:
-            pss = sum(each.memory_full_info().pss for each in processes if each.is_running())
-            self.peak_mib = max(self.peak_mib, pss / 2**20)
+            with suppress(psutil.NoSuchProcess):  # PostgreSQL's come and go.
+                pss = sum(each.memory_full_info().pss for each in self._processes())
+                self.peak_mib = max(self.peak_mib, pss / 2**20)
 
         def watch() -> None:
             while not done.wait(_SAMPLE_INTERVAL_S):
@@ -113,7 +115,17 @@ def corral(directory: Path, fleet: Fleet) -> Iterator[System]:
         yield System("Corral", server.address, [server.process.popen.pid], server.token)
 
 
-def simulate(server: Server, fleet: Fleet) -> None:
+@contextmanager
+def corral_on_postgres(directory: Path, fleet: Fleet) -> Iterator[System]:
+    """A server, a worker and a beat, with PostgreSQL (fsync on) and Redis on the same machine."""
+    with Installation(directory, servers=1, config="", fsync=True) as running:
+        simulate(running, fleet)
+        roles = (*running.servers, *running.workers, *running.beats, running.redis)
+        pids = [running.postgres.pid, *(each.popen.pid for each in roles)]
+        yield System("Corral", running.address, pids, running.token)
+
+
+def simulate(server: Running, fleet: Fleet) -> None:
     if fleet.nodes:
         flags = ["--passive"] * (not fleet.active) + ["--racks", fleet.racks] * bool(fleet.racks)
         server.simulate(fleet.nodes, "--cpu", fleet.cpu, "--memory", fleet.memory_mb, *flags)

@@ -20,17 +20,34 @@ _ASK = {"cpu": CPU, "memory": MEMORY_MB}
 Stubs = list[dict[str, Any]]
 
 
-def bulk(system: System, fleet: Fleet, size: int, count: int = 1_000) -> float:
-    """`size` batch jobs of `count` allocations."""
+def bulk(system: System, fleet: Fleet, size: int, count: int = 1_000, type: str = "batch", **fields: object) -> float:
+    """`size` jobs of `count` allocations."""
     names = [f"bulk-{number}" for number in range(size)]
     placed: Stubs = []
     with _timed() as seconds:
         for name in names:
-            system.submit(jobs.batch(name, script="sleep 3600", count=count, **_ASK))
+            system.submit(jobs.job(name, type, count=count, **_ASK, **fields))
         for name in names:
             placed += map(_essentials, system.await_list(f"job/{name}/allocations", count))
     _check(system, fleet, placed, size * count)
     return seconds[0]
+
+
+def steady(system: System, fleet: Fleet, size: int, idle_s: float = 20) -> float:
+    """`bulk` on nodes that fetch the work and report on it. Returns the CPU seconds of each idle second afterwards."""
+    placed_in = bulk(system, fleet, size, type="service", Update={"MaxParallel": 0})
+    with _timed() as seconds:
+        for number in range(size):
+            while system.get(f"job/bulk-{number}/summary")["Summary"]["g"]["Starting"]:
+                time.sleep(0.5)
+    print(f"  placed in {placed_in:.1f} s, and all running {seconds[0]:.1f} s later")
+    time.sleep(idle_s)  # Verdicts on health are still to come.
+    before = system.cpu_seconds()
+    time.sleep(idle_s)
+    used = system.cpu_seconds() - before
+    events = (event for node in system.get("nodes") for event in system.get(f"node/{node['ID']}")["Events"])
+    _require(system, not any("missed" in event["Message"] for event in events), "took a live node for down")
+    return used / idle_s
 
 
 def small_jobs(system: System, fleet: Fleet, size: int) -> float:

@@ -5,8 +5,8 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from celery import shared_task
@@ -53,7 +53,7 @@ SWEEP_THREADS = 4  # One for each task, since those that can take long never run
 
 _collecting, _rebalancing, _advancing = threading.Lock(), threading.Lock(), threading.Lock()
 _finishing = threading.Event()
-_scheduling: set[int] = set()  # The threads that may hold a lease.
+_scheduling: dict[int, float] = {}  # When each thread that may hold a lease began its batch.
 
 
 def beat_schedule(sweep_interval: Nanos) -> dict[str, dict[str, Any]]:
@@ -65,13 +65,14 @@ def beat_schedule(sweep_interval: Nanos) -> dict[str, dict[str, Any]]:
 @shared_task(name=bus.RUN_EVALUATIONS)
 def run_evaluations() -> None:
     busy = True
-    _scheduling.add(thread := threading.get_ident())
+    _watch_for_hangs()
+    _scheduling[thread := threading.get_ident()] = time.monotonic()
     try:
         while busy and not _finishing.is_set():
-            with _exit_if_hung():
-                busy = worker.run_batch()
+            busy = worker.run_batch()
+            _scheduling[thread] = time.monotonic()
     finally:
-        _scheduling.discard(thread)
+        del _scheduling[thread]
 
 
 def finish_batches() -> None:
@@ -128,18 +129,15 @@ def _unless_running(lock: threading.Lock, work: Callable[[], None]) -> None:
             lock.release()
 
 
-@contextmanager
-def _exit_if_hung() -> Iterator[None]:
+@cache
+def _watch_for_hangs() -> None:
     """A thread cannot be killed, so a batch that outlives two leases takes the process, which is then restarted."""
 
-    def die() -> None:
+    def watch() -> None:
+        limit = 2 * settings.CORRAL.eval_lease / SECOND
+        while (left := min(_scheduling.copy().values(), default=time.monotonic()) + limit - time.monotonic()) > 0:
+            time.sleep(left)
         faulthandler.dump_traceback()
         os._exit(os.EX_SOFTWARE)
 
-    timer = threading.Timer(2 * settings.CORRAL.eval_lease / SECOND, die)
-    timer.daemon = True
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
+    threading.Thread(target=watch, name="watchdog", daemon=True).start()

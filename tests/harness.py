@@ -183,9 +183,8 @@ class Running:
         return process
 
     def simulate(self, count, *args):
-        before = len(self.get("nodes"))
         process = self.spawn(f"simulate-{len(self._others)}", "simulate", "--nodes", count, *args)
-        eventually(lambda: len(self.get("nodes")) >= before + count, timeout=300)
+        process.wait_for(f"Registered {count} simulated nodes", timeout=600)
         return process
 
     def node(self, name):

@@ -49,6 +49,10 @@ class Postgres:
         self._run("pg_ctl", "start", "--wait", "--log", f"{self._directory}/log", "--options", options)
         return self
 
+    @property
+    def pid(self):
+        return int(Path(self._directory, "data", "postmaster.pid").read_text().split()[0])
+
     def stop(self):
         self._run("pg_ctl", "stop", "--mode=fast")
 

@@ -85,7 +85,14 @@ def _reader(queryset: Any) -> Callable[[Sequence[Any]], list[Any]]:
 
     def read(values: Sequence[Any]) -> list[Any]:
         rows, _ = statement.run(values)
-        return list(map(shape, compiler.apply_converters(rows, converters) if converters else rows))
+        if converters:
+            rows = list(map(list, rows))
+        for at, (steps, column) in converters.items():
+            for step in steps:
+                for row in rows:
+                    if row[at] is not None:
+                        row[at] = step(row[at], column, compiler.connection)
+        return list(map(shape, rows))
 
     return read
 

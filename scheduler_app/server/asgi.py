@@ -1,20 +1,15 @@
 """The web application. Import it only once Django is set up."""
 
-from typing import Any, cast
-
-from a2wsgi import WSGIMiddleware
-from django.core.handlers.wsgi import WSGIHandler
-
 from dashboard.sockets import SOCKETS
 from scheduler_app.api import agent_sockets, exec_socket
 from scheduler_app.api.deferred import App, DeferringApp, Receive, Scope, Send
+from scheduler_app.server.views import Views
 from scheduler_app.spec import protocol
 
 VIEW_THREADS = 8
 _NO_ACTIONS = b"actions are not supported: run the command with alloc exec"
 
-# Django's own ASGI handler would take a new thread, and so a new database connection, for each request.
-_views = DeferringApp(cast(App, WSGIMiddleware(cast(Any, WSGIHandler()), workers=VIEW_THREADS)))
+_views = DeferringApp(Views(VIEW_THREADS))
 
 sockets: dict[str, App] = {
     protocol.CONNECT_PATH: agent_sockets.connect,
