@@ -26,9 +26,8 @@ test: install
 	$(PYTEST) $(ARGS)
 
 # The tests of the write path and the API, on a PostgreSQL that is started for them.
-POSTGRES_TESTS ?= tests/control tests/api
 test-postgres: install
-	CORRAL_TEST_SEEDS=1 $(BIN)/python -m tests.postgres $(PYTEST) $(POSTGRES_TESTS) $(ARGS)
+	CORRAL_TEST_SEEDS=1 $(BIN)/python -m tests.postgres $(PYTEST) tests/control tests/api tests/backup/test_tables.py $(ARGS)
 
 lint: install
 	$(BIN)/ruff check
@@ -40,11 +39,10 @@ format: install
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
 
-# The property, differential and large tests, with far more seeds and examples, and at their full size.
+# The random and the large tests, with far more seeds and examples, and at their full size.
+SOAK ?= tests/spec tests/scheduling $(shell grep -rlE --include='test_*.py' --exclude-dir=spec 'SOAKING|_TEST_SEEDS' tests)
 soak: install
-	CORRAL_TEST_SOAK=1 CORRAL_TEST_SEEDS=300 $(PYTEST) --timeout 0 tests/spec tests/scheduling \
-		tests/simulation tests/control/test_rollout_properties.py tests/control/test_stack_properties.py \
-		tests/differential tests/end_to_end/test_operator_controls.py $(ARGS)
+	CORRAL_TEST_SOAK=1 CORRAL_TEST_SEEDS=300 $(PYTEST) --timeout 0 $(SOAK) $(ARGS)
 
 bench: install
 	$(BIN)/python -m benchmarks.compare $(ARGS)
