@@ -24,7 +24,7 @@ def overview(client, **query):
 
 
 def press(client, label):
-    [address] = re.findall(rf'action="([^"]+)"><input[^>]+><button[^>]*>{label}<', client.get("/ui/").text)
+    [address] = re.findall(rf'action="([^"]+)"[^>]*><input[^>]+><button[^>]*>{label}<', client.get("/ui/").text)
     assert client.post(address).status_code == 302
 
 
