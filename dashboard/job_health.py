@@ -98,7 +98,7 @@ def _on_course(row: JobRow, slots: _Slots, reasons: Sequence[Reason]) -> Health:
     finite = JobType(row.job.type).runs_to_completion
     if slots.counts[QUEUED]:
         verdict = "Degraded" if slots.running and not finite else "Waiting"
-        advice = "It is placed as soon as it can be. To hasten that, add or free a suitable node, or edit the job."
+        advice = "It is placed once a suitable node has room. Add or free one, or edit the job."
         return Health(verdict, "wait", f"{slots.progress} {row.wait}", advice)
     if row.mark in _BY_MARK:
         verdict, tone, advice = _BY_MARK[row.mark]

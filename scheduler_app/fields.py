@@ -4,7 +4,7 @@ from typing import Any
 
 from django import forms
 
-from scheduler_app.spec.units import Nanos, format_duration, parse_duration
+from scheduler_app.spec.units import Nanos, brief_duration, parse_duration
 
 
 class DurationField(forms.Field):
@@ -16,4 +16,4 @@ class DurationField(forms.Field):
             raise forms.ValidationError(str(error)) from None
 
     def prepare_value(self, value: Any) -> Any:
-        return format_duration(value) if isinstance(value, int) else value
+        return brief_duration(value) if isinstance(value, int) else value

@@ -22,7 +22,7 @@ from scheduler_app.spec.children import Dispatch, dispatched_child, periodic_chi
 from scheduler_app.spec.cron import next_launch, time_zone
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.policy import Permissions
-from scheduler_app.spec.units import MINUTE, SECOND, Nanos, format_duration
+from scheduler_app.spec.units import MINUTE, SECOND, Nanos, brief_duration
 
 logger = logging.getLogger(__name__)
 
@@ -112,7 +112,7 @@ def outlook(job: Job, now: Nanos) -> str:
         return "The job's schedule has no time left in the future."
     local = datetime.fromtimestamp(job.next_launch // SECOND, time_zone(periodic.time_zone))
     seconds = (job.next_launch - now) // SECOND
-    when = f"in {format_duration(seconds * SECOND)}" if seconds > 0 else "due now"
+    when = f"in {brief_duration(seconds * SECOND)}" if seconds > 0 else "due now"
     held = " It is skipped if an earlier child is still unfinished, as one is now." if _overlaps(job) else ""
     return f"The next launch is at {local:%Y-%m-%d %H:%M:%S %Z}, {when}.{held}"
 
