@@ -87,7 +87,7 @@ def test_rebalancing_is_saved_once_from_one_reading_and_apart_from_the_rest(clus
     assert "Saved the rebalancing" in save(operator, form | {"enabled": False, "interval": "90s"})
     second = save(operator, form | {"interval": "5m"})
 
-    assert "Rebalance: off, where you had on. Interval: 1m30s, where you had 5m0s." in second
+    assert "Rebalance: off, where you had on. Interval: 1m30s, where you had 5m." in second
     row = rebalancing.get(cluster.admin)
     assert (row.enabled, row.interval) == (False, 90 * SECOND)
     assert scheduler_config.get(cluster.admin).config == INITIAL_CONFIG
