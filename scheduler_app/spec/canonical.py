@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from scheduler_app.spec.defaults import WrittenJob, fill_defaults
 from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.job import Job
-from scheduler_app.spec.reading import read
+from scheduler_app.spec.reading import read, refuse_huge_counts
 from scheduler_app.spec.report import Report
 from scheduler_app.spec.unsupported import report_unsupported
 from scheduler_app.spec.validate import check_job
@@ -20,6 +20,7 @@ class Submission:
 
 def load_job(written: Json) -> Submission:
     """Fill in the defaults of a job in Nomad's JSON and check it. Raises SpecError with every problem found."""
+    refuse_huge_counts(written)
     report = Report()
     job = fill_defaults(read(WrittenJob, written, report), report)
     if isinstance(written, dict):

@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeAlias, TypeVar, get_args, get_origin
 
 from scheduler_app.spec.errors import SpecError, did_you_mean, quoted
 from scheduler_app.spec.job import Group, Task
-from scheduler_app.spec.limits import MAX_DURATION, MAX_INTEGER, excess_of
+from scheduler_app.spec.limits import MAX_COUNT, MAX_DURATION, MAX_INTEGER, MAX_MEMBERS, excess_of
 from scheduler_app.spec.report import Report
 from scheduler_app.spec.task_files import Wait
 from scheduler_app.spec.unsupported import report_unknown_key
@@ -83,13 +83,31 @@ def read(model: type[Model], written: object, report: Report, noun: str = "job")
     return _read_model(model, written, report) or model()
 
 
+def refuse_huge_counts(written: object) -> None:
+    """Before the job is read, which takes seconds if it has thousands of groups. Raises SpecError."""
+    report, groups = Report(), _member(written, "taskgroups", "task_groups")
+    for group in groups[:MAX_MEMBERS] if isinstance(groups, list | tuple) else ():
+        if _is_whole(count := _member(group, "count")) and count > MAX_COUNT:
+            report.inside("group", _name_of(group)).require("count", count, 0, MAX_COUNT)
+    if report.problems:
+        raise SpecError(*report.problems)
+
+
+def _member(written: object, *spellings: str) -> Any:
+    members = written.items() if isinstance(written, dict) else ()
+    return next((value for key, value in members if str(key).lower() in spellings), None)
+
+
+def _name_of(written: object) -> str:
+    return name if isinstance(name := _member(written, "name"), str) else ""
+
+
 def _read_model(model: type[Model], written: Any, report: Report) -> Model | None:
     if not isinstance(written, dict):
         _wrong_type("an object", written, report)
         return None
     if model in _SCOPES:
-        name = next((value for key, value in written.items() if str(key).lower() == "name"), None)
-        report = report.inside(_SCOPES[model], name if isinstance(name, str) else "")
+        report = report.inside(_SCOPES[model], _name_of(written))
     fields = _fields(model)
     values = {}
     for key, value in written.items():

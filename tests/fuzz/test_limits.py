@@ -9,7 +9,6 @@ from scheduler_app.spec.stack_file import parse_stack_file
 from tests.fuzz.excesses import EXCESSES, MIB, send
 from tests.harness import Server
 from tests.jobs import service
-from tests.soak import SOAKING
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +22,7 @@ def commands(server):
     return server.get("audit", per_page=1000)
 
 
-@pytest.mark.parametrize("name", [name for name in EXCESSES if SOAKING or "many groups" not in name])
+@pytest.mark.parametrize("name", EXCESSES)
 def test_an_excess_is_refused_by_name_and_nothing_is_stored(server, name):
     before = commands(server)
 

@@ -238,6 +238,19 @@ def test_a_block_used_in_many_places_is_kept_and_warned_about_once():
     assert len(submission.warnings) == 1
 
 
+@pytest.mark.parametrize(("groups", "count"), [("TaskGroups", "Count"), ("task_groups", "count")])
+def test_a_count_past_the_limit_is_refused_before_the_rest_is_read(groups, count):
+    job = {"Priority": "high", groups: [None, {"Name": "a", count: "many"}, {"Name": "web", count: 100_001}]}
+
+    assert problems(job) == (GROUP + "count: must be at most 100,000",)
+
+
+def test_a_count_that_comes_from_a_scaling_block_has_the_same_limit():
+    job = written(group={"Scaling": {"Min": 100_001, "Max": 100_001}})
+
+    assert GROUP + "count: must be at most 100,000" in problems(job)
+
+
 def slots(value):
     for key in range(len(value)) if isinstance(value, list) else value:
         yield value, key
