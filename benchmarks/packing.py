@@ -6,6 +6,7 @@ Every pod is a job that `scheduling.schedule` places, with the mix learned as th
 import argparse
 import csv
 import statistics
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
@@ -51,12 +52,13 @@ class Packer:
         self.capacity, self.allocated = int(self.view.free_devices.sum()), 0
         self._chance, self._learns, self._learning = chance, learns, Learning()
         self._tenants: list[tuple[Tenant, Pod]] = []
+        self._specs = {node.id: node.spec for node in nodes}
+        self._used = {node.id: Counter[str]() for node in nodes}  # Kept apart from the scheduler's own books.
 
     def place(self, pod: Pod) -> bool:
         plan = schedule(self.view, JobSubject(job_of(pod), 0), 0, self._chance.getrandbits(128))
         for placed in plan.placements:
-            self._tenants.append((Tenant(placed.id, placed.node_id, 0, placed.group, 0, 0, placed.grant), pod))
-            self.allocated += sum(placed.grant.held_devices.values())
+            self._admit(Tenant(placed.id, placed.node_id, 0, placed.group, 0, 0, placed.grant), pod)
             if placed.shape and self._learns:
                 self._learning = self._learning.after({placed.shape: 1})
             self.view = replace(self.view.after(plan), mix=self._learning.mix)
@@ -65,6 +67,23 @@ class Packer:
     def lose_one(self) -> None:
         tenant, pod = self._tenants.pop(self._chance.randrange(len(self._tenants)))
         self.view, self.allocated = self.view.without([tenant]), self.allocated - pod.demand
+        self._used[tenant.node_id] -= _use(tenant, pod)
+
+    def _admit(self, tenant: Tenant, pod: Pod) -> None:
+        """Overbooking would raise the result, so each placement is held to the protocol's rules."""
+        spec, used = self._specs[tenant.node_id], self._used[tenant.node_id]
+        used += _use(tenant, pod)
+        suiting = (group for group in spec.devices if not pod.models or group.model in pod.models.split("|"))
+        gpus = {device.id: WHOLE for group in suiting for device in group.devices}
+        room = {"cpu": spec.cpu, "memory": spec.memory_mb} | gpus
+        if len(tenant.grant.held_devices) != pod.gpus or any(used[key] > room.get(key, 0) for key in _use(tenant, pod)):
+            raise SystemExit(f"{pod} does not fit on {spec.name}")
+        self._tenants.append((tenant, pod))
+        self.allocated += pod.demand
+
+
+def _use(tenant: Tenant, pod: Pod) -> Counter[str]:
+    return Counter({"cpu": pod.cpu, "memory": pod.memory_mb} | dict.fromkeys(tenant.grant.held_devices, pod.share))
 
 
 def fill(packer: Packer, pods: list[Pod], chance: Random) -> Outcome:
@@ -82,7 +101,7 @@ def fill(packer: Packer, pods: list[Pod], chance: Random) -> Outcome:
 
 
 def churn(packer: Packer, pods: list[Pod], chance: Random, steps: int) -> Outcome:
-    """On a full cluster, pods go on arriving, and a random one leaves whenever one finds no room."""
+    """Pods go on arriving, and a random one leaves whenever one finds no room. The paper has no such run."""
     failures, samples = 0, []
     for pod in chance.choices(pods, k=steps):
         if not packer.place(pod):

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.client import HTTPConnection
@@ -77,7 +77,7 @@ class System:
             self._connections.popitem()[1].close()
 
     def cpu_seconds(self) -> float:
-        return sum(sum(each.cpu_times()[:4]) for each in self._processes())
+        return self._total(lambda process: sum(process.cpu_times()[:4]))
 
     @contextmanager
     def watching_memory(self) -> Iterator[None]:
@@ -85,9 +85,7 @@ class System:
         done = threading.Event()
 
         def sample() -> None:
-            with suppress(psutil.NoSuchProcess):  # PostgreSQL's come and go.
-                pss = sum(each.memory_full_info().pss for each in self._processes())
-                self.peak_mib = max(self.peak_mib, pss / 2**20)
+            self.peak_mib = max(self.peak_mib, self._total(lambda process: process.memory_full_info().pss) / 2**20)
 
         def watch() -> None:
             while not done.wait(_SAMPLE_INTERVAL_S):
@@ -102,9 +100,13 @@ class System:
             watcher.join()
         sample()
 
-    def _processes(self) -> list[psutil.Process]:
-        roots = list(map(psutil.Process, self.pids))
-        return [each for root in roots for each in (root, *root.children(recursive=True))]
+    def _total(self, measure: Callable[[psutil.Process], float]) -> float:
+        total = 0.0
+        for root in map(psutil.Process, self.pids):
+            for each in (root, *root.children(recursive=True)):
+                with suppress(psutil.NoSuchProcess):  # PostgreSQL's come and go.
+                    total += measure(each)
+        return total
 
 
 @contextmanager

@@ -15,12 +15,15 @@ from tests import jobs
 
 CPU, MEMORY_MB = 100, 128
 CLIENTS = 8
+_PER_JOB = 1_000
 _ASK = {"cpu": CPU, "memory": MEMORY_MB}
 
 Stubs = list[dict[str, Any]]
 
 
-def bulk(system: System, fleet: Fleet, size: int, count: int = 1_000, type: str = "batch", **fields: object) -> float:
+def bulk(
+    system: System, fleet: Fleet, size: int, count: int = _PER_JOB, type: str = "batch", **fields: object
+) -> float:
     """`size` jobs of `count` allocations."""
     names = [f"bulk-{number}" for number in range(size)]
     placed: Stubs = []
@@ -36,10 +39,13 @@ def bulk(system: System, fleet: Fleet, size: int, count: int = 1_000, type: str 
 def steady(system: System, fleet: Fleet, size: int, idle_s: float = 20) -> float:
     """`bulk` on nodes that fetch the work and report on it. Returns the CPU seconds of each idle second afterwards."""
     placed_in = bulk(system, fleet, size, type="service", Update={"MaxParallel": 0})
+    deadline = time.monotonic() + TIME_LIMIT_S
     with _timed() as seconds:
         for number in range(size):
-            while system.get(f"job/bulk-{number}/summary")["Summary"]["g"]["Starting"]:
+            while (counts := system.get(f"job/bulk-{number}/summary")["Summary"]["g"])["Starting"]:
+                _require(system, time.monotonic() < deadline, f"did not start bulk-{number}")
                 time.sleep(0.5)
+            _require(system, counts["Running"] == _PER_JOB, f"does not run all of bulk-{number}: {counts}")
     print(f"  placed in {placed_in:.1f} s, and all running {seconds[0]:.1f} s later")
     time.sleep(idle_s)  # Verdicts on health are still to come.
     before = system.cpu_seconds()

@@ -98,6 +98,16 @@ def test_a_learned_mix_packs_more_than_best_fit():
     assert allocated(learns=True) > allocated(learns=False)
 
 
+@pytest.mark.parametrize("pod", [Pod(100, 100, 1, 600, ""), Pod(20_000, 100, 0, 0, ""), Pod(100, 40_000, 0, 0, "")])
+def test_the_benchmark_stops_if_a_node_is_overbooked(pod):
+    packer = Packer([gpu_node("only")], Random(0))
+    assert packer.place(pod)
+    packer.view = packer.view.idle()
+
+    with pytest.raises(SystemExit, match="does not fit"):
+        packer.place(pod)
+
+
 def test_the_mix_changes_at_each_doubling_and_forgets_old_work():
     old, new = Shape(1, 1, 1, 500, ()), Shape(2, 2, 1, 250, ())
     learning, lessons = Learning(), set()
