@@ -75,7 +75,7 @@ def task_scope(
 ) -> Scope:
     """Each layer may refer to those before it: the placement, then `meta`, then `env`. No task means the group."""
     scope = base.plus(_placement(base.node, job, assignment, paths) | _gang(assignment))
-    gpus = [key for each in assignment.grant.devices if task and each.task == task.name for key in each.ids]
+    gpus = assignment.grant.device_ids(task.name) if task else []
     visible = dict.fromkeys(GPU_VARIABLES, ",".join(gpus))
     if gpus or base.node.devices:
         scope = scope.plus(visible)

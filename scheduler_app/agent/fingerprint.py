@@ -17,8 +17,8 @@ from scheduler_app.agent.config import AgentConfig, AgentError
 from scheduler_app.agent.layout import write_atomically
 from scheduler_app.agent.networks import detect_networks
 from scheduler_app.spec.node import Frozen, NodeSpec
+from scheduler_app.spec.units import MIB
 
-_MIB = 2**20
 _ASSUMED_MHZ = 1_000  # Some virtual and ARM machines do not tell.
 _GO_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "i686": "386", "armv7l": "arm", "armv6l": "arm"}
 
@@ -44,7 +44,7 @@ def fingerprint(config: AgentConfig, drivers: Iterable[str]) -> NodeSpec:
             drivers=tuple(drivers),
             cpu=capacity.core_mhz * len(cores) if config.cpu is None else config.cpu,
             cores=cores,
-            memory_mb=psutil.virtual_memory().total // _MIB if config.memory_mb is None else config.memory_mb,
+            memory_mb=psutil.virtual_memory().total // MIB if config.memory_mb is None else config.memory_mb,
             disk_mb=capacity.disk_mb if config.disk_mb is None else config.disk_mb,
             reserved=config.reserved,
             networks=detect_networks(config),
@@ -81,7 +81,7 @@ def node_attributes(node: NodeSpec) -> dict[str, str]:
         "cpu.reservablecores": str(len(set(node.cores) - node.reserved.cores)),
         "cpu.totalcompute": str(node.cpu),
         "cpu.usablecompute": str(node.usable_cpu),
-        "memory.totalbytes": str(node.memory_mb * _MIB),
+        "memory.totalbytes": str(node.memory_mb * MIB),
         "os.signals": ",".join(signal.Signals.__members__),
         "unique.network.ip-address": node.networks[0].address,
     } | {f"driver.{name}": "1" for name in node.drivers}
@@ -95,7 +95,7 @@ def _best_capacity(data_dir: Path) -> _Capacity:
     disk = shutil.disk_usage(data_dir)
     best = _Capacity(
         core_mhz=max(known.core_mhz, _core_mhz()),
-        disk_mb=min(max(known.disk_mb, disk.free // _MIB), disk.total // _MIB, 2**31 - 1),
+        disk_mb=min(max(known.disk_mb, disk.free // MIB), disk.total // MIB, 2**31 - 1),
     )
     if best != known:
         with suppress(OSError):

@@ -14,19 +14,19 @@ import pynvml
 
 from scheduler_app.agent.config import DeclaredGpus
 from scheduler_app.spec.devices import Device, DeviceGroup
+from scheduler_app.spec.units import MIB
 
 logger = logging.getLogger(__name__)
 
 CHECK_INTERVAL = 30.0
 PATIENCE = 60.0  # NVML can hang on a broken GPU, and takes seconds to wake up an idle one.
-_MIB = 2**20
 _NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
 _NOT_OFFERED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, pynvml.NVML_ERROR_NO_PERMISSION)
 
 # Nomad's names. Limits are read and not present values, which would change with every check.
 _ATTRIBUTES: dict[str, Callable[[Any], str]] = {
-    "memory": lambda gpu: f"{pynvml.nvmlDeviceGetMemoryInfo(gpu).total // _MIB} MiB",
-    "bar1": lambda gpu: f"{pynvml.nvmlDeviceGetBAR1MemoryInfo(gpu).bar1Total // _MIB} MiB",
+    "memory": lambda gpu: f"{pynvml.nvmlDeviceGetMemoryInfo(gpu).total // MIB} MiB",
+    "bar1": lambda gpu: f"{pynvml.nvmlDeviceGetBAR1MemoryInfo(gpu).bar1Total // MIB} MiB",
     "power": lambda gpu: f"{pynvml.nvmlDeviceGetPowerManagementLimit(gpu) // 1_000} W",
     "cores_clock": lambda gpu: f"{pynvml.nvmlDeviceGetMaxClockInfo(gpu, pynvml.NVML_CLOCK_GRAPHICS)} MHz",
     "memory_clock": lambda gpu: f"{pynvml.nvmlDeviceGetMaxClockInfo(gpu, pynvml.NVML_CLOCK_MEM)} MHz",

@@ -7,10 +7,10 @@ from scheduler_app.agent.environment import Scope
 from scheduler_app.agent.probes import Probe
 from scheduler_app.spec.allocation import Grant
 from scheduler_app.spec.job import Group, Task
+from scheduler_app.spec.limits import MAX_PORT
 from scheduler_app.spec.service import Check, CheckResult, Registration, Service
 
 _LONGEST_NAME = 255
-_HIGHEST_PORT = 65_535
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def _endpoint(label: str, grant: Grant, scope: Scope) -> tuple[str, int]:
     if granted := next((port for port in grant.ports if port.label == label), None):
         return granted.host_ip, granted.value
     address = next((each.address for each in scope.node.networks if each.name == "default"), "127.0.0.1")
-    is_number = label.isdecimal() and len(label) <= len(str(_HIGHEST_PORT)) and int(label) <= _HIGHEST_PORT
+    is_number = label.isdecimal() and len(label) <= len(str(MAX_PORT)) and int(label) <= MAX_PORT
     return address, int(label) if is_number else 0
 
 

@@ -52,7 +52,7 @@ def show(client: Client, job_id: str, selection: Selection) -> int:
     tasks = selection.tasks(job, client.get(jobs.job_path(job["ID"], "allocations")))
     started = [entry for entry in tasks if entry[0]["TaskStates"]]
     if not started:
-        raise CliError(f"Nothing has started, so there is no output. {jobs.command('why', job)} says why.")
+        raise _nothing_started(job)
     unread = []
     for allocation, task, prefix in started:
         try:
@@ -80,7 +80,7 @@ def follow(client: Client, job_id: str, selection: Selection) -> int:
         news.tell([each for each in allocations if each["ID"] in followed])
         follower.check()
         if not tasks and jobs.is_dead(job):
-            raise CliError(f"Nothing has started, so there is no output. {jobs.command('why', job)} says why.")
+            raise _nothing_started(job)
         if not tasks and turn == 0:
             err.line(f"Waiting for a task to be placed. {jobs.command('why', job)} says what holds it up.", "dim")
         if selection.allocation or jobs.is_dead(job):
@@ -96,6 +96,10 @@ def _find_job(client: Client, job_id: str) -> Json:
             f"The job is {kind}, so only its children have output. {jobs.command('status', job)} lists them."
         )
     return job
+
+
+def _nothing_started(job: Json) -> CliError:
+    return CliError(f"Nothing has started, so there is no output. {jobs.command('why', job)} says why.")
 
 
 def _exit_code(asked: set[str], unread: list[Json]) -> int:

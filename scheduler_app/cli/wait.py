@@ -119,7 +119,7 @@ class Wait:
 
     def _service_result(self, job: Json, allocations: list[Json]) -> int | None:
         current = jobs.current(allocations)
-        recent = [each for each in allocations if each["ModifyIndex"] > self._evaluation["CreateIndex"]]
+        recent = list(filter(self._is_recent, allocations))
         ours = [each for each in (*current, *recent) if not evictions.is_evicted(each)]
         if failed := {each["ID"]: each for each in ours if each["ClientStatus"] == "failed"}:
             return self._fail(list(failed.values()))
@@ -160,7 +160,7 @@ class Wait:
             self._explainer.tell()
 
     def _tell_news(self, allocations: list[Json]) -> None:
-        self._evictions.tell([each for each in allocations if each["ModifyIndex"] > self._evaluation["CreateIndex"]])
+        self._evictions.tell(list(filter(self._is_recent, allocations)))
         for allocation in allocations:
             name = jobs.label(allocation)
             is_late = allocation["CreateIndex"] > self._evaluation["ModifyIndex"]
@@ -172,9 +172,7 @@ class Wait:
             self._tell_matches(allocation)
             # How its tasks took the kill signal is no news.
             if jobs.left_with_its_gang(allocation):
-                if allocation["ModifyIndex"] > self._evaluation["CreateIndex"] and self._is_news(
-                    (allocation["ID"], "gang")
-                ):
+                if self._is_recent(allocation) and self._is_news((allocation["ID"], "gang")):
                     err.line(f"{name} was stopped. A gang runs whole or not at all.", "yellow")
             elif not evictions.is_evicted(allocation):
                 self._tell_events(allocation)
@@ -195,6 +193,9 @@ class Wait:
                 is_new = notable and event["Time"] >= self._evaluation["CreateTime"]
                 if is_new and self._is_news((allocation["ID"], task, event["Type"], event["Time"])):
                     err.line(f"{jobs.label(allocation)}/{task}: {event['Type']}: {event['DisplayMessage']}", "yellow")
+
+    def _is_recent(self, allocation: Json) -> bool:
+        return bool(allocation["ModifyIndex"] > self._evaluation["CreateIndex"])
 
     def _is_news(self, what: object) -> bool:
         is_news = what not in self._told

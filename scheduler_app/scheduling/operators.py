@@ -11,6 +11,7 @@ import re2
 
 from scheduler_app.scheduling.state import NodeInfo
 from scheduler_app.spec import versions
+from scheduler_app.spec.patterns import QUIET
 
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 
@@ -52,10 +53,8 @@ def _items(text: str) -> set[str]:
 @lru_cache(maxsize=256)
 def _compile(pattern: str) -> Any:
     """None for a broken pattern, which can come from a node's attribute and so escape validation."""
-    options = re2.Options()
-    options.log_errors = False
     try:
-        return re2.compile(pattern, options)
+        return re2.compile(pattern, QUIET)
     except re2.error:
         return None
 

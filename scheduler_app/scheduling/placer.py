@@ -221,17 +221,18 @@ class BestNodePlacer(Placer):
         return metrics
 
     def _penalise(self, node_ids: frozenset[str]) -> None:
-        known = self._ledger.inventory.rows
-        former = self._scorer.penalised
-        self._scorer.penalised = frozenset(known[node_id] for node_id in node_ids if node_id in known)
+        former, self._scorer.penalised = self._scorer.penalised, self._rows_of(node_ids)
         for row in former ^ self._scorer.penalised:
             self._rescore(row)
 
     def _exclude(self, node_ids: Iterable[str]) -> None:
-        known, former = self._ledger.inventory.rows, self._excluded
-        self._excluded = frozenset(known[node_id] for node_id in node_ids if node_id in known)
+        former, self._excluded = self._excluded, self._rows_of(node_ids)
         for row in former ^ self._excluded:
             self._rescore(row)
+
+    def _rows_of(self, node_ids: Iterable[str]) -> frozenset[int]:
+        known = self._ledger.inventory.rows
+        return frozenset(known[node_id] for node_id in node_ids if node_id in known)
 
     def _is_candidate(self, row: int) -> bool:
         return self._candidates.item(row) and row not in self._excluded

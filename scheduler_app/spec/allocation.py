@@ -72,6 +72,9 @@ class Grant:
     oversubscribed: bool = False  # Its tasks may use their `memory_max`.
     devices: tuple[GrantedDevices, ...] = ()
 
+    def device_ids(self, task: str) -> list[str]:
+        return [key for each in self.devices if each.task == task for key in each.ids]
+
     @property
     def held_devices(self) -> dict[str, int]:
         """Thousandths, by ID."""

@@ -14,6 +14,7 @@ MAX_NAME_BYTES = 200  # Leaves room for the suffixes of log files and child jobs
 MAX_CHILD_ID_BYTES = 255
 MAX_INTEGER = 2**31 - 1  # Resources are stored in 32-bit columns.
 MAX_DURATION = 100 * 365 * DAY  # Added to a timestamp, it still fits in 64 bits.
+MAX_PORT = 65_535
 MAX_CRONS = 100
 MAX_PAYLOAD_BYTES = 16 * 1024
 MAX_VARIABLE_BYTES = 64 * 1024

@@ -10,6 +10,7 @@ from pydantic import Field
 from scheduler_app.spec.errors import did_you_mean, quoted
 from scheduler_app.spec.job import Group, Job
 from scheduler_app.spec.node import Frozen
+from scheduler_app.spec.patterns import QUIET
 from scheduler_app.spec.units import Nanos
 
 Action = Literal["label", "exclude_node", "cancel_retries"]
@@ -83,10 +84,8 @@ def check_value(key: str, value: str) -> None:
         return
     if len(value) > MAX_PATTERN_LENGTH:
         raise ValueError(f"is longer than the limit of {MAX_PATTERN_LENGTH:,} characters")
-    options = re2.Options()
-    options.log_errors = False
     try:
-        re2.compile(value, options)
+        re2.compile(value, QUIET)
     except re2.error as error:
         reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
         raise ValueError(f"is not an RE2 pattern: {reason}") from None

@@ -1,4 +1,4 @@
-"""Regular expressions that a request may bring by the dozen, and that are compiled while it waits."""
+"""Regular expressions that users write."""
 
 from typing import Any
 
@@ -10,14 +10,25 @@ _LONGEST = 2_000
 _MOST_BYTES = 2**19  # Compiling takes time in proportion, and RE2 keeps the latest patterns.
 
 
+def _quiet(**settings: object) -> Any:
+    """Or else RE2 writes each broken pattern to stderr."""
+    options = re2.Options()
+    options.log_errors = False
+    for name, value in settings.items():
+        setattr(options, name, value)
+    return options
+
+
+QUIET = _quiet()
+_BOUNDED = _quiet(max_mem=_MOST_BYTES)
+
+
 def compile_pattern(text: str) -> Any:
-    """Raises ValueError."""
+    """For those that a request may bring by the dozen, and that are compiled while it waits. Raises ValueError."""
     if len(text) > _LONGEST:
         raise ValueError(f"{quoted(text)} is longer than the limit of {_LONGEST:,} characters")
-    options = re2.Options()
-    options.log_errors, options.max_mem = False, _MOST_BYTES
     try:
-        return re2.compile(text, options)
+        return re2.compile(text, _BOUNDED)
     except (re2.error, UnicodeError) as error:
         if "too large" in str(error):
             raise ValueError(f"{quoted(text)} compiles to more than the limit of {_MOST_BYTES >> 10} KiB") from None

@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, field_validator
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus, GangSeat, Grant, TaskState
 from scheduler_app.spec.job import Job
 from scheduler_app.spec.log_policies import MAX_POLICIES, LogPolicy, Match
-from scheduler_app.spec.node import Frozen, NodeSpec
+from scheduler_app.spec.node import Amount, Frozen, NodeSpec
 from scheduler_app.spec.service import Registration
 from scheduler_app.spec.units import SECOND, Nanos
 from scheduler_app.spec.watches import Answers, Watch
@@ -49,9 +49,6 @@ class Hello(Frozen):
     protocol: int = PROTOCOL_VERSION
     node: NodeSpec
     wants_work: bool = True  # A passive simulated node is sent no `Sync`.
-
-
-Amount = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class MachineUse(Frozen):

@@ -15,6 +15,8 @@ MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 
+MIB = 2**20  # What a size in MB counts, as in Nomad.
+
 # Go takes both the micro sign and the Greek letter.
 _UNITS = {"ns": 1, "ms": MILLISECOND, "s": SECOND, "m": MINUTE, "h": HOUR} | dict.fromkeys(
     ("us", "\u00b5s", "\u03bcs"), MICROSECOND

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from scheduler_app.spec.docker import check_container, check_networks
 from scheduler_app.spec.errors import did_you_mean, quoted
 from scheduler_app.spec.job import Group, Job, JobType, Port, ReschedulePolicy, Resources, RestartPolicy, Task
-from scheduler_app.spec.limits import MAX_CHILD_ID_BYTES, MAX_COUNT, MAX_INTEGER, MAX_NAME_BYTES
+from scheduler_app.spec.limits import MAX_CHILD_ID_BYTES, MAX_COUNT, MAX_INTEGER, MAX_NAME_BYTES, MAX_PORT
 from scheduler_app.spec.report import Report
 from scheduler_app.spec.units import SECOND, Nanos, format_duration
 from scheduler_app.spec.validate_commands import check_command
@@ -21,7 +21,6 @@ from scheduler_app.spec.validate_services import check_services
 from scheduler_app.spec.validate_volumes import check_volumes
 
 _CONTROL_CHARACTER = re.compile("[\x00-\x1f\x7f-\x9f]")
-_HIGHEST_PORT = 65_535
 
 # What may follow a job's ID in an address of Nomad's API or ours.
 _JOB_ROUTES = """action actions allocations deployment deployments dispatch evaluate evaluations exclusions
@@ -161,8 +160,8 @@ def _check_ports(group: Group, report: Report) -> None:
         _check_name(port.label, place.at("label"))
         if "=" in port.label:
             place.at("label").refuse('must not hold "=", as it becomes part of the name of an environment variable')
-        place.require("static", port.value, 0, _HIGHEST_PORT)
-        place.require("to", port.to, -1, _HIGHEST_PORT)
+        place.require("static", port.value, 0, MAX_PORT)
+        place.require("to", port.to, -1, MAX_PORT)
         holder = holders.setdefault((port.host_network, port.value), port)
         if port.value and holder is not port and not port.ignore_collision:
             place.at("static").refuse(f"{port.value} is already taken by the port {quoted(holder.label)}")

@@ -9,6 +9,7 @@ import re2
 from scheduler_app.spec import versions
 from scheduler_app.spec.errors import did_you_mean, quoted
 from scheduler_app.spec.job import Affinity, Constraint, Group, Job, JobType, Spread, Task
+from scheduler_app.spec.patterns import QUIET
 from scheduler_app.spec.report import Report
 
 _NEED_A_VALUE = (
@@ -20,9 +21,6 @@ _TASK_OPERATORS = (*_AFFINITY_OPERATORS, "is_set", "is_not_set")
 _OPERATORS = (*_TASK_OPERATORS, "distinct_hosts", "distinct_property")
 _NODE_FIELDS = ("${node.unique.id}", "${node.unique.name}", "${node.datacenter}", "${node.class}", "${node.pool}")
 _NODE_KEY = re.compile(r"\$\{(attr|meta)\..+\}")
-
-_QUIET = re2.Options()
-_QUIET.log_errors = False
 
 
 def check_placement(owner: Job | Group | Task, job_type: JobType, report: Report) -> None:
@@ -103,7 +101,7 @@ def _check_value(operator: str, value: str) -> None:
         versions.check_constraint(value, strict=operator == "semver")
     if operator == "regexp":
         try:
-            re2.compile(value, _QUIET)
+            re2.compile(value, QUIET)
         except re2.error as error:
             reason = error.args[0].decode(errors="replace").partition(":")[0]
             raise ValueError(f"{quoted(value)} is not a regular expression: {reason}") from None

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scheduler_app.agent.isolation import make_cgroup
+from scheduler_app.spec.units import MIB
 
 _DELEGATED_LEAF = "agent"  # As in systemd's `DelegateSubgroup=agent`.
-_MIB = 2**20
 _LEAST_SHARES, _MOST_SHARES, _MOST_WEIGHT = 2, 2**18, 10_000
 
 
@@ -32,7 +32,7 @@ class Cgroups:
         """New cgroups for one run, and their files' contents in the order of writing."""
         name = f"{self.prefix}{uuid.uuid4().hex[:12]}"
         shares = min(max(limits.cpu_mhz, _LEAST_SHARES), _MOST_SHARES)
-        reserved, most = limits.memory_mb * _MIB, (limits.memory_max_mb or 0) * _MIB
+        reserved, most = limits.memory_mb * MIB, (limits.memory_max_mb or 0) * MIB
         if self.version == 2:
             cpu = {"cpu.weight": max(1, shares * _MOST_WEIGHT // _MOST_SHARES)}
             soft, hard, swap = "memory.low", "memory.max", {"memory.swap.max": 0}

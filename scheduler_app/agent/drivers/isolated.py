@@ -148,7 +148,7 @@ def _system() -> list[str]:
 
 
 async def _devices(launch: Launch) -> list[str]:
-    granted = [key for each in launch.assignment.grant.devices if each.task == launch.task.name for key in each.ids]
+    granted = launch.assignment.grant.device_ids(launch.task.name)
     try:
         return await asyncio.to_thread(gpus.device_files, granted) if granted else []
     except pynvml.NVMLError as error:

@@ -12,11 +12,11 @@ from typing import Any, TypeAlias
 
 import re2
 
+from scheduler_app.spec.patterns import QUIET
+
 Function: TypeAlias = Callable[..., object]
 
 _FLAGS = dict.fromkeys(("1", "t", "true"), True) | dict.fromkeys(("", "0", "f", "false"), False)
-_QUIET = re2.Options()
-_QUIET.log_errors = False
 
 
 class TemplateError(ValueError):
@@ -55,7 +55,7 @@ def _replace_matches(pattern: str, replacement: str, text: str) -> str:
             replacement,
         )
 
-    return str(re2.sub(pattern, replace, text, options=_QUIET))
+    return str(re2.sub(pattern, replace, text, options=QUIET))
 
 
 def _json(*, indent: int | None, escape_html: bool) -> Function:
@@ -127,7 +127,7 @@ HELPERS: dict[str, Function] = {
     "split": _split,
     "splitToMap": _split_to_map,
     "replaceAll": lambda old, new, text: text.replace(old, new),
-    "regexMatch": lambda pattern, text: bool(re2.search(pattern, text, options=_QUIET)),
+    "regexMatch": lambda pattern, text: bool(re2.search(pattern, text, options=QUIET)),
     "regexReplaceAll": _replace_matches,
     "contains": lambda item, items: item in items,
     "in": lambda items, item: item in items,

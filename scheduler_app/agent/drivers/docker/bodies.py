@@ -12,9 +12,9 @@ from scheduler_app.spec.allocation import GrantedPort
 from scheduler_app.spec.docker import ContainerConfig, read_dns
 from scheduler_app.spec.errors import quoted
 from scheduler_app.spec.job import Network
+from scheduler_app.spec.units import MIB
 from scheduler_app.spec.wire import Json
 
-_MIB = 2**20
 _NO_LOGS = {"LogConfig": {"Type": "none"}}  # The shim keeps them.
 
 
@@ -48,7 +48,7 @@ def task_body(
         network: Json = {"Hostname": _hostname(launch, [config])} if engine.podman else {}
     else:
         network, host = _network(launch, [config], () if mode in ("host", "none") else ports)
-    gpus = [key for each in launch.assignment.grant.devices if each.task == launch.task.name for key in each.ids]
+    gpus = launch.assignment.grant.device_ids(launch.task.name)
     env = dict(launch.env) | {f"NOMAD_PORT_{label}": str(to) for label, to in config.port_map.items()}
     if gpus:  # It sees only its own, which CUDA counts from 0.
         env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(len(gpus))))
@@ -138,9 +138,9 @@ def _limits(launch: Launch, config: ContainerConfig) -> Json:
         "CpusetCpus": ",".join(map(str, launch.cores)),
         "CpuPeriod": config.cpu_cfs_period if config.cpu_hard_limit else 0,
         "CpuQuota": max(1_000, config.cpu_cfs_period * mhz // max(1, core_mhz)) if config.cpu_hard_limit else 0,
-        "Memory": ceiling * _MIB,
-        "MemorySwap": ceiling * _MIB,
-        "MemoryReservation": asked.memory_mb * _MIB if ceiling != asked.memory_mb else 0,
+        "Memory": ceiling * MIB,
+        "MemorySwap": ceiling * MIB,
+        "MemoryReservation": asked.memory_mb * MIB if ceiling != asked.memory_mb else 0,
         "PidsLimit": config.pids_limit,
         "ShmSize": config.shm_size,
         "Ulimits": [{"Name": name, "Soft": int(both[0]), "Hard": int(both[-1])} for name, both in ulimits.items()],

@@ -23,7 +23,7 @@ HEADER_BYTES = 8
 OOM_FILE = "oom"
 _ERRORS = 3
 _PATIENCE = 120  # Seconds.
-_UNKNOWN_CODE = 255
+UNKNOWN_CODE = 255
 
 
 class RefusedError(Exception):
@@ -78,7 +78,7 @@ class Relay:
         except (OSError, RefusedError) as error:
             failure = {"error": f"Cannot start the container: {str(error)[:500]}", "transient": True}
             os.write(_ERRORS, json.dumps(failure).encode())
-            return _UNKNOWN_CODE
+            return UNKNOWN_CODE
         os.close(_ERRORS)
         for errand in (self._forward_signals, self._watch_memory):
             threading.Thread(target=errand, daemon=True).start()
@@ -88,7 +88,7 @@ class Relay:
                 return self._follow()
             except RefusedError as error:
                 os.write(2, f"corral: the container is lost: {error}\n".encode())
-                return _UNKNOWN_CODE
+                return UNKNOWN_CODE
             except (OSError, ValueError):  # The engine is restarting, which a container may outlive.
                 time.sleep(0.5)
 

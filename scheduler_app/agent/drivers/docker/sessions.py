@@ -18,7 +18,6 @@ from scheduler_app.spec.protocol import LogStream
 from scheduler_app.spec.wire import Json
 
 _CHUNK = 2**15
-_UNKNOWN_CODE = 255
 
 
 class ContainerSession:
@@ -67,9 +66,9 @@ class ContainerSession:
             while (state := await self._state())["Running"]:
                 await asyncio.sleep(0.05)
         except EngineError:  # The container has gone.
-            return _UNKNOWN_CODE
+            return relay.UNKNOWN_CODE
         self._ended = True
-        return _UNKNOWN_CODE if state["ExitCode"] is None else int(state["ExitCode"])
+        return relay.UNKNOWN_CODE if state["ExitCode"] is None else int(state["ExitCode"])
 
     async def end(self) -> None:
         """The API cannot stop such a command, so it is signalled from here, as far as the agent may."""
