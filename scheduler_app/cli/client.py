@@ -61,6 +61,22 @@ class Client:
                 "without Corral's header), so nothing was sent. Set CORRAL_ADDR to your Corral's address."
             )
 
+    def choose_server(self) -> None:
+        """Keep this server if it answers, or else turn to the first of the others that does."""
+        target = self.target
+        for address in target.addresses:
+            others = tuple(other for other in target.addresses if other != address)
+            # Other threads use this client, and must send nothing to a server that is not yet checked.
+            client = self if address == target.address else Client(replace(target, address=address, others=others))
+            try:
+                client.check_server()
+            except UnavailableError:
+                if address == target.addresses[-1]:
+                    raise
+            else:
+                self.target, self._http = client.target, client._http
+                return
+
     def get(self, path: str, **params: Any) -> Any:
         return self._send("GET", path, params).json()
 
@@ -158,32 +174,23 @@ class Client:
 
 
 def connect(namespace: str = "default") -> Client:
-    """To the first of the servers that answers."""
-    target = find_target()
-    for address in target.addresses:
-        others = tuple(other for other in target.addresses if other != address)
-        client = Client(replace(target, address=address, others=others), namespace or "default")
-        try:
-            client.check_server()
-        except UnavailableError:
-            if address == target.addresses[-1]:
-                raise
-        else:
-            break
+    client = Client(find_target(), namespace or "default")
+    client.choose_server()
     return client
 
 
 def patiently(client: Client, call: Callable[[], T]) -> T:
-    """Ride out a restart of the server, which tasks outlive."""
+    """Ride out a restart of the server, which tasks outlive, or go on with another."""
     try:
         return call()
     except UnavailableError:
-        warn(f"The server at {client.target.address} does not answer. Trying for {_OUTAGE_SECONDS // 60} minutes.")
+        trying = "Trying it and the others" if client.target.others else "Trying"
+        warn(f"The server at {client.target.address} does not answer. {trying} for {_OUTAGE_SECONDS // 60} minutes.")
     deadline = time.monotonic() + _OUTAGE_SECONDS
     while True:
         time.sleep(1)
         try:
-            client.check_server()  # Something else may have taken the port.
+            client.choose_server()  # Something else may have taken the port.
             return call()
         except UnavailableError:
             if time.monotonic() > deadline:

@@ -1,0 +1,35 @@
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+from scheduler_app.cli import client
+
+
+class TellsItsPort(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("X-Corral-Version", "1")
+        self.end_headers()
+        self.wfile.write(b"%d" % self.server.server_port)
+
+
+@contextmanager
+def server():
+    with HTTPServer(("127.0.0.1", 0), TellsItsPort) as serving:
+        threading.Thread(target=serving.serve_forever, args=(0.01,)).start()
+        try:
+            yield serving.server_port
+        finally:
+            serving.shutdown()
+
+
+def test_a_command_that_waits_goes_on_with_another_server(tmp_path, monkeypatch):
+    monkeypatch.setattr(client, "_OUTAGE_SECONDS", 0)
+    monkeypatch.setenv("CORRAL_DATA_DIR", str(tmp_path))
+    with server() as second:
+        with server() as first:
+            monkeypatch.setenv("CORRAL_ADDR", f"http://127.0.0.1:{first},http://127.0.0.1:{second}")
+            connected = client.connect()
+            assert connected.get("port") == first
+
+        assert client.patiently(connected, lambda: connected.get("port")) == second
