@@ -8,12 +8,13 @@ from pathlib import Path
 from scheduler_app.server import backup_file
 from scheduler_app.server.backup_file import Header
 from scheduler_app.server.commands import django_in
-from scheduler_app.server.home import Home, ServerError, write_private
+from scheduler_app.server.home import Home, ServerError, on_postgres, write_private
 from scheduler_app.spec.units import SECOND
 
 
 def backup(home: Home, path: Path) -> str:
-    if not _on_postgres() and not home.database.exists():
+    home.check_database()
+    if not on_postgres() and not home.database.exists():
         raise ServerError(f"there is no database in {home.path}: give the server's --data-dir, or CORRAL_DATABASE_URL")
     if not os.environ.get("CORRAL_SECRET_KEY") and not home.key_file.exists():
         raise ServerError("a backup includes the secret key: set CORRAL_SECRET_KEY as the servers have it")
@@ -38,15 +39,15 @@ def extract_key(path: Path, key_file: Path) -> str:
 def restore(home: Home, path: Path, *, force: bool) -> str:
     header = backup_file.verify(path)
     given = os.environ.get("CORRAL_SECRET_KEY")
-    if given != header.secret_key and (given or _on_postgres()):
+    if given != header.secret_key and (given or on_postgres()):
         raise ServerError(
             f"CORRAL_SECRET_KEY {'is not' if given else 'must be set to'} the secret key of the backup, which its "
             "variables are encrypted with. `corral restore FILE --extract-key KEY_FILE` writes that to a private file"
         )
     aside = f"before_restore_{datetime.now(UTC):%Y%m%d_%H%M%S_%f}"
-    kept = (_to_postgres if _on_postgres() else _to_sqlite)(home, path, header, aside, force=force)
+    kept = (_to_postgres if on_postgres() else _to_sqlite)(home, path, header, aside, force=force)
     taken = datetime.fromtimestamp(header.taken_at / SECOND, UTC)
-    start = "the servers, workers and beat, with this CORRAL_SECRET_KEY" if _on_postgres() else home.command("up")
+    start = "the servers, workers and beat, with this CORRAL_SECRET_KEY" if on_postgres() else home.command("up")
     lines = (
         f"Restored the backup of {taken:%Y-%m-%d %H:%M:%S} UTC.",
         kept and f"What it replaced is kept in {kept}.",
@@ -79,6 +80,7 @@ def _to_sqlite(home: Home, path: Path, header: Header, aside: str, *, force: boo
                 backup_tables.build(path, header)
                 connection.close()  # Folds the write-ahead log into the one file.
             home.replace_state(draft, aside)
+            home.record_database()
         finally:
             shutil.rmtree(draft.path, ignore_errors=True)
     return str(home.path / aside) if (home.path / aside).exists() else ""
@@ -94,7 +96,3 @@ def _to_postgres(home: Home, path: Path, header: Header, aside: str, *, force: b
                 home.create()
                 write_private(home.token_file, header.admin_token)
     return f"the schema {aside}" if replaced else ""
-
-
-def _on_postgres() -> bool:
-    return bool(os.environ.get("CORRAL_DATABASE_URL"))

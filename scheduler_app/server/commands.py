@@ -53,6 +53,7 @@ def worker_or_beat(role: str) -> None:
 @contextmanager
 def _web_process(options: UpOptions) -> Iterator[socket.socket]:
     with options.home.locked(), _listener(options.bind, options.port) as listener:
+        options.home.record_database()
         os.environ["CORRAL_SERVER_CONFIG"] = options.server.model_dump_json()
         os.environ["CORRAL_ALLOWED_HOSTS"] = " ".join(
             [os.environ.get("CORRAL_ALLOWED_HOSTS", ""), *_names(options.bind)]
@@ -105,6 +106,7 @@ def _down_server(home: Home) -> str:
 def login_link(home: Home) -> str:
     if not home.address_file.exists():
         raise ServerError(f"no server has run in {home.path}: start one with `corral up`, or give its --data-dir")
+    home.check_database()
     with django_in(home):
         from scheduler_app.server.welcome import admin_login_link
 

@@ -52,6 +52,11 @@ class Home:
         return self.path / "address"
 
     @property
+    def postgres_mark(self) -> Path:
+        """Exists if the last server here kept its state in PostgreSQL, so that any `database` is out of date."""
+        return self.path / "on-postgresql"
+
+    @property
     def agent_dir(self) -> Path:
         return self.path / "agent"
 
@@ -81,6 +86,20 @@ class Home:
     def record_addresses(self, address: str, public_url: str) -> None:
         write_private(self.address_file, address)
         write_private(self.path / "public-url", public_url)
+
+    def record_database(self) -> None:
+        if on_postgres():
+            self.postgres_mark.touch()
+        else:
+            self.postgres_mark.unlink(missing_ok=True)
+
+    def check_database(self) -> None:
+        """Without this, a forgotten variable would have a command work on what was left behind by a move."""
+        if not on_postgres() and self.postgres_mark.exists():
+            raise ServerError(
+                f"the server of {self.path} keeps its state in PostgreSQL: "
+                "set CORRAL_DATABASE_URL and CORRAL_SECRET_KEY as it has them"
+            )
 
     def secret_key(self) -> str:
         """Signs sessions. Made on first use."""
@@ -146,6 +165,10 @@ class Home:
             if time.monotonic() > deadline:
                 raise ServerError(f"the server (pid {pid}) has not stopped after {timeout_s:.0f} s")
             time.sleep(0.05)
+
+
+def on_postgres() -> bool:
+    return bool(os.environ.get("CORRAL_DATABASE_URL"))
 
 
 def write_private(path: Path, text: str) -> None:

@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 
-from scheduler_app.server import backup, backup_file
+from scheduler_app.server import backup, backup_file, commands
 from scheduler_app.server.backup_file import Header, Table
 from scheduler_app.server.home import Home, ServerError
 
@@ -54,6 +54,22 @@ def test_only_a_backup_is_overwritten(file):
 
     with pytest.raises(ServerError, match="is not a Corral backup"):
         backup_file.write(file, HEADER, [])
+
+
+def test_what_a_move_to_postgresql_left_behind_is_not_taken_for_the_cluster(home, tmp_path, monkeypatch):
+    home.database.touch()
+    home.record_addresses("http://127.0.0.1:1", "")
+    monkeypatch.setenv("CORRAL_DATABASE_URL", "postgres://127.0.0.1:1/corral")
+    home.record_database()
+    monkeypatch.delenv("CORRAL_DATABASE_URL")
+
+    with pytest.raises(ServerError, match="keeps its state in PostgreSQL"):
+        backup.backup(home, tmp_path / "stale")
+    with pytest.raises(ServerError, match="keeps its state in PostgreSQL"):
+        commands.login_link(home)
+
+    home.record_database()
+    assert not home.postgres_mark.exists()
 
 
 def test_every_cut_and_every_flipped_byte_is_refused(file):
