@@ -18,8 +18,6 @@ from scheduler_app.agent.simulated_node import SimulatedNode
 from scheduler_app.racing import first_of
 from scheduler_app.spec.node import HostNetwork, NodeSpec
 
-__all__ = ["SimulationConfig", "run_simulation", "simulate"]
-
 logger = logging.getLogger(__name__)
 
 _DRIVERS = ("docker", "exec", "java", "podman", "qemu", "raw_exec")

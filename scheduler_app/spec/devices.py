@@ -43,5 +43,5 @@ class GrantedDevices:
     share: int = WHOLE  # Of each.
 
 
-def count_devices(thousandths: int, noun: str = "GPU") -> str:
-    return f"{thousandths / WHOLE:,.3f}".rstrip("0").rstrip(".") + f" {noun}{'' if thousandths == WHOLE else 's'}"
+def count_devices(thousandths: int) -> str:
+    return f"{thousandths / WHOLE:,.3f}".rstrip("0").rstrip(".") + (" GPU" if thousandths == WHOLE else " GPUs")
