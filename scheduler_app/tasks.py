@@ -27,7 +27,7 @@ from scheduler_app.control import (
     worker,
     worker_pool,
 )
-from scheduler_app.control.database import is_outage
+from scheduler_app.control.database import outage_in
 from scheduler_app.control.stacks import commands as stacks
 from scheduler_app.control.stacks import dry_runs
 from scheduler_app.control.writing import cluster_index
@@ -56,7 +56,7 @@ _finishing = threading.Event()
 _scheduling: dict[int, float] = {}  # When each thread that may hold a lease began its batch.
 
 
-def beat_schedule(sweep_interval: Nanos) -> dict[str, dict[str, Any]]:
+def beat_schedule(sweep_interval: Nanos) -> dict[str, Any]:
     seconds = sweep_interval / SECOND
     periods = {SWEEP: seconds, REBALANCE: seconds, bus.ADVANCE_STACKS: seconds, COLLECT: 60 * seconds}
     return {task: {"task": task, "schedule": period} for task, period in periods.items()}
@@ -92,7 +92,7 @@ def sweep() -> None:
         try:
             step()
         except Exception as error:
-            if is_outage(error):
+            if (outage := outage_in(error)) and not outage.can_read:
                 raise
             logger.exception("%s.%s failed; the rest of the sweep goes on", step.__module__, step.__name__)
     if leases.any_ready() or admissions.any_due():

@@ -2,16 +2,16 @@
 
 import asyncio
 import logging
+import re
 from contextlib import suppress
 from typing import TypeVar
 
 from django.conf import settings
-from django.db import InterfaceError, OperationalError
 from pydantic import TypeAdapter, ValidationError
 
 from scheduler_app.api.deferred import Receive, Scope, Send
-from scheduler_app.api.http import refuse_nul
 from scheduler_app.control import nodes, strays
+from scheduler_app.control.database import TRANSIENT
 from scheduler_app.control.errors import DeniedError, RefusedError
 from scheduler_app.live import streams
 from scheduler_app.live.fleet import Session, fleet
@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 _HELLO_TIMEOUT_S = 30
 _NORMAL_CLOSURE = 1000
-_NO_DATABASE = (OperationalError, InterfaceError)
+_BACKSLASH_OR_NUL = re.compile(rb"\\\\|\\u0000")
 
 
 class _FinishedError(ConnectionError):
@@ -59,13 +59,19 @@ class Socket:
             if event["type"] == "websocket.disconnect":
                 raise _FinishedError if event.get("code") == _NORMAL_CLOSURE else ConnectionError
             text = (event.get("text") or "").encode() or event.get("bytes") or b""
-            refuse_nul(text)
             try:
-                return messages.validate_json(text)
+                return messages.validate_json(_without_nul(text))
             except ValidationError as error:
                 first = error.errors()[0]
                 if first["type"] != "union_tag_invalid":
                     raise SpecError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+def _without_nul(json: bytes) -> bytes:
+    """PostgreSQL cannot store one. Agents quote what tasks print, and a refusal would end the agent."""
+    if rb"\u0000" not in json:
+        return json
+    return _BACKSLASH_OR_NUL.sub(lambda found: found[0].replace(b"0000", b"fffd"), json)
 
 
 async def connect(scope: Scope, receive: Receive, send: Send) -> None:
@@ -76,11 +82,11 @@ async def connect(scope: Scope, receive: Receive, send: Send) -> None:
         admission = await in_thread(nodes.admit, node_id, secret, token)
     except DeniedError:
         return await socket.close()
-    except _NO_DATABASE:
+    except TRANSIENT:
         await socket.accept()  # A refused handshake would tell the agent to give up.
         return await socket.close()
     await socket.accept()
-    with suppress(OSError, *_NO_DATABASE):
+    with suppress(OSError, *TRANSIENT):
         try:
             await _serve(socket, admission)
         except (RefusedError, SpecError) as error:

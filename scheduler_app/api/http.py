@@ -97,7 +97,8 @@ def named(body: Body, name: str) -> Body:
 
 def read_json(body: bytes) -> object:
     """A request's body, within the limits on any document."""
-    refuse_nul(body)
+    if b"\\u0000" in body.replace(b"\\\\", b""):  # PostgreSQL cannot store one.
+        raise RefusedError("text may not hold a NUL character")
     try:
         document = orjson.loads(body)
     except orjson.JSONDecodeError as error:
@@ -105,12 +106,6 @@ def read_json(body: bytes) -> object:
     if excess := excess_of(document):
         raise RefusedError(excess)
     return document
-
-
-def refuse_nul(json: bytes) -> None:
-    """PostgreSQL cannot store one."""
-    if b"\\u0000" in json.replace(b"\\\\", b""):
-        raise RefusedError("text may not hold a NUL character")
 
 
 def refuse_unsupported(body: Wire, *fields: str) -> None:

@@ -46,7 +46,7 @@ from scheduler_app.api.routes import (
     variables,
 )
 from scheduler_app.control.credentials import token_actor, user_actor
-from scheduler_app.control.database import DiskFullError, is_outage
+from scheduler_app.control.database import outage_in
 from scheduler_app.control.errors import DeniedError, RefusedError
 from scheduler_app.control.rights import Actor
 from scheduler_app.spec.errors import SpecError
@@ -110,7 +110,7 @@ def _explain(request: HttpRequest, error: Exception | type[Exception]) -> HttpRe
     match error:
         case AuthenticationError():
             return _explain(request, DeniedError())
-        case RefusedError() | DiskFullError():
+        case RefusedError():
             return plain(error.status, str(error))
         case SpecError():
             return plain(400, str(error))
@@ -118,8 +118,8 @@ def _explain(request: HttpRequest, error: Exception | type[Exception]) -> HttpRe
             return plain(400, "Invalid request: " + "; ".join(map(_problem, error.errors[:MAX_PROBLEMS])))
         case HttpError():
             return plain(error.status_code, f"Invalid request: {error.__cause__ or error}")
-        case Error() if is_outage(error):  # The loop that stores heartbeats logs it.
-            return plain(503, "the server cannot reach its database; a change may or may not have been made")
+        case Error() if outage := outage_in(error):  # The loop that stores heartbeats logs it.
+            return plain(outage.status, str(outage))
         case _:
             logger.exception("%s %s", request.method, request.path)
             return plain(503, "the database refused the request; the server's log says why")

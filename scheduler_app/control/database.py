@@ -1,4 +1,4 @@
-"""What the ORM lacks: a fair write lock and a read snapshot on SQLite, and fast inserts."""
+"""What the ORM lacks: names for outages, a fair write lock and a read snapshot on SQLite, and fast inserts."""
 
 import errno
 import fcntl
@@ -15,25 +15,53 @@ from django.db.models import Model
 
 T = TypeVar("T")
 
+TRANSIENT = (OperationalError, InterfaceError)  # The same query may succeed later.
+
 _MAX_PARAMETERS = 5_000
 _POSTGRES_DISK_FULL = "53100"
+_POSTGRES_GONE = ("08", "57P")  # A broken connection, and a session that was ended.
 
 _in_snapshot = ContextVar("in_snapshot", default=False)
 
 
-class DiskFullError(OperationalError):
+class OutageError(OperationalError):
     """Not a `RefusedError`: the request was good, and agents and workers must try it again."""
 
+    status = 503
+    can_read = False
+
+    def __str__(self) -> str:
+        return "the server cannot reach its database; a change may or may not have been made"
+
+    @property
+    def for_the_log(self) -> str:
+        return f"cannot reach the database: {self.args[0]}"
+
+
+class DiskFullError(OutageError):
     status = 507
+    can_read = True
 
     def __str__(self) -> str:
         return "the disk that holds the server's database is full, so nothing can be changed until it has room"
 
+    @property
+    def for_the_log(self) -> str:
+        return str(self)
 
-def is_outage(error: Exception) -> bool:
-    """Whether the database has gone, of which a traceback would say nothing."""
-    is_ours = isinstance(error, OperationalError | InterfaceError)
-    return is_ours and (connection.connection is None or not connection.is_usable())
+
+def outage_in(error: object) -> OutageError | None:
+    """If the error only shows that the database is away or full, of which a traceback would say nothing."""
+    if isinstance(error, OutageError):
+        return error
+    if isinstance(error, ExceptionGroup):
+        outages = [outage_in(each) for each in error.exceptions]
+        return outages[0] if all(outages) else None
+    if isinstance(error, TRANSIENT):
+        state = getattr(error.__cause__, "sqlstate", "")  # None if PostgreSQL never answered.
+        if state is None or state.startswith(_POSTGRES_GONE):
+            return OutageError(str(error).partition("\n")[0])
+    return None
 
 
 @contextmanager
@@ -96,7 +124,8 @@ def insert(model: type[Model], shared: dict[str, Any], columns: Sequence[str], r
     constants = tuple(shared.values())
     with connection.cursor() as cursor:
         if connection.vendor == "postgresql":
-            with cursor.copy(f"COPY {target} FROM STDIN") as copy:
+            # Unlike `execute`, this would raise the driver's own errors.
+            with connection.wrap_database_errors, cursor.copy(f"COPY {target} FROM STDIN") as copy:
                 for row in rows:
                     copy.write_row((*constants, *row))
         else:

@@ -9,10 +9,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 
-from django.db import InterfaceError, OperationalError
-
 from scheduler_app import bus
 from scheduler_app.control import agents, nodes
+from scheduler_app.control.database import TRANSIENT
 from scheduler_app.control.stacks.engine import record_results
 from scheduler_app.live.hub import hub, publisher
 from scheduler_app.live.members import members
@@ -121,7 +120,7 @@ class Fleet:
         if old := self.sessions.get(node_id):
             old.replaced.set()
         self.sessions[node_id] = session
-        publisher.send({"type": _CONNECTED, "node": node_id, "server": members.address})
+        publisher.send({"type": _CONNECTED, "node": node_id, "server": members.id})
         try:
             with ExitStack() as stack:
                 stack.enter_context(self.watches.subscribed(session.subscriber))
@@ -159,16 +158,17 @@ class Fleet:
             session.open_stream(opening.model_dump_json())
 
     def _on_connected(self, message: bus.Message) -> None:
-        if message["server"] != members.address and (stale := self.sessions.get(message["node"])):
+        if message["server"] != members.id and (stale := self.sessions.get(message["node"])):
             stale.dropped.set()
         ask_again(message["node"])
 
     async def _hand_over(self) -> None:
         """A server that still reaches the database would find our nodes silent, so they must go to it."""
-        if members.is_cut_off():
+        suspected = members.is_cut_off()
+        await asyncio.sleep(_RETRY_S)  # After an outage of all, or a stall of this loop, a moment settles it.
+        if suspected and members.is_cut_off():
             for session in self.sessions.values():
                 session.dropped.set()
-        await asyncio.sleep(_RETRY_S)
 
     async def _store_heartbeats(self) -> None:
         heard, used, self._heard, self._used = self._heard, self._used, set(), {}
@@ -191,7 +191,7 @@ class Fleet:
         # One node's unstorable report must not hold up the others'.
         if (error := await _commit_reports(batch)) and len(batch) > 1:
             batch = {session: each for session, each in batch.items() if await _commit_reports({session: each})}
-        if isinstance(error, OperationalError | InterfaceError):
+        if isinstance(error, TRANSIENT):
             logger.warning("could not store the reports of %d nodes; trying again: %s", len(batch), error)
             asyncio.get_running_loop().call_later(_RETRY_S, self._report_again, batch)
         elif error:
@@ -245,7 +245,7 @@ async def _forever(step: Callable[[], Awaitable[None]]) -> None:
         try:
             await step()
             continue
-        except (OperationalError, InterfaceError) as error:
+        except TRANSIENT as error:
             logger.warning("%s failed; trying again: %s", step.__name__, error)
         except Exception:
             logger.exception("%s failed; trying again", step.__name__)

@@ -37,12 +37,16 @@ class Hub:
 
     async def run(self) -> None:
         self.loop, layer = asyncio.get_running_loop(), _layer()
+        looked = time.monotonic()
         while True:
             try:
                 await self._listen(layer)
             except Exception as error:
                 logger.info("subscribing again, after %r", error)
             await layer.flush()
+            if time.monotonic() - looked > SILENCE_S:  # Others may go on placing work for our agents, unheard.
+                looked = time.monotonic()
+                self.wake_everyone()
             await asyncio.sleep(_RETRY_S)
 
     async def _listen(self, layer: Any) -> None:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from scheduler_app.bus import Table
 from scheduler_app.control.credentials import Grant, lapsed
 from scheduler_app.live.hub import hub
+from scheduler_app.live.members import members
 from scheduler_app.live.threads import in_thread
 from scheduler_app.spec.units import SECOND
 
@@ -53,7 +54,8 @@ class Warden:
                     gone = await in_thread(lapsed, set(waiting.values()))
                 except Exception:
                     logger.exception("could not check the rights of open streams; trying again")
-                    gone = {grant for grant in waiting.values() if grant.has_expired}
+                    revocable = members.is_cut_off()  # Through another server, and we would never know.
+                    gone = {grant for grant in waiting.values() if revocable or grant.has_expired}
                 for changed, grant in waiting.items():
                     if grant in gone:
                         changed.set()

@@ -115,7 +115,7 @@ def load(path: Path, apps: Apps) -> None:
     """Replaces every row, those that migrations make too."""
     empty = _models(apps)
     resets = connection.ops.sequence_reset_sql(no_style(), list(empty.values()))
-    with transaction.atomic(), connection.cursor() as cursor, connection.wrap_database_errors:
+    with transaction.atomic(), connection.cursor() as cursor:
         for name in empty:
             cursor.execute(f"DELETE FROM {connection.ops.quote_name(name)}")
         for table in backup_file.tables(path):

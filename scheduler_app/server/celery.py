@@ -13,7 +13,7 @@ from django.conf import settings
 from django.db import close_old_connections
 
 from scheduler_app import bus, tasks
-from scheduler_app.control.database import is_outage
+from scheduler_app.control.database import outage_in
 from scheduler_app.spec.config import MAX_WORKERS
 
 logger = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ _ALONE = {"without_mingle": True, "without_gossip": True, "without_heartbeat": T
 
 
 def make_app() -> Celery:
-    app = Celery("corral", set_as_current=False, task_cls=_Task)
+    app: Celery[Any] = Celery("corral", set_as_current=False, task_cls=_Task)
     app.conf.update(
         **_broker(),
         task_routes=tasks.ROUTES,
@@ -70,7 +70,7 @@ def start_beat() -> None:
 class _Beat(Scheduler):
     """It only rings doorbells and keeps no state, so any number may run."""
 
-    producer = None
+    producer: Any = None
     _interval = None
 
     def tick(self, *args: Any, **kwargs: Any) -> Any:
@@ -89,9 +89,9 @@ class _Task(Task):  # type: ignore[type-arg]  # Only its stub is generic.
         try:
             self.run()
         except Exception as error:
-            if not is_outage(error):
+            if not outage_in(error):
                 raise
-            logger.warning("%s cannot reach the database: %s", self.name, str(error).partition("\n")[0])
+            logger.warning("%s failed: %s", self.name, error)
 
 
 def _exit_with_thread(failure: threading.ExceptHookArgs) -> None:

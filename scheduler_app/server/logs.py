@@ -25,7 +25,7 @@ LOGGING = {
 
 
 def configure(config: dict[str, Any]) -> None:
-    from scheduler_app.server.full_disk import reminder  # The settings import this module, and that one needs them.
+    from scheduler_app.server.outages import reminder  # The settings import this module, and that one needs them.
 
     dictConfig(config)
     logs.start()

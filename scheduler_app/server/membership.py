@@ -9,10 +9,11 @@ from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from django.conf import settings
-from django.db import DatabaseError, InterfaceError, OperationalError, connection
+from django.db import DatabaseError, InterfaceError, connection
 
 from scheduler_app import bus
 from scheduler_app.control import server_config
+from scheduler_app.control.database import TRANSIENT
 from scheduler_app.live.hub import publisher
 from scheduler_app.live.threads import Threads
 from scheduler_app.server import schema
@@ -49,7 +50,7 @@ def patiently(attempt: Callable[[], T]) -> T:
             return attempt()
         except NotReadyError as error:
             reason = str(error)
-        except (OperationalError, InterfaceError) as error:
+        except TRANSIENT as error:
             reason = f"the database of CORRAL_DATABASE_URL: {str(error).partition(chr(10))[0]}"
         finally:
             connection.close()
@@ -104,7 +105,7 @@ async def stay(*, follow_config: bool) -> None:
                     "ended PostgreSQL session %d, which held a lock and was silent for %g s", pid, patience_s
                 )
             count = cursor.execute("SELECT count(*) FROM django_migrations").fetchone()
-        if migrations not in (None, count):
+        if migrations != count:
             schema.is_behind()
         migrations = count
         if follow_config:

@@ -63,7 +63,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
-    "scheduler_app.server.full_disk.Explanation",
+    "scheduler_app.server.outages.Explanation",
 ]
 ROOT_URLCONF = "scheduler_app.server.urls"
 AUTH_PASSWORD_VALIDATORS = [

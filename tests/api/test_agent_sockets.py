@@ -65,6 +65,18 @@ def test_each_job_version_is_sent_once_and_each_report_is_acknowledged(server, a
     assert server.allocations(agent.id, "complete")
 
 
+def test_a_nul_that_a_task_printed_is_replaced_and_does_not_end_its_agent(server, agent):
+    agent.dial(), agent.receive()
+    server.submit(service(agent.id, NodePool=agent.id))
+    [assignment] = agent.receive()["allocations"]
+
+    report = {"id": assignment["id"], "sequence": 1, "status": "running", "description": "a\0 \\u0000 \\\0"}
+    agent.send(type="report", allocations=[report])
+
+    assert agent.receive()["type"] == "ack"
+    assert server.allocations(agent.id)[0]["ClientDescription"] == "a\ufffd \\u0000 \\\ufffd"
+
+
 def test_messages_and_fields_from_a_later_release_are_skipped(server, agent):
     agent.dial(novelty=1, wants_work=False)
 
@@ -79,7 +91,6 @@ def test_messages_and_fields_from_a_later_release_are_skipped(server, agent):
     [
         ({"protocol": 99}, "newer than its server"),
         ({"node": {"name": "x", "cpu": -1, "memory_mb": 1, "disk_mb": 1}}, "node.cpu"),
-        ({"node": {"name": "x\0", "cpu": 1, "memory_mb": 1, "disk_mb": 1}}, "NUL"),
         ({"node": {"name": "x", "node_pool": "all", "cpu": 1, "memory_mb": 1, "disk_mb": 1}}, "node_pool"),
         ({"type": "heartbeat"}, "must be a hello"),
     ],

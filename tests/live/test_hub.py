@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from scheduler_app.live import hub as module
 from scheduler_app.live.hub import Hub, broadcast
 
 
@@ -66,3 +67,18 @@ async def test_a_lost_change_wakes_everyone_a_pulse_later(hub, late, wakes):
         await hub.say(change(2, "other"), change(4, "other"), pulse(4), *late, pulse(4), pulse(4))
 
     assert len(woken) == wakes
+
+
+async def test_watchers_are_woken_from_time_to_time_while_the_channel_layer_is_away(monkeypatch):
+    async def refuse():
+        raise ConnectionError
+
+    monkeypatch.setattr(module._layer(), "new_channel", refuse)
+    monkeypatch.setattr(module, "SILENCE_S", 0.02)
+    monkeypatch.setattr(module, "_RETRY_S", 0.01)
+    deaf, woken = Hub(), asyncio.Queue()
+    running = asyncio.create_task(deaf.run())
+
+    with deaf.watching(["a"], lambda: woken.put_nowait("a")):
+        assert [await asyncio.wait_for(woken.get(), 20) for _ in range(2)] == ["a", "a"]
+    running.cancel()

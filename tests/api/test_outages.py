@@ -1,0 +1,45 @@
+import logging
+
+import psycopg
+import pytest
+from django.db import IntegrityError, OperationalError, connection
+
+from scheduler_app.control import database
+from scheduler_app.models import NodePool
+from scheduler_app.server.outages import Reminder
+
+
+def failure(kind):
+    """As Django wraps the errors of PostgreSQL's driver."""
+    error = OperationalError("it has gone\nIs it running?")
+    error.__cause__ = kind()
+    return error
+
+
+def away(*_):
+    raise failure(psycopg.errors.AdminShutdown)
+
+
+@pytest.mark.parametrize("path", ["/ui/jobs", "/admin/", "/v1/jobs"])
+def test_every_way_in_says_that_the_database_is_away(cluster, admin_client, path):
+    with connection.execute_wrapper(away):
+        reply = admin_client.get(path)
+
+    assert (reply.status_code, "cannot reach its database" in reply.text) == (503, True)
+
+
+def test_the_log_tells_of_each_kind_of_outage_once_and_of_other_errors_always():
+    lost, deadlock = failure(psycopg.OperationalError), failure(psycopg.errors.DeadlockDetected)
+    errors = [lost, lost, ExceptionGroup("", [lost]), database.DiskFullError(), database.DiskFullError()]
+    errors += [deadlock, deadlock, ExceptionGroup("mixed", [lost, KeyError()])]
+    records = [logging.makeLogRecord({"msg": "%.5s", "args": (error,)}) for error in errors]
+
+    kept = [record.getMessage() for record in filter(Reminder().filter, records)]
+
+    full = str(database.DiskFullError())
+    assert kept == ["cannot reach the database: it has gone", full, "it ha", "it ha", "mixed"]
+
+
+def test_a_fast_insert_raises_djangos_errors_on_either_database(cluster):
+    with pytest.raises(IntegrityError):
+        database.insert(NodePool, {}, ["name"], [["default"]])
