@@ -4,6 +4,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from scheduler_app.live import health
 from tests.jobs import service
 
 LISTS = ["jobs", "allocations", "evaluations", "nodes", "node/pools", "acl/policies", "acl/tokens"]
@@ -91,6 +92,16 @@ def test_a_bad_parameter_is_refused_by_name(api, query):
 def test_a_wrong_method_or_route_gets_plain_text(api):
     assert (api.delete("jobs").status_code, api.delete("jobs").text) == (405, "Invalid method")
     assert (api.get("volumes").status_code, api.get("volumes").text[:11]) == (404, "/v1/volumes")
+
+
+def test_health_can_be_asked_of_some_parts_alone(api, monkeypatch):
+    monkeypatch.setattr(health, "checks", {"server": lambda: "no beat", "database": str, "redis": str})
+
+    some, unknown = api.get("agent/health", type=["database", "redis"]), api.get("agent/health", type="client")
+
+    assert (some.status_code, list(some.json())) == (200, ["database", "redis"])
+    assert [api.get("agent/health", **query).status_code for query in ({}, {"type": "server"})] == [503, 503]
+    assert (unknown.status_code, unknown.text) == (400, "type: the parts of this server are server, database, redis")
 
 
 def test_a_foreign_host_is_refused_with_the_remedy(api):

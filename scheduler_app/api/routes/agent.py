@@ -5,10 +5,12 @@ from urllib.parse import urlsplit
 from django.db import connection
 from django.http import HttpRequest, HttpResponse
 from django.http.request import split_domain_port
-from ninja import Router
+from ninja import Query, Router
+from pydantic import BaseModel, Field
 
 from scheduler_app import __version__
 from scheduler_app.api.http import Request, reply
+from scheduler_app.control.errors import RefusedError
 from scheduler_app.control.rights import Right
 from scheduler_app.control.writing import cluster_index
 from scheduler_app.live.health import problems
@@ -19,13 +21,20 @@ from scheduler_app.spec.wire import Json
 router = Router(tags=["Server"])
 
 
+class Parts(BaseModel):
+    type: list[str] = Field(default_factory=list, description="Only these parts count. It may be repeated.")
+
+
 def server_name() -> str:
     return f"{cluster.name}.global"
 
 
 @router.get("/agent/health", auth=None, summary="200 once every part is up")
-def health(request: HttpRequest) -> HttpResponse:
+def health(request: HttpRequest, query: Query[Parts]) -> HttpResponse:
     parts = problems()
+    if not parts.keys() >= set(query.type):
+        raise RefusedError(f"type: the parts of this server are {', '.join(parts)}")
+    parts = {part: parts[part] for part in query.type or parts}
     body = {part: {"ok": not problem, "message": problem or "ok"} for part, problem in parts.items()}
     return reply(body, status=503 if any(parts.values()) else 200)
 
