@@ -47,7 +47,8 @@ class _Statement:
         self._as_list = _json_list if compiler.connection.vendor == "sqlite" else _list
         # Constants go into the text. If a partial index hangs on a bound value, SQLite plans again at every run.
         literal = compiler.connection.schema_editor().quote_value
-        self._sql = sql % tuple(f"%({p.name})s" if isinstance(p, _Argument) else literal(p) for p in parameters)
+        marks = (f"%({p.name})s" if isinstance(p, _Argument) else literal(p).replace("%", "%%") for p in parameters)
+        self._sql = sql.replace("%%", "%%%%") % tuple(marks)  # It is formatted once more when it runs.
 
     def run(self, values: Sequence[Any]) -> tuple[list[Any], int]:
         """The rows, and how many it changed."""

@@ -1,5 +1,7 @@
 from collections.abc import Collection
 
+from django.db.models import F
+
 from scheduler_app.control.prepared import by_key, prepared, put
 from scheduler_app.control.writing import write
 from scheduler_app.models import Job, NodePool
@@ -29,6 +31,18 @@ def test_a_query_is_run_afresh_with_each_calls_values(cluster, django_assert_num
     assert named([odd], 50).get().slug == odd
     assert named(["low"], 50).first() is None
     assert (named([], 0).exists(), named(["low"], 0).exists()) == (False, True)
+
+
+def test_a_percent_sign_in_the_query_itself_is_not_taken_for_a_placeholder(cluster):
+    @prepared
+    def even(least: int):
+        jobs = Job.objects.alias(rest=F("priority") % 2).filter(rest=0, slug__startswith="web", priority__gte=least)
+        return jobs.values_list("slug", flat=True)
+
+    for name, priority in (("web-even", 10), ("web-odd", 11), ("other", 10)):
+        cluster.submit(service(name, Priority=priority))
+
+    assert list(even(1)) == ["web-even"]
 
 
 def test_values_are_converted_both_ways_as_the_orm_does(cluster):
