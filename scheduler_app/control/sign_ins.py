@@ -61,7 +61,7 @@ def unlock_address(actor: Actor, address: str) -> None:
             change.audit(actor, "unlock sign-in", address)
 
 
-class Handler(AxesDatabaseHandler):  # type: ignore[misc]
+class Handler(AxesDatabaseHandler):
     def is_locked(self, request: HttpRequest, credentials: Any = None) -> bool:
         return locked_until(credentials["username"], address_of(request)) is not None
 
@@ -76,7 +76,7 @@ class Handler(AxesDatabaseHandler):  # type: ignore[misc]
 
     def user_logged_in(self, sender: object, request: HttpRequest, user: User, **details: Any) -> None:
         with write():
-            super().user_logged_in(sender, request, user, **details)
+            super().user_logged_in(sender, request, user, **details)  # type: ignore[no-untyped-call]
 
     def user_logged_out(self, sender: object, request: HttpRequest, user: User, **details: Any) -> None:
         """Nothing is kept of it."""

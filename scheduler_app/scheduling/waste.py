@@ -73,11 +73,12 @@ class Waste:
         usable = (spare.devices * share_fits).sum(axis=1) + idle * WHOLE * self._whole_fits[model, cpu_step, idle]
         stranded = _stranded(free, spare.cpu, self._cpu_rates) + _stranded(free, spare.memory_mb, self._memory_rates)
         estimate: Floats = _UNUSABLE * (free - usable) + _STRANDED * stranded - _SCARCE * free * self._scarcity[model]
-        return estimate + self._leftover[spare.devices].sum(axis=1)
+        leftover: Floats = self._leftover[spare.devices].sum(axis=1)
+        return estimate + leftover
 
     def _summed(self, chance: Floats, cpu_step: Ints, size_step: Ints, sizes: int) -> Floats:
         table = np.zeros((len(chance), len(self._cpu_steps) + 1, sizes))
-        np.add.at(table, (slice(None), cpu_step + 1, size_step), chance)
+        np.add.at(table, (slice(None), cpu_step + 1, size_step), chance)  # type: ignore[arg-type]  # It takes slices.
         return table.cumsum(axis=1).cumsum(axis=2)
 
 
