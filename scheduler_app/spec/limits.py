@@ -26,7 +26,7 @@ MAX_WARNINGS = 1_000
 # These two keep the reading of any job file or policy under a second.
 MAX_TOKENS = 30_000  # In an HCL file. A heredoc or a string without interpolations is one.
 MAX_STEPS = 100_000  # Expressions and blocks evaluated for one file.
-STACK_ROOM = 7  # A stack file gets this many times both. It can be large, and no server reads it.
+STACK_ROOM = 15  # A stack file gets this many times both. It can be large, and no server reads it.
 MAX_EVALUATED_BYTES = 4 * MAX_FILE_BYTES  # All the values that evaluating one file builds or copies.
 
 TOO_DEEP = f"nesting is deeper than the limit of {MAX_NESTING}"
