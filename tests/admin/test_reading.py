@@ -20,6 +20,7 @@ from scheduler_app.models import (
     DryRun,
     Evaluation,
     Exclusion,
+    GpuMix,
     Job,
     JobVersion,
     LoginLink,
@@ -53,7 +54,7 @@ from tests.jobs import batch, service, stray
 from tests.services import SERVING, registered
 
 MODELS = [*apps.get_app_config("scheduler_app").get_models(), User, Group]
-NAMELESS = {Cluster, RebalanceSettings, Sample, SchedulerSettings, Worker, WorkerPool}
+NAMELESS = {GpuMix, Cluster, RebalanceSettings, Sample, SchedulerSettings, Worker, WorkerPool}
 STATE = [
     *(Job, JobVersion, Allocation, Evaluation, Node, NodeEvent, TaskRecord, LogTail),
     *(Cluster, AuditRecord, Worker, Sample, Deployment, ScalingEvent, ServiceInstance, Exclusion, QueueEntry),

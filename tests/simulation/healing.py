@@ -96,6 +96,10 @@ def _see_it_through(world, operator):
             operator.update(job.slug, destructive=False)
         elif job.type == "system" and job.allocations.filter(holds_slot=True, client_status="failed").exists():
             jobs.evaluate(world.admin, job.namespace, job.slug)
+    orphaned = Job.objects.filter(slug="shop", stopped=False) if "job.shop" not in operator.stack else ()
+    for job in orphaned:  # No stack retries it, and after a failed deployment nothing else does.
+        if job.deployments.filter(version=job.current_id, status="failed").exists():
+            jobs.stop(world.admin, job.namespace, job.slug)
     if operator.stack and not (stack := _stack_status(world)).deployed and not stack.busy:
         world.tell("deploy the stack")
         commands.deploy(world.admin, "default", "shop")
