@@ -75,7 +75,7 @@ def nomad_server(directory: Path, *, with_client: bool = False) -> Iterator[tupl
             eventually(lambda: not with_client or any(n["Status"] == "ready" for n in http.get("/v1/nodes").json()))
             yield System(f"Nomad {version}", str(http.base_url), [server.pid]), http, Agents(rpc_port, version)
         finally:
-            server.kill()
+            server.terminate() if with_client else server.kill()  # A client has mounts to take down.
 
 
 def _has_signing_key(http: httpx.Client) -> bool:

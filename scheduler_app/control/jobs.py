@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 from scheduler_app.control import allocations, evaluations, snapshots, versions
 from scheduler_app.control.database import snapshot
 from scheduler_app.control.errors import ConflictError, DeniedError, NotFoundError, RefusedError
+from scheduler_app.control.group_commit import write_with_others
 from scheduler_app.control.planning import Planner, turn_to_plan
 from scheduler_app.control.prepared import by_key, prepared
 from scheduler_app.control.rights import ALL_NAMESPACES, Actor, Right
@@ -95,10 +96,14 @@ def submit(
     wanted = loaded.job
     actor.require(Right.SUBMIT_JOB, wanted.namespace)
     require_mounts(actor, wanted)
-    with write() as change:
-        if (preserve_counts or preserve_resources) and (job := _find(wanted.namespace, wanted.id)):
-            wanted = _preserving(job.latest.spec, wanted, counts=preserve_counts, resources=preserve_resources)
-        accepted = register(change, actor, wanted, source, check_index, eval_priority=eval_priority)
+
+    def store(change: Change) -> Accepted:
+        job = _find(wanted.namespace, wanted.id) if preserve_counts or preserve_resources else None
+        kept = {"counts": preserve_counts, "resources": preserve_resources}
+        stored = _preserving(job.latest.spec, wanted, **kept) if job else wanted
+        return register(change, actor, stored, source, check_index, eval_priority=eval_priority)
+
+    accepted = write_with_others((wanted.namespace, wanted.id), store)
     return replace(accepted, warnings=loaded.warnings + accepted.warnings)
 
 

@@ -4,6 +4,8 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_YOUNG_OBJECTS = 30_000  # A plan or a list makes thousands that live until it ends. By default 700 start a collection.
+
 
 @contextmanager
 def loading() -> Iterator[None]:
@@ -14,3 +16,4 @@ def loading() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+        gc.set_threshold(_YOUNG_OBJECTS)
