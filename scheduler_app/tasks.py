@@ -24,6 +24,7 @@ from scheduler_app.control import (
     nodes,
     rebalancing,
     retention,
+    snapshots,
     worker,
     worker_pool,
 )
@@ -49,9 +50,9 @@ ROUTES = {
     REBALANCE: {"queue": SWEEPS_QUEUE},
     bus.ADVANCE_STACKS: {"queue": SWEEPS_QUEUE},
 }
-SWEEP_THREADS = 4  # One for each task, since those that can take long never run twice at once.
+SWEEP_THREADS = 5  # One for each thing that can take long, none of which runs twice at once, and one to spare.
 
-_collecting, _rebalancing, _advancing = threading.Lock(), threading.Lock(), threading.Lock()
+_collecting, _rebalancing, _advancing, _refreshing = (threading.Lock() for _ in range(4))
 _finishing = threading.Event()
 _scheduling: dict[int, float] = {}  # When each thread that may hold a lease began its batch.
 
@@ -98,6 +99,7 @@ def sweep() -> None:
     if leases.any_ready() or admissions.any_due():
         bus.ring(bus.RUN_EVALUATIONS)  # Its delay is over, or its own doorbell was lost.
     bus.pulse(cluster_index())
+    _unless_running(_refreshing, snapshots.refresh)
 
 
 @shared_task(name=COLLECT)

@@ -6,8 +6,8 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from io import FileIO
 from itertools import islice
-from pathlib import Path
 from typing import Any, TypeVar
 
 from django.db import DatabaseError, InterfaceError, OperationalError, connection
@@ -96,7 +96,7 @@ def _in_line() -> Iterator[None]:
         yield
         return
     # Each caller opens the file anew, so the lock holds between threads as well as processes.
-    with Path(f"{connection.settings_dict['NAME']}.lock").open("a") as lock:
+    with FileIO(f"{connection.settings_dict['NAME']}.lock", "a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 

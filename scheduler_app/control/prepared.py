@@ -14,6 +14,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, get_args
 import orjson
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.models import Expression, Field, JSONField, Model, QuerySet
+from django.db.models.base import ModelState
 from django.db.models.query import FlatValuesListIterable, get_related_populators  # type: ignore[attr-defined]
 from django.db.models.sql import InsertQuery, UpdateQuery
 
@@ -42,13 +43,13 @@ class _Argument(Expression):
 class _Statement:
     def __init__(self, compiler: Any, sql: str, parameters: Sequence[Any]) -> None:
         self.compiler = compiler
-        # By name, because Django rewrites positional marks for SQLite with a slow regular expression.
         self._arguments = {each.name: each for each in parameters if isinstance(each, _Argument)}
         self._as_list = _json_list if compiler.connection.vendor == "sqlite" else _list
         # Constants go into the text. If a partial index hangs on a bound value, SQLite plans again at every run.
         literal = compiler.connection.schema_editor().quote_value
         marks = (f"%({p.name})s" if isinstance(p, _Argument) else literal(p).replace("%", "%%") for p in parameters)
         self._sql = sql.replace("%%", "%%%%") % tuple(marks)  # It is formatted once more when it runs.
+        self._sqlite_sql = self._sql % {name: f":{name}" for name in self._arguments}
 
     def run(self, values: Sequence[Any]) -> tuple[list[Any], int]:
         """The rows, and how many it changed."""
@@ -56,7 +57,13 @@ class _Statement:
             name: self._as_list(values[each.position]) if each.of else values[each.position]
             for name, each in self._arguments.items()
         }
-        with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
+        database = connections[DEFAULT_DB_ALIAS]
+        needs_wrappers = database.queries_logged or database.execute_wrappers or database.needs_rollback
+        if database.vendor == "sqlite" and database.connection and not needs_wrappers:
+            with database.wrap_database_errors:  # Django's cursor takes as long as SQLite does.
+                done = database.connection.execute(self._sqlite_sql, bound)
+                return done.fetchall(), done.rowcount
+        with database.cursor() as cursor:
             cursor.execute(self._sql, bound)
             return cursor.fetchall() if cursor.description else [], cursor.rowcount
 
@@ -105,7 +112,9 @@ def _instances(compiler: Any) -> Callable[[Sequence[Any]], Model]:
     related = get_related_populators(compiler.klass_info, compiler.select, DEFAULT_DB_ALIAS)
 
     def instance(row: Sequence[Any]) -> Model:
-        made: Model = model.from_db(DEFAULT_DB_ALIAS, names, row[own])
+        made: Model = model.__new__(model)  # As unpickling does: `__init__` would set each field through a descriptor.
+        vars(made).update(zip(names, row[own], strict=True), _state=ModelState())
+        made._state.adding, made._state.db = False, DEFAULT_DB_ALIAS
         for populator in related:
             populator.populate(row, made)
         return made

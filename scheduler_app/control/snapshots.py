@@ -10,10 +10,12 @@ from typing import Any
 from django.db.models import QuerySet, Subquery, Sum
 from django.db.models.functions import Coalesce
 
+from scheduler_app.bus import Table
 from scheduler_app.control import gpu_mix
+from scheduler_app.control.database import snapshot
 from scheduler_app.control.prepared import by_key, prepared
 from scheduler_app.control.stacks.ownership import nodes_with_files
-from scheduler_app.control.writing import has_touched_nodes, read_cluster
+from scheduler_app.control.writing import has_touched_nodes, read_cluster, table_index
 from scheduler_app.models import (
     Allocation,
     Deployment,
@@ -73,6 +75,13 @@ def cluster_view() -> ViewAt:
     if not has_touched_nodes():  # Or else it may show what is yet to be rolled back.
         _latest = current
     return current
+
+
+def refresh() -> None:
+    """Reads the nodes that have joined or changed, so that the next plan need not wait for that."""
+    if _latest is None or _latest.index < table_index(Table.NODES):
+        with snapshot():
+            cluster_view()
 
 
 def rebuilt_view() -> ClusterView:

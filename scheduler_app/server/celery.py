@@ -79,6 +79,10 @@ class _Beat(Scheduler):
             self.merge_inplace(tasks.beat_schedule(self._interval))
         return super().tick(*args, **kwargs)
 
+    def adjust(self, n: float, drift: float = 0) -> float:
+        """Celery would wake 10 ms early, and spin until the time has come."""
+        return n
+
     def apply_entry(self, entry: Any, producer: object = None) -> None:
         bus.ring(entry.task)
 

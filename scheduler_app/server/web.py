@@ -50,6 +50,7 @@ class WebServer(uvicorn.Server):
             ws="websockets-sansio",
             ws_max_size=MAX_MESSAGE_BYTES,
             ws_per_message_deflate=False,
+            ws_ping_interval=50,  # Only to keep proxies, which commonly allow a minute, from closing a quiet socket.
             ws_ping_timeout=None,  # A stream whose reader has paused is not read, and neither are its pongs.
             ssl_certfile=options.tls_cert if options else None,
             ssl_keyfile=options.tls_key if options else None,
