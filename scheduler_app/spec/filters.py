@@ -110,7 +110,7 @@ def _unquoted(text: str) -> str:
     if not text.startswith('"'):
         return text.strip("`")
     try:
-        return str(json.loads(text))
+        return str(json.loads(text)).encode().decode()  # Half of a surrogate pair is no character.
     except ValueError:
         raise SpecError(f"filter: {quoted(text[1:-1])} holds an escape that is not valid") from None
 

@@ -155,7 +155,10 @@ class _Parser:
     def _string(self) -> str:
         token = self._take()
         try:
-            return str(json.loads(token.text, strict=False)) if token.kind == "text" else token.text
+            text = str(json.loads(token.text, strict=False)) if token.kind == "text" else token.text
+            return text.encode().decode()
+        except UnicodeError:
+            raise SpecError(f"{token.where}: text holds half of a surrogate pair, which is no character") from None
         except ValueError:
             raise SpecError(f"{token.where}: a backslash in text must be written twice") from None
 

@@ -123,7 +123,7 @@ def outcome_of(read, text, cpu_seconds=HANG_CPU_SECONDS):
 class Tally:
     outcomes: Counter = field(default_factory=Counter)  # By target and outcome.
     failures: dict = field(default_factory=dict)  # The first at each place in the code.
-    slowest: tuple = (0, None)  # CPU seconds, and the seed.
+    slowest: tuple = (0, 0)  # CPU seconds, and the seed.
 
 
 def input_of(seed):
@@ -153,7 +153,7 @@ def seeds_for(seconds, first=0):
 
 if __name__ == "__main__":
     result = fuzz(seeds_for(*map(int, sys.argv[1:])))
-    print(*result.failures.values(), sep="\n")
+    print("\n".join(result.failures.values()).encode(errors="backslashreplace").decode())
     for (name, kind), count in sorted(result.outcomes.items()):
         print(f"{name}: {count:,} {kind}")
     print(f"{result.outcomes.total():,} inputs in {time.process_time():.0f} s of CPU time")

@@ -167,3 +167,8 @@ PIECES = [*'{}[]=:,"\\#\n', "namespace ", "node ", "policy ", "capabilities ", '
 def test_any_text_parses_or_is_refused_and_never_makes_a_manager(pieces):
     with suppress(SpecError):
         assert not holder("".join(pieces)).management
+
+
+def test_half_of_a_surrogate_pair_is_refused_by_line():
+    with pytest.raises(SpecError, match=":2: text holds half of a surrogate pair"):
+        parse_policy('\nnamespace "\\ud800" { policy = "read" }')
