@@ -32,6 +32,8 @@ ENDED_IN_SLOT = Q(ended_at__isnull=False, holds_slot=True)
 FINISHED = Q(client_status=ClientStatus.COMPLETE.value, desired_status=DesiredStatus.RUN.value)
 UNREPLACED_VICTIM = Q(desired_status=DesiredStatus.EVICT.value, holds_slot=True)
 
+_LIVE_ON_NODE = ["node", "ended_at", "desired_status"]
+
 
 class Allocation(Indexed):
     id = KeyField(primary_key=True)
@@ -86,11 +88,10 @@ class Allocation(Indexed):
     class Meta:
         indexes = [
             models.Index(fields=["job"], condition=HELD, name="alloc_held"),
-            models.Index(
-                fields=["node", "desired_status", "cpu", "memory_mb", "disk_mb"], condition=LIVE, name="alloc_usage"
-            ),
-            models.Index(fields=["node"], condition=LIVE & PINNED, name="alloc_pinned"),
-            models.Index(fields=["job", "desired_status"], condition=LIVE, name="alloc_live_by_job"),
+            # `ended_at` is null throughout these three. Without it SQLite may prefer an index that holds history.
+            models.Index(fields=[*_LIVE_ON_NODE, "cpu", "memory_mb", "disk_mb"], condition=LIVE, name="alloc_usage"),
+            models.Index(fields=_LIVE_ON_NODE, condition=LIVE & PINNED, name="alloc_pinned"),
+            models.Index(fields=["job", "ended_at", "desired_status"], condition=LIVE, name="alloc_live_by_job"),
             models.Index(fields=["job", "version"], condition=ENDED_IN_SLOT, name="alloc_ended_by_job"),
             models.Index(
                 fields=["deployment", "group", "healthy", "canary", "desired_status", "ended_at", "unknown_since"],
