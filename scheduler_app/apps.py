@@ -1,7 +1,16 @@
+import threading
+
 from django.apps import AppConfig
+from django.db import connections
 
 
 class SchedulerConfig(AppConfig):
     name = "scheduler_app"
     verbose_name = "Cluster"
     default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        # No query runs on an event loop. Django's own storage looks for one, by exception, at each use of a connection.
+        opened, connections._connections = connections.all(initialized_only=True), threading.local()  # type: ignore[attr-defined]
+        for connection in opened:
+            connections[connection.alias] = connection

@@ -1,13 +1,10 @@
 """What is said after a commit. Every message is only a nudge: it is safe to lose one or to repeat it."""
 
 import logging
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from typing import Any, TypeAlias
-
-from celery import current_app
 
 logger = logging.getLogger(__name__)
 
@@ -76,34 +73,14 @@ class Outage:
             self.is_on = False
 
 
-class _Ringer:
-    """Rings from a thread of its own, so that no write waits for a broker that is away."""
-
-    def __init__(self) -> None:
-        self._waiting: set[str] = set()
-        self._any = threading.Event()
-        threading.Thread(target=self._run, name="doorbell", daemon=True).start()
-
-    def ring(self, task: str) -> None:
-        self._waiting.add(task)
-        self._any.set()
-
-    def _run(self) -> None:
-        while self._any.wait():
-            self._any.clear()
-            while self._waiting:
-                _ring(self._waiting.pop())
-
-
 _deliver: Callable[[Message], None] | None = None
-_ringer: _Ringer | None = None
-_broker_outage = Outage("reach Celery's broker")
+_ring: Callable[[str], None] | None = None
 
 
-def connect(deliver: Callable[[Message], None] | None, *, remote_broker: bool = False) -> None:
-    """Say how this process reaches the channel layer. `deliver` is called from any thread, and must not block."""
-    global _deliver, _ringer
-    _deliver, _ringer = deliver, _Ringer() if remote_broker else None
+def connect(deliver: Callable[[Message], None] | None, ring: Callable[[str], None] | None) -> None:
+    """Say how this process reaches the channel layer and Celery. Any thread may call either, so neither may block."""
+    global _deliver, _ring
+    _deliver, _ring = deliver, ring
 
 
 def publish(index: int | None, topics: Iterable[str]) -> None:
@@ -117,14 +94,8 @@ def pulse(index: int) -> None:
 
 
 def ring(task: str) -> None:
-    if _deliver is None:
-        return  # No broker yet, and Celery would dial its default one. The next sweep finds the work.
-    (_ringer.ring if _ringer else _ring)(task)
-
-
-def _ring(task: str) -> None:
-    with _broker_outage.noting():
-        current_app.send_task(task, ignore_result=True, retry=False)
+    if _ring is not None:  # Or else the next sweep finds the work.
+        _ring(task)
 
 
 def _send(message: Message) -> None:

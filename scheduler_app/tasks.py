@@ -14,7 +14,6 @@ from django.conf import settings
 
 from scheduler_app import bus
 from scheduler_app.control import (
-    admissions,
     deployments,
     drains,
     gates,
@@ -70,10 +69,11 @@ def run_evaluations() -> None:
     _scheduling[thread := threading.get_ident()] = time.monotonic()
     try:
         while busy and not _finishing.is_set():
-            busy = worker.run_batch()
+            busy = worker.run_batch() and worker.has_work()
             _scheduling[thread] = time.monotonic()
     finally:
         del _scheduling[thread]
+    _unless_running(_refreshing, snapshots.refresh)
 
 
 def finish_batches() -> None:
@@ -96,7 +96,7 @@ def sweep() -> None:
             if (outage := outage_in(error)) and not outage.can_read:
                 raise
             logger.exception("%s.%s failed; the rest of the sweep goes on", step.__module__, step.__name__)
-    if leases.any_ready() or admissions.any_due():
+    if worker.has_work():
         bus.ring(bus.RUN_EVALUATIONS)  # Its delay is over, or its own doorbell was lost.
     bus.pulse(cluster_index())
     _unless_running(_refreshing, snapshots.refresh)

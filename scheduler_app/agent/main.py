@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import signal
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -110,11 +110,11 @@ def running_tasks(data_dir: Path) -> int:
     return len(runs)
 
 
-def run_until_signalled(work: Coroutine[Any, Any, None]) -> None:
+def run_until_signalled(work: Coroutine[Any, Any, None], run: Callable[..., object] = asyncio.run) -> None:
     async def main() -> None:
         signalled = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, signalled.set)
         await first_of(work, signalled.wait())
 
-    asyncio.run(main())
+    run(main())

@@ -1,11 +1,14 @@
 """Connects a fleet of pretend nodes."""
 
 import asyncio
+import gc
 import hmac
 import logging
 import time
 import uuid
 from collections.abc import Sequence
+
+import uvloop
 
 from scheduler_app.agent.config import AgentError, DeclaredGpus, SimulationConfig
 from scheduler_app.agent.dialer import Dialer, raise_open_file_limit
@@ -25,13 +28,15 @@ _CORE_MHZ = 2_000
 _DISK_MB = 2**20
 _CONCURRENT_HANDSHAKES = 32
 _SPARE_FILES = 64
+_YOUNG_OBJECTS = 100_000  # Each node has timers that outlive smaller generations, and full collections take seconds.
 
 
 def run_simulation(config: SimulationConfig) -> None:
     """Blocks until SIGINT or SIGTERM."""
     if (limit := raise_open_file_limit()) < config.nodes + _SPARE_FILES:
         raise AgentError(f"{config.nodes} nodes need more than the {limit} open files that `ulimit -Hn` allows.")
-    run_until_signalled(simulate(config))
+    gc.set_threshold(_YOUNG_OBJECTS)
+    run_until_signalled(simulate(config), uvloop.run)
 
 
 async def simulate(config: SimulationConfig) -> None:

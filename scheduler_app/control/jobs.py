@@ -98,6 +98,7 @@ def submit(
     require_mounts(actor, wanted)
 
     def store(change: Change) -> Accepted:
+        change.ring_ahead()
         job = _find(wanted.namespace, wanted.id) if preserve_counts or preserve_resources else None
         kept = {"counts": preserve_counts, "resources": preserve_resources}
         stored = _preserving(job.latest.spec, wanted, **kept) if job else wanted

@@ -19,7 +19,6 @@ from scheduler_app.models import Evaluation, Worker
 from scheduler_app.models.base import new_id
 from scheduler_app.models.evaluation import QUEUE_ORDER, Trigger
 from scheduler_app.models.worker import Workload, free_workers, leased_evaluations
-from scheduler_app.spec.job import JobType
 from scheduler_app.spec.units import MILLISECOND, MINUTE, SECOND, Nanos
 
 DELIVERY_LIMIT = 3
@@ -42,9 +41,10 @@ def any_ready() -> bool:
 
 
 def claim(limit: int, stage: Workload = Workload.SCHEDULING) -> Claim | None:
-    """Lease the best ready evaluations to a free worker: highest priority first, then oldest."""
-    if not _ready(time.time_ns(), list(JobType)).exists():
-        return None
+    """Lease the best ready evaluations to a free worker: highest priority first, then oldest.
+
+    It looks only once it has the lock, because a doorbell may ring ahead of the commit that it is about.
+    """
     with write() as change:
         if (claimed := _next(change.now, limit)) is None:
             return None

@@ -1,5 +1,6 @@
 """From stored rows to what `scheduling` decides on. Call these inside a `snapshot()` or a `write()`."""
 
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -57,8 +58,8 @@ class ViewAt:
     view: ClusterView
 
 
-# Views are immutable, so threads share this with no lock. At worst two of them patch the same one.
 _latest: ViewAt | None = None
+_patching = threading.Lock()  # Views are immutable. This only keeps threads from each reading the same changes.
 
 
 def has_view() -> bool:
@@ -68,18 +69,19 @@ def has_view() -> bool:
 def cluster_view() -> ViewAt:
     """The cluster as of this snapshot, patched from the last view that this process made."""
     global _latest
-    known = _latest  # Read before the index, or it could be from a later commit than the snapshot.
-    cluster = read_cluster()
-    can_patch = known is not None and cluster.rebuild_index <= known.index <= cluster.index
-    current = ViewAt(cluster.index, _patched(known) if known and can_patch else rebuilt_view())
-    if not has_touched_nodes():  # Or else it may show what is yet to be rolled back.
-        _latest = current
+    with _patching:
+        known = _latest  # Read before the index, or it could be from a later commit than the snapshot.
+        cluster = read_cluster()
+        can_patch = known is not None and cluster.rebuild_index <= known.index <= cluster.index
+        current = ViewAt(cluster.index, _patched(known) if known and can_patch else rebuilt_view())
+        if not has_touched_nodes():  # Or else it may show what is yet to be rolled back.
+            _latest = current
     return current
 
 
 def refresh() -> None:
-    """Reads the nodes that have joined or changed, so that the next plan need not wait for that."""
-    if _latest is None or _latest.index < table_index(Table.NODES):
+    """Reads what has changed on the nodes, so that the next plan need not wait for that."""
+    if _latest is None or _latest.index < table_index(Table.NODES, Table.ALLOCATIONS):
         with snapshot():
             cluster_view()
 

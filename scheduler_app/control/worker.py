@@ -42,6 +42,10 @@ class Work:
         return 2 if JobType(self.evaluation.type).runs_to_completion else 5
 
 
+def has_work() -> bool:
+    return leases.any_ready() or admissions.any_due()
+
+
 def run_batch(limit: int = BATCH_SIZE) -> bool:
     """False if there was nothing to do, or no worker free to do it."""
     # Showing a stage takes a commit, so only those that can last are shown.

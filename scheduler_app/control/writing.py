@@ -46,6 +46,7 @@ class Change:
     index: int
     now: Nanos
     doorbell: bool = False  # An evaluation has become ready.
+    _has_rung: bool = False
     _tables: set[Table] = field(default_factory=set)
     _topics: set[str] = field(default_factory=set)
     _jobs: set[int] = field(default_factory=set)
@@ -106,6 +107,12 @@ class Change:
         if self.cluster.queues_due or _queue_entries().exists():
             self.cluster.queues_due = self.doorbell = True
 
+    def ring_ahead(self) -> None:
+        """Wake a worker now, so that it is waiting for the lock by the time this commits."""
+        if not self._has_rung and _free_workers(self.now).exists():
+            self._has_rung = True
+            bus.ring(bus.RUN_EVALUATIONS)
+
     def upsert(self, model: type[Row], key: str | int, **values: object) -> Row:
         row, _ = model._default_manager.update_or_create(
             pk=key, defaults=values | self.modified, create_defaults=values | self.created
@@ -118,7 +125,7 @@ class Change:
 
     def _seal(self) -> None:
         # A busy worker looks for more when it is done, so only a free one needs waking.
-        self.doorbell = self.doorbell and _free_workers(self.now).exists()
+        self.doorbell = self.doorbell and not self._has_rung and _free_workers(self.now).exists()
         if not self._tables:
             return
         if self._active_jobs:

@@ -43,7 +43,7 @@ class Subscriber:
 
 class Watches:
     def __init__(self) -> None:
-        self._subscribers: set[Subscriber] = set()
+        self._subscribers: set[Subscriber] = set()  # Those that have watched something, as few nodes do.
         self._changed: set[bool] = set()  # Values of `Query.about_variables`.
         self._due = asyncio.Event()
 
@@ -57,7 +57,6 @@ class Watches:
 
     @contextmanager
     def subscribed(self, subscriber: Subscriber) -> Iterator[None]:
-        self._subscribers.add(subscriber)
         try:
             yield
         finally:
@@ -69,6 +68,7 @@ class Watches:
         subscriber.standing.pop(task, None)
         if watch.queries:
             subscriber.standing[task] = _Standing(watch)
+            self._subscribers.add(subscriber)
             self._due.set()
 
     async def answer_stale(self) -> None:
@@ -100,8 +100,9 @@ class Watches:
         await asyncio.sleep(min(_LONGEST_REST_S, _REST * (time.monotonic() - began)))
 
     def _on_change(self, *, variables: bool) -> None:
-        self._changed.add(variables)
-        self._due.set()
+        if self._subscribers:
+            self._changed.add(variables)
+            self._due.set()
 
 
 def _encoded_answers(asked: list[tuple[str, Watch]]) -> list[tuple[bytes, str] | None]:

@@ -1,12 +1,10 @@
 """Celery's broker in embedded mode: queues in the memory of the scheduler process.
 
-kombu's own memory transport polls, which costs either latency or idle CPU. This one waits on a condition. The web
-process has no queues: it sets `forward`, and what it sends goes down the link to the scheduler process.
+kombu's own memory transport polls, which costs either latency or idle CPU. This one waits on a condition.
 """
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable
 from queue import Empty
 from typing import Any, TypeAlias
 
@@ -14,22 +12,16 @@ from kombu.transport import memory
 
 Envelope: TypeAlias = dict[str, Any]
 
-forward: Callable[[str, Envelope], None] | None = None
-
 # Bounded, for the queue that no worker reads. Messages are only nudges, so the oldest can go.
 _queues: defaultdict[str, deque[Envelope]] = defaultdict(lambda: deque(maxlen=1_000))
 _changed = threading.Condition()
 
 
-def put(queue: str, envelope: Envelope) -> None:
-    with _changed:
-        _queues[queue].append(envelope)
-        _changed.notify_all()
-
-
 class Channel(memory.Channel):
     def _put(self, queue: str, message: Envelope, **_: object) -> None:
-        (forward or put)(queue, message)
+        with _changed:
+            _queues[queue].append(message)
+            _changed.notify_all()
 
     def _get(self, queue: str, timeout: float | None = None) -> Envelope:
         if not _queues[queue]:

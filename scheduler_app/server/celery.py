@@ -7,7 +7,7 @@ import threading
 import traceback
 from typing import Any
 
-from celery import Celery, Task
+from celery import Celery, Task, current_app
 from celery.beat import Scheduler, Service
 from django.conf import settings
 from django.db import close_old_connections
@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 _THREADS = {tasks.EVALUATIONS_QUEUE: MAX_WORKERS, tasks.SWEEPS_QUEUE: tasks.SWEEP_THREADS}
 # A process has only one of Celery's event loops, and here it has two workers.
 _ALONE = {"without_mingle": True, "without_gossip": True, "without_heartbeat": True, "use_eventloop": False}
+
+_broker_outage = bus.Outage("reach Celery's broker")
 
 
 def make_app() -> Celery:
@@ -51,6 +53,30 @@ def _broker() -> dict[str, Any]:
         "broker_connection_retry_on_startup": True,
         "broker_connection_max_retries": None,
     }
+
+
+def ring(task: str) -> None:
+    with _broker_outage.noting():
+        current_app.send_task(task, ignore_result=True, retry=False)
+
+
+class Ringer:
+    """Rings from a thread of its own, so that no write waits for a broker that is away."""
+
+    def __init__(self) -> None:
+        self._waiting: set[str] = set()
+        self._any = threading.Event()
+        threading.Thread(target=self._run, name="doorbell", daemon=True).start()
+
+    def ring(self, task: str) -> None:
+        self._waiting.add(task)
+        self._any.set()
+
+    def _run(self) -> None:
+        while self._any.wait():
+            self._any.clear()
+            while self._waiting:
+                ring(self._waiting.pop())
 
 
 def start_workers() -> None:

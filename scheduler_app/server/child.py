@@ -35,15 +35,15 @@ def run_scheduler(link: Link) -> None:
 
         from scheduler_app import bus
         from scheduler_app.control import leases
-        from scheduler_app.server import broker, celery
+        from scheduler_app.server import celery
 
     celery.make_app().set_default()
-    bus.connect(link.send)
+    bus.connect(link.send, celery.ring)
     leases.take_back_all()
     celery.start_workers()
     celery.start_beat()
-    for queue, envelope in link.messages():
-        broker.put(queue, envelope)
+    for task in link.messages():
+        celery.ring(task)
     os._exit(0)
 
 

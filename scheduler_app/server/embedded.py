@@ -19,8 +19,7 @@ from scheduler_app.live.hub import publisher
 from scheduler_app.live.threads import in_thread
 from scheduler_app.models import Node
 from scheduler_app.models.access import TokenType
-from scheduler_app.server import broker, schema, web, welcome
-from scheduler_app.server.celery import make_app
+from scheduler_app.server import schema, web, welcome
 from scheduler_app.server.home import ServerError
 from scheduler_app.server.options import UpOptions
 from scheduler_app.server.supervisor import Child
@@ -44,9 +43,7 @@ def serve(options: UpOptions, listener: socket.socket) -> None:
             address = web.address_of(private, tls=False)
         children = [_local_node(replace(options.agent, address=address))] if options.agent else []
         scheduler = Child("scheduler", on_message=publisher.send)
-        broker.forward = lambda queue, envelope: scheduler.send([queue, envelope])
-        make_app().set_default()
-        bus.connect(publisher.send)
+        bus.connect(publisher.send, scheduler.send)
         running = (child.run() for child in (scheduler, *children))
         uvloop.run(web.run(options, servers, _greet(options, address, with_link), *running))
 

@@ -1,4 +1,4 @@
-"""The socket pair between the web process and a child. For the scheduler, task messages go down and changes come up."""
+"""The socket pair between the web process and a child. For the scheduler, doorbells go down and changes come up."""
 
 import socket
 import threading
@@ -15,16 +15,24 @@ _BACKLOG = 1_000
 class Link:
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
-        self._outbox: deque[object] = deque(maxlen=_BACKLOG)
+        self._outbox: deque[bytes] = deque(maxlen=_BACKLOG)
+        self._sending = b""  # What the socket had no room for. It may be the rest of a line, so it is never dropped.
         self._changed = threading.Condition()
         self._closed = False
         threading.Thread(target=self._write, name="link", daemon=True).start()
 
     def send(self, message: object) -> None:
         """Never blocks. If the other side is stuck, the oldest messages are dropped: they are only nudges."""
+        line = orjson.dumps(message) + b"\n"
         with self._changed:
-            self._outbox.append(message)
-            self._changed.notify()
+            if self._sending:
+                self._outbox.append(line)
+                return
+            with suppress(OSError):
+                line = line[self._connection.send(line, socket.MSG_DONTWAIT) :]
+            if line:
+                self._sending = line
+                self._changed.notify()
 
     def messages(self) -> Iterator[Any]:
         """Until the other side has gone."""
@@ -39,9 +47,10 @@ class Link:
         with suppress(OSError), self._connection:
             while True:
                 with self._changed:
-                    self._changed.wait_for(lambda: self._outbox or self._closed)
+                    self._changed.wait_for(lambda: self._sending or self._closed)
                     if self._closed:
                         return
-                    batch = list(self._outbox)
+                self._connection.sendall(self._sending)
+                with self._changed:
+                    self._sending = b"".join(self._outbox)
                     self._outbox.clear()
-                self._connection.sendall(b"".join(orjson.dumps(message) + b"\n" for message in batch))

@@ -106,7 +106,7 @@ async def run(options: UpOptions, servers: Sequence[WebServer], *companions: Awa
     try:
         await first_of(first, hub.run(), publisher.run(), fleet.run(), *serving)
     finally:
-        bus.connect(None)
+        bus.connect(None, None)
 
 
 async def _warm_up() -> None:

@@ -170,6 +170,7 @@ def test_a_lost_doorbell_is_rung_again_by_the_sweep(cluster):
     tasks.sweep()
     assert cluster.doorbells == []
     cluster.submit(service())
+    cluster.doorbells.clear()
 
     tasks.sweep()
 
