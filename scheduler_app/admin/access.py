@@ -6,7 +6,19 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
 from scheduler_app.admin.base import EditableAdmin, StateAdmin
-from scheduler_app.admin.columns import CREATED, MODIFIED, SHORT_ID, STAMPS, brief, links, verbatim, when, words
+from scheduler_app.admin.columns import (
+    CREATED,
+    DESCRIPTION,
+    EXPIRES,
+    MODIFIED,
+    SHORT_ID,
+    STAMPS,
+    TIME,
+    brief,
+    links,
+    verbatim,
+    words,
+)
 from scheduler_app.admin.filters import AgeFilter
 from scheduler_app.admin.forms import NamesField
 from scheduler_app.control import access
@@ -15,13 +27,10 @@ from scheduler_app.forms import WORKLOAD_FIELDS, ControlForm, IssueForm, PolicyF
 from scheduler_app.models import Policy, Token
 from scheduler_app.models.access import TokenType
 
-_EXPIRES = when("expires_at", "expires")
-_TIME = when("create_time", "time")
-
 
 class PolicyAdmin(EditableAdmin):
     form = PolicyForm
-    list_display = ("name", brief("description", "description"), links("groups", "groups"), MODIFIED)
+    list_display = ("name", DESCRIPTION, links("groups", "groups"), MODIFIED)
     list_filter = ("groups",)
     search_fields = ("name", "description", "rules")
     fields = ("name", "description", "rules", "groups", *WORKLOAD_FIELDS)
@@ -49,13 +58,13 @@ class NewTokenForm(IssueForm, TokenForm):
 
 class TokenAdmin(EditableAdmin):
     form = TokenForm
-    list_display = (SHORT_ID, "name", "type", words("policies", "policies"), "node_pool", _EXPIRES, CREATED)
+    list_display = (SHORT_ID, "name", "type", words("policies", "policies"), "node_pool", EXPIRES, CREATED)
     list_filter = ("type",)
     ordering = ("-create_index", "id")
     search_fields = ("^id", "name", "policies")
     fields = ("name", "type", "policies", "node_pool")
     fixed = ("node_pool",)
-    details = ("id", _EXPIRES, *STAMPS)
+    details = ("id", EXPIRES, *STAMPS)
     removal_warning = "A deleted token stops working at once."
 
     def get_fields(self, request: HttpRequest, obj: Token | None = None) -> Any:
@@ -76,7 +85,7 @@ class TokenAdmin(EditableAdmin):
 
 
 class AuditRecordAdmin(StateAdmin):
-    list_display = (_TIME, "actor", "action", "target", brief("detail", "detail"))
+    list_display = (TIME, "actor", "action", "target", brief("detail", "detail"))
     list_filter = (AgeFilter,)
     search_fields = ("actor", "action", "target", "detail")
-    fields = (_TIME, "create_index", "actor", "action", "target", verbatim("detail", "detail"))
+    fields = (TIME, "create_index", "actor", "action", "target", verbatim("detail", "detail"))

@@ -1,13 +1,11 @@
 """Allocations, their services, and what their tasks did."""
 
-from django.contrib import admin
-from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse
-
-from scheduler_app.admin.base import StateAdmin, by_id
+from scheduler_app.admin.base import StateAdmin, action, by_id
 from scheduler_app.admin.columns import (
     CREATED,
     EMPTY,
+    JOB,
+    NODE,
     SHORT_ID,
     STAMPS,
     clock,
@@ -21,19 +19,18 @@ from scheduler_app.admin.columns import (
     verbatim,
     when,
 )
-from scheduler_app.admin.filters import AgeFilter, by_name
+from scheduler_app.admin.filters import BY_JOBS_NAMESPACE, AgeFilter
 from scheduler_app.control import allocations
-from scheduler_app.models import Allocation, Evaluation, LogTail, Namespace, ServiceInstance, TaskRecord
+from scheduler_app.models import Allocation, Evaluation, LogTail, ServiceInstance, TaskRecord
 from scheduler_app.spec.allocation import TaskEvent
 
-_JOB = link("job", "job")
 _ALLOCATION = link("allocation", "allocation")
 _ALLOCATIONS_JOB = link("allocation.job", "job")
 
 
 class AllocationAdmin(StateAdmin):
-    list_display = (SHORT_ID, _JOB, "group", "index", link("node", "node"), "desired_status", "client_status", CREATED)
-    list_filter = ("client_status", "desired_status", by_name("job__namespace", Namespace), AgeFilter)
+    list_display = (SHORT_ID, JOB, "group", "index", NODE, "desired_status", "client_status", CREATED)
+    list_filter = ("client_status", "desired_status", BY_JOBS_NAMESPACE, AgeFilter)
     list_select_related = ("job", "node")
     deferred = ("metrics", "pinned", "reschedules", "log_matches", "node__document")
     ordering = ("-create_index", "-id")
@@ -63,17 +60,12 @@ class AllocationAdmin(StateAdmin):
         *STAMPS,
     )
     actions = ("stop",)
+    stop = action(
+        "Stop", "Stopped", by_id(allocations.stop), warning="They are all stopped at once, and then replaced."
+    )
 
     def view_on_site(self, allocation: Allocation) -> str:
         return f"/ui/allocations/{allocation.id}"
-
-    @admin.action(description="Stop")
-    def stop(self, request: HttpRequest, queryset: QuerySet[Allocation]) -> HttpResponse | None:
-        rows = self.selected(request, queryset)
-        if question := self.confirmation(request, rows, "Stop", "They are all stopped at once, and then replaced."):
-            return question
-        self.apply(request, rows, "Stopped", by_id(allocations.stop))
-        return None
 
 
 class ServiceInstanceAdmin(StateAdmin):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from django.contrib import admin, messages
 from django.contrib.admin.utils import flatten, flatten_fieldsets, model_ngettext, unquote
@@ -29,14 +29,30 @@ if TYPE_CHECKING:
 else:
     _ModelAdmin, _Paginator = admin.ModelAdmin, Paginator
 
+Command: TypeAlias = Callable[[Actor, Any], object]  # Is given one row.
+
 MAX_SELECTED = 500
 MAX_REFUSALS_SHOWN = 10
 
 _SECRET_FIELDS = {"secret_hash", "lease_token", "password", "sealed"}
 
 
-def by_id(command: Callable[..., object], **options: object) -> Callable[[Actor, Any], object]:
-    """For `apply`, a command that takes a row's ID."""
+def action(label: str, done: str, command: Command, *, warning: str = "", verb: str = "") -> Any:
+    """An action that runs a command on each selected row. With a `warning` it asks first, by its `verb` or label."""
+
+    @admin.action(description=label)
+    def run(pages: "StateAdmin", request: HttpRequest, queryset: models.QuerySet[Any]) -> HttpResponse | None:
+        rows = pages.selected(request, queryset)
+        if warning and (question := pages.confirmation(request, rows, verb or label, warning)):
+            return question
+        pages.apply(request, rows, done, command)
+        return None
+
+    return run
+
+
+def by_id(command: Callable[..., object], **options: object) -> Command:
+    """For a command that takes a row's ID."""
     return lambda actor, row: command(actor, row.id, **options)
 
 
@@ -127,9 +143,7 @@ class StateAdmin(_ModelAdmin):
             return []
         return rows
 
-    def apply(
-        self, request: HttpRequest, rows: Iterable[Any], done: str, command: Callable[[Actor, Any], object]
-    ) -> None:
+    def apply(self, request: HttpRequest, rows: Iterable[Any], done: str, command: Command) -> None:
         """Each row is a command of its own, so one refusal does not stop the rest."""
         actor, count, refusals = user_actor(request.user), 0, []
         for row in rows:

@@ -3,14 +3,13 @@
 from typing import Any
 
 from scheduler_app.admin.base import EditableAdmin, StateAdmin
-from scheduler_app.admin.columns import MODIFIED, STAMPS, brief, pretty, related, when, words
+from scheduler_app.admin.columns import DESCRIPTION, MODIFIED, STAMPS, pretty, related, when, words
 from scheduler_app.admin.forms import MetaField, NamesField
 from scheduler_app.control import namespaces, pools
 from scheduler_app.control.rights import Actor
 from scheduler_app.forms import ControlForm
 from scheduler_app.models import Job, Namespace, Node, NodePool
 
-_DESCRIPTION = brief("description", "description")
 _LISTENING = when("listening_at", "last heard heartbeats")
 
 
@@ -40,7 +39,7 @@ class NamespaceAdmin(EditableAdmin):
     form = NamespaceForm
     list_display = (
         "name",
-        _DESCRIPTION,
+        DESCRIPTION,
         words("enabled_drivers", "enabled drivers"),
         words("disabled_drivers", "disabled drivers"),
         MODIFIED,
@@ -64,7 +63,7 @@ class NodePoolForm(ControlForm):
 
 class NodePoolAdmin(EditableAdmin):
     form = NodePoolForm
-    list_display = ("name", _DESCRIPTION, MODIFIED)
+    list_display = ("name", DESCRIPTION, MODIFIED)
     search_fields = ("name", "description")
     fields = ("name", "description", "meta")
     fixed = ("name",)

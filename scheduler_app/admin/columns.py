@@ -14,7 +14,7 @@ from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 from django.utils.text import Truncator
 
-from scheduler_app.models import Job
+from scheduler_app.models import Job, NodePool
 from scheduler_app.spec.units import SECOND, Nanos
 
 Column: TypeAlias = Callable[[Any], str]
@@ -121,6 +121,12 @@ def related(*lists: tuple[type[Model], str]) -> Column:
 
 
 SHORT_ID = column("id", "ID", lambda key: str(key[:8]))
+JOB = link("job", "job")
+POOL = reference("node_pool", "node pool", NodePool)
+TIME = when("create_time", "time")
+EXPIRES = when("expires_at", "expires")
+DESCRIPTION = brief("description", "description")
+NODE = link("node", "node")
 CREATED = when("create_time", "created")
 MODIFIED = when("modify_time", "modified")
 STAMPS = ((CREATED, "create_index"), (MODIFIED, "modify_index"))

@@ -1,12 +1,10 @@
 """Deployments, and the record of scaling."""
 
-from django.contrib import admin
-from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse
-
-from scheduler_app.admin.base import StateAdmin, by_id
+from scheduler_app.admin.base import StateAdmin, action, by_id
 from scheduler_app.admin.columns import (
     CREATED,
+    DESCRIPTION,
+    JOB,
     SHORT_ID,
     STAMPS,
     brief,
@@ -17,17 +15,14 @@ from scheduler_app.admin.columns import (
     related,
     when,
 )
-from scheduler_app.admin.filters import AgeFilter, by_name
+from scheduler_app.admin.filters import BY_JOBS_NAMESPACE, AgeFilter
 from scheduler_app.control import deployments
-from scheduler_app.models import Allocation, Deployment, Evaluation, Namespace
-
-_JOB = link("job", "job")
-_BY_JOBS_NAMESPACE = by_name("job__namespace", Namespace)
+from scheduler_app.models import Allocation, Deployment, Evaluation
 
 
 class DeploymentAdmin(StateAdmin):
-    list_display = (SHORT_ID, _JOB, link("version", "version"), "status", brief("description", "description"), CREATED)
-    list_filter = ("status", _BY_JOBS_NAMESPACE, AgeFilter)
+    list_display = (SHORT_ID, JOB, link("version", "version"), "status", DESCRIPTION, CREATED)
+    list_filter = ("status", BY_JOBS_NAMESPACE, AgeFilter)
     list_select_related = ("job", "version")
     deferred = ("progress", "version__document", "version__submission")
     ordering = ("-create_index", "-id")
@@ -39,37 +34,26 @@ class DeploymentAdmin(StateAdmin):
     actions = ("promote", "pause", "resume", "fail")
     audited = True
 
+    promote = action("Promote", "Promoted", by_id(deployments.promote))
+    pause = action("Pause", "Paused", by_id(deployments.pause))
+    resume = action("Resume", "Resumed", by_id(deployments.pause, paused=False))
+    fail = action(
+        "Fail",
+        "Failed",
+        by_id(deployments.fail),
+        warning="A failed deployment cannot be resumed. With auto_revert, its job goes back to its stable version.",
+    )
+
     def view_on_site(self, deployment: Deployment) -> str:
         return job_page(deployment.job, "/deployments")
 
     def audit_filter(self, row: Deployment) -> dict[str, str]:
         return {"target": str(row.job), "detail__startswith": row.id}
 
-    @admin.action(description="Promote")
-    def promote(self, request: HttpRequest, queryset: QuerySet[Deployment]) -> None:
-        self.apply(request, self.selected(request, queryset), "Promoted", by_id(deployments.promote))
-
-    @admin.action(description="Pause")
-    def pause(self, request: HttpRequest, queryset: QuerySet[Deployment]) -> None:
-        self.apply(request, self.selected(request, queryset), "Paused", by_id(deployments.pause))
-
-    @admin.action(description="Resume")
-    def resume(self, request: HttpRequest, queryset: QuerySet[Deployment]) -> None:
-        self.apply(request, self.selected(request, queryset), "Resumed", by_id(deployments.pause, paused=False))
-
-    @admin.action(description="Fail")
-    def fail(self, request: HttpRequest, queryset: QuerySet[Deployment]) -> HttpResponse | None:
-        rows = self.selected(request, queryset)
-        warning = "A failed deployment cannot be resumed. With auto_revert, its job goes back to its stable version."
-        if question := self.confirmation(request, rows, "Fail", warning):
-            return question
-        self.apply(request, rows, "Failed", by_id(deployments.fail))
-        return None
-
 
 class ScalingEventAdmin(StateAdmin):
-    list_display = ("__str__", _JOB, "previous_count", "count", brief("message", "message"), "error", CREATED)
-    list_filter = ("error", _BY_JOBS_NAMESPACE, AgeFilter)
+    list_display = ("__str__", JOB, "previous_count", "count", brief("message", "message"), "error", CREATED)
+    list_filter = ("error", BY_JOBS_NAMESPACE, AgeFilter)
     list_select_related = ("job",)
     deferred = ("meta",)
     search_fields = ("job__slug", "group", "message")

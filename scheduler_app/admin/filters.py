@@ -9,6 +9,7 @@ from django.db.models import Model, QuerySet
 from django.http import HttpRequest
 
 from scheduler_app.control.status import with_status
+from scheduler_app.models import Namespace
 from scheduler_app.models.job import JobStatus
 from scheduler_app.spec.units import DAY, HOUR
 
@@ -27,6 +28,9 @@ def by_name(field: str, model: type[Model]) -> type[admin.SimpleListFilter]:
             return queryset.filter(**{field: self.value()}) if self.value() else queryset
 
     return NameFilter
+
+
+BY_JOBS_NAMESPACE = by_name("job__namespace", Namespace)
 
 
 class AgeFilter(admin.SimpleListFilter):

@@ -1,31 +1,30 @@
 """Jobs, their versions and their evaluations."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin.views.main import ChangeList
-from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest
 
-from scheduler_app.admin.base import StateAdmin
+from scheduler_app.admin.base import Command, StateAdmin, action
 from scheduler_app.admin.columns import (
     CREATED,
+    DESCRIPTION,
     EMPTY,
+    JOB,
     MODIFIED,
+    POOL,
     SHORT_ID,
     STAMPS,
-    brief,
     job_page,
-    link,
     preformatted,
     pretty,
     reference,
     related,
     when,
 )
-from scheduler_app.admin.filters import AgeFilter, JobStatusFilter, by_name
+from scheduler_app.admin.filters import BY_JOBS_NAMESPACE, AgeFilter, JobStatusFilter, by_name
 from scheduler_app.control import jobs, status
 from scheduler_app.control.errors import RefusedError
 from scheduler_app.control.rights import Actor
@@ -44,10 +43,17 @@ from scheduler_app.models import (
     Worker,
 )
 
-_JOB = link("job", "job")
 _NAMESPACE = reference("namespace", "namespace", Namespace)
-_POOL = reference("node_pool", "node pool", NodePool)
-_BY_JOBS_NAMESPACE = by_name("job__namespace", Namespace)
+
+
+def _on_job(command: Callable[..., object], **options: object) -> Command:
+    def run(actor: Actor, job: Job) -> object:
+        # Commands go by name, and would reach any new job that has taken it.
+        if job.purged:
+            raise RefusedError("this job has been purged")
+        return command(actor, job.namespace, job.slug, **options)
+
+    return run
 
 
 class JobList(ChangeList):
@@ -60,13 +66,13 @@ class JobList(ChangeList):
 
 
 class JobAdmin(StateAdmin):
-    list_display = ("slug", _NAMESPACE, "type", "status", "allocation_counts", "priority", _POOL, MODIFIED)
+    list_display = ("slug", _NAMESPACE, "type", "status", "allocation_counts", "priority", POOL, MODIFIED)
     list_filter = (JobStatusFilter, "type", by_name("namespace", Namespace), by_name("node_pool", NodePool), "purged")
     list_select_related = ("current",)
     deferred = ("current__submission",)
     search_fields = ("slug", "namespace")
     fields = (
-        *("slug", _NAMESPACE, "type", "status", "allocation_counts", "priority", _POOL, "current"),
+        *("slug", _NAMESPACE, "type", "status", "allocation_counts", "priority", POOL, "current"),
         related(
             *((Allocation, "job"), (Evaluation, "job"), (JobVersion, "job"), (Deployment, "job")),
             *((ScalingEvent, "job"), (Exclusion, "job"), (QueueEntry, "job")),
@@ -78,6 +84,19 @@ class JobAdmin(StateAdmin):
     )
     actions = ("stop", "start", "evaluate", "force_reschedule", "purge")
     audited = True
+
+    stop = action("Stop", "Stopped", _on_job(jobs.stop))
+    start = action("Start", "Started", _on_job(jobs.start))
+    evaluate = action("Evaluate", "Queued an evaluation of", _on_job(jobs.evaluate))
+    force_reschedule = action(
+        "Force reschedule", "Rescheduling the failed allocations of", _on_job(jobs.evaluate, force_reschedule=True)
+    )
+    purge = action(
+        "Purge",
+        "Purged",
+        _on_job(jobs.stop, purge=True),
+        warning="A purged job is stopped, and its versions, allocations and logs are deleted for good.",
+    )
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
         return JobList
@@ -92,50 +111,14 @@ class JobAdmin(StateAdmin):
     def allocation_counts(self, job: Job) -> str:
         return ", ".join(f"{count} {state}" for state, count in sorted(_summary(job).total.items())) or EMPTY
 
-    @admin.action(description="Stop")
-    def stop(self, request: HttpRequest, queryset: QuerySet[Job]) -> None:
-        self.apply(request, self.selected(request, queryset), "Stopped", _on_job(jobs.stop))
-
-    @admin.action(description="Start")
-    def start(self, request: HttpRequest, queryset: QuerySet[Job]) -> None:
-        self.apply(request, self.selected(request, queryset), "Started", _on_job(jobs.start))
-
-    @admin.action(description="Evaluate")
-    def evaluate(self, request: HttpRequest, queryset: QuerySet[Job]) -> None:
-        self.apply(request, self.selected(request, queryset), "Queued an evaluation of", _on_job(jobs.evaluate))
-
-    @admin.action(description="Force reschedule")
-    def force_reschedule(self, request: HttpRequest, queryset: QuerySet[Job]) -> None:
-        command = _on_job(partial(jobs.evaluate, force_reschedule=True))
-        self.apply(request, self.selected(request, queryset), "Rescheduling the failed allocations of", command)
-
-    @admin.action(description="Purge")
-    def purge(self, request: HttpRequest, queryset: QuerySet[Job]) -> HttpResponse | None:
-        rows = self.selected(request, queryset)
-        warning = "A purged job is stopped, and its versions, allocations and logs are deleted for good."
-        if question := self.confirmation(request, rows, "Purge", warning):
-            return question
-        self.apply(request, rows, "Purged", _on_job(partial(jobs.stop, purge=True)))
-        return None
-
 
 def _summary(job: Job) -> status.Summary:
     return getattr(job, "summary", None) or status.summary_of(job)
 
 
-def _on_job(command: Callable[[Actor, str, str], object]) -> Callable[[Actor, Job], object]:
-    def run(actor: Actor, job: Job) -> object:
-        # Commands go by name, and would reach any new job that has taken it.
-        if job.purged:
-            raise RefusedError("this job has been purged")
-        return command(actor, job.namespace, job.slug)
-
-    return run
-
-
 class JobVersionAdmin(StateAdmin):
-    list_display = ("__str__", _JOB, "stable", "tag", "submitted_by", CREATED)
-    list_filter = (_BY_JOBS_NAMESPACE, AgeFilter)
+    list_display = ("__str__", JOB, "stable", "tag", "submitted_by", CREATED)
+    list_filter = (BY_JOBS_NAMESPACE, AgeFilter)
     list_select_related = ("job",)
     deferred = ("document", "submission")
     search_fields = ("job__slug", "submitted_by")
@@ -151,8 +134,8 @@ class JobVersionAdmin(StateAdmin):
 
 
 class EvaluationAdmin(StateAdmin):
-    list_display = (SHORT_ID, _JOB, "status", "triggered_by", "priority", brief("description", "description"), CREATED)
-    list_filter = ("status", "triggered_by", "type", _BY_JOBS_NAMESPACE, AgeFilter)
+    list_display = (SHORT_ID, JOB, "status", "triggered_by", "priority", DESCRIPTION, CREATED)
+    list_filter = ("status", "triggered_by", "type", BY_JOBS_NAMESPACE, AgeFilter)
     list_select_related = ("job",)
     deferred = ("changes", "unplaced")
     ordering = ("-create_index", "-id")

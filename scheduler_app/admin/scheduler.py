@@ -4,11 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from django import forms
-from django.contrib import admin
 from django.db.models import Exists, OuterRef, QuerySet
 from django.http import HttpRequest
 
-from scheduler_app.admin.base import SingleRowAdmin, StateAdmin
+from scheduler_app.admin.base import Command, SingleRowAdmin, StateAdmin, action
 from scheduler_app.admin.columns import (
     CREATED,
     MODIFIED,
@@ -39,6 +38,14 @@ _LAST_ROUND = when("last_run", "last round")
 _EVICTS = "Lets such jobs evict allocations whose priority is at least 10 below their own."
 
 
+def _on_worker(command: Callable[[Actor, str], worker_pool.WorkerState]) -> Command:
+    def run(actor: Actor, worker: Worker) -> None:
+        if command(actor, worker.id).worker.wanted == Wanted.STOP:
+            raise RefusedError("this worker has left the pool")
+
+    return run
+
+
 class WorkerAdmin(StateAdmin):
     list_display = (SHORT_ID, "status", "workload_status", _TYPES, _LATEST, CREATED)
     list_filter = ("wanted",)
@@ -52,6 +59,9 @@ class WorkerAdmin(StateAdmin):
     )
     actions = ("pause", "resume")
     audited = True
+
+    pause = action("Pause", "Paused", _on_worker(worker_pool.pause))
+    resume = action("Resume", "Resumed", _on_worker(worker_pool.resume))
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Worker]:
         held = leased_evaluations().filter(worker_id=OuterRef("pk"))
@@ -69,22 +79,6 @@ class WorkerAdmin(StateAdmin):
 
     def workload_status(self, worker: Any) -> str:
         return str(worker.statuses(busy=worker.busy)[1])
-
-    @admin.action(description="Pause")
-    def pause(self, request: HttpRequest, queryset: QuerySet[Worker]) -> None:
-        self.apply(request, self.selected(request, queryset), "Paused", _on_worker(worker_pool.pause))
-
-    @admin.action(description="Resume")
-    def resume(self, request: HttpRequest, queryset: QuerySet[Worker]) -> None:
-        self.apply(request, self.selected(request, queryset), "Resumed", _on_worker(worker_pool.resume))
-
-
-def _on_worker(command: Callable[[Actor, str], worker_pool.WorkerState]) -> Callable[[Actor, Worker], None]:
-    def run(actor: Actor, worker: Worker) -> None:
-        if command(actor, worker.id).worker.wanted == Wanted.STOP:
-            raise RefusedError("this worker has left the pool")
-
-    return run
 
 
 class CheckedForm(ControlForm):

@@ -3,11 +3,7 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from django.contrib import admin
-from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse
-
-from scheduler_app.admin.base import RemovableAdmin, StateAdmin
+from scheduler_app.admin.base import Command, RemovableAdmin, StateAdmin, action
 from scheduler_app.admin.columns import (
     CREATED,
     MODIFIED,
@@ -40,14 +36,19 @@ _QUEUED = column("urgency", "queued for", lambda urgency: Urgency(urgency).text)
 _STARTED, _ENDED = when("started_at", "started"), when("ended_at", "ended")
 _RELEASED, _DEADLINE = when("release_time", "released"), when("deadline", "deadline")
 _INTENT = ("document", "digest")
+_UNDOES = "What has failed is tried again. Changes made by hand are undone, even a job's stop."
 
 
 def _page(stack: Stack, rest: str = "") -> str:
     return f"/ui/stacks/{stack}{rest}"
 
 
-def _by_name(command: Callable[..., object], **options: object) -> Callable[[Actor, Any], object]:
+def _by_name(command: Callable[..., object], **options: object) -> Command:
     return lambda actor, stack: command(actor, stack.namespace, stack.name, **options)
+
+
+def _roll_back(actor: Actor, version: StackVersion) -> None:
+    commands.rollback(actor, version.stack.namespace, version.stack.name, version.number)
 
 
 class StackAdmin(RemovableAdmin):
@@ -64,50 +65,24 @@ class StackAdmin(RemovableAdmin):
     audited = True
     removal_warning = "Its versions and attempts go with it. Its jobs, variables and files stay, and belong to nobody."
 
+    release = action(
+        "Release newest version",
+        "Released",
+        _by_name(commands.release),
+        verb="Release",
+        warning='It is deployed at once. What it leaves out is destroyed, if that has on_remove = "destroy".',
+    )
+    deploy = action("Deploy", "Asked to deploy", _by_name(commands.deploy, repair=False), warning=_UNDOES)
+    repair = action("Repair", "Asked to repair", _by_name(commands.deploy, repair=True), warning=_UNDOES)
+    pause = action("Pause", "Paused", _by_name(commands.pause))
+    resume = action("Resume", "Resumed", _by_name(commands.pause, paused=False))
+    forget_orphans = action("Forget orphans", "Forgot the orphans of", _by_name(commands.forget_orphans))
+
     def view_on_site(self, stack: Stack) -> str:
         return _page(stack)
 
     def remove(self, actor: Actor, row: Stack) -> None:
         commands.delete(actor, row.namespace, row.name)
-
-    @admin.action(description="Release newest version")
-    def release(self, request: HttpRequest, queryset: QuerySet[Stack]) -> HttpResponse | None:
-        rows = self.selected(request, queryset)
-        warning = 'It is deployed at once. What it leaves out is destroyed, if that has on_remove = "destroy".'
-        if question := self.confirmation(request, rows, "Release", warning):
-            return question
-        self.apply(request, rows, "Released", _by_name(commands.release))
-        return None
-
-    @admin.action(description="Deploy")
-    def deploy(self, request: HttpRequest, queryset: QuerySet[Stack]) -> HttpResponse | None:
-        return self._deploy(request, queryset, "Deploy")
-
-    @admin.action(description="Repair")
-    def repair(self, request: HttpRequest, queryset: QuerySet[Stack]) -> HttpResponse | None:
-        return self._deploy(request, queryset, "Repair")
-
-    @admin.action(description="Pause")
-    def pause(self, request: HttpRequest, queryset: QuerySet[Stack]) -> None:
-        self.apply(request, self.selected(request, queryset), "Paused", _by_name(commands.pause))
-
-    @admin.action(description="Resume")
-    def resume(self, request: HttpRequest, queryset: QuerySet[Stack]) -> None:
-        self.apply(request, self.selected(request, queryset), "Resumed", _by_name(commands.pause, paused=False))
-
-    @admin.action(description="Forget orphans")
-    def forget_orphans(self, request: HttpRequest, queryset: QuerySet[Stack]) -> None:
-        self.apply(
-            request, self.selected(request, queryset), "Forgot the orphans of", _by_name(commands.forget_orphans)
-        )
-
-    def _deploy(self, request: HttpRequest, queryset: QuerySet[Stack], verb: str) -> HttpResponse | None:
-        rows = self.selected(request, queryset)
-        warning = "What has failed is tried again. Changes made by hand are undone, even a job's stop."
-        if question := self.confirmation(request, rows, verb, warning):
-            return question
-        self.apply(request, rows, f"Asked to {verb.lower()}", _by_name(commands.deploy, repair=verb == "Repair"))
-        return None
 
 
 class StackVersionAdmin(StateAdmin):
@@ -118,24 +93,15 @@ class StackVersionAdmin(StateAdmin):
     search_fields = ("stack__name", "uploaded_by")
     fields = (("stack", "number"), ("uploaded_by", CREATED), ("released_by", _RELEASED), "size", "resources")
     actions = ("rollback",)
+    rollback = action(
+        "Roll back to", "Rolled back to", _roll_back, warning="It is copied to a new number, and released."
+    )
 
     def view_on_site(self, version: StackVersion) -> str:
         return _page(version.stack, f"/versions/{version.number}")
 
     def resources(self, version: StackVersion) -> str:
         return preformatted("\n".join(f"{each.key}: {each.target}" for each in version.definition.resources))
-
-    @admin.action(description="Roll back to")
-    def rollback(self, request: HttpRequest, queryset: QuerySet[StackVersion]) -> HttpResponse | None:
-        rows = self.selected(request, queryset)
-        if question := self.confirmation(request, rows, "Roll back to", "It is copied to a new number, and released."):
-            return question
-        self.apply(request, rows, "Rolled back to", _roll_back)
-        return None
-
-
-def _roll_back(actor: Actor, version: StackVersion) -> None:
-    commands.rollback(actor, version.stack.namespace, version.stack.name, version.number)
 
 
 class StackResourceAdmin(StateAdmin):

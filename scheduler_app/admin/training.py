@@ -5,20 +5,19 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
 from scheduler_app.admin.base import StateAdmin
-from scheduler_app.admin.columns import CREATED, brief, job_page, link, reference, references, verbatim
-from scheduler_app.admin.filters import AgeFilter, by_name
+from scheduler_app.admin.columns import CREATED, JOB, NODE, brief, job_page, reference, references, verbatim
+from scheduler_app.admin.filters import BY_JOBS_NAMESPACE, AgeFilter, by_name
 from scheduler_app.control import exclusions
 from scheduler_app.control.rights import Actor
-from scheduler_app.models import Allocation, Exclusion, Namespace, Node, NodePool, QueueEntry
+from scheduler_app.models import Allocation, Exclusion, Node, NodePool, QueueEntry
 from scheduler_app.spec.devices import count_devices
 
-_JOB = link("job", "job")
 _POOL = reference("job.node_pool", "node pool", NodePool)
 
 
 class ExclusionAdmin(StateAdmin):
-    list_display = ("__str__", _JOB, link("node", "node"), "policy", brief("line", "line"), CREATED)
-    list_filter = (by_name("job__namespace", Namespace), AgeFilter)
+    list_display = ("__str__", JOB, NODE, "policy", brief("line", "line"), CREATED)
+    list_filter = (BY_JOBS_NAMESPACE, AgeFilter)
     list_select_related = ("job", "node")
     deferred = ("node__document",)
     search_fields = ("job__slug", "node__name", "policy", "line")
@@ -49,8 +48,8 @@ class ExclusionAdmin(StateAdmin):
 
 
 class QueueEntryAdmin(StateAdmin):
-    list_display = ("group", _JOB, _POOL, "units", "each_unit", CREATED)
-    list_filter = (by_name("job__node_pool", NodePool), by_name("job__namespace", Namespace))
+    list_display = ("group", JOB, _POOL, "units", "each_unit", CREATED)
+    list_filter = (by_name("job__node_pool", NodePool), BY_JOBS_NAMESPACE)
     list_select_related = ("job",)
     search_fields = ("job__slug", "group")
     fields = (

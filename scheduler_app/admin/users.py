@@ -7,15 +7,14 @@ from django.contrib.auth.models import Group, User
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
-from scheduler_app.admin.base import EditableAdmin, RemovableAdmin, StateAdmin
-from scheduler_app.admin.columns import link, links, related, when
+from scheduler_app.admin.base import EditableAdmin, RemovableAdmin, StateAdmin, action
+from scheduler_app.admin.columns import EXPIRES, link, links, related
 from scheduler_app.control import sign_ins, users
 from scheduler_app.control.rights import Actor
 from scheduler_app.forms import GroupForm, UserForm, new_login_link
 from scheduler_app.models import LoginLink
 from scheduler_app.spec.units import MINUTE
 
-_EXPIRES = when("expires_at", "expires")
 _MEMBERS = related((User, "groups__id__exact"))
 
 
@@ -79,18 +78,14 @@ class FailedSignInAdmin(StateAdmin):
     fields: ClassVar[Any] = (*list_display, "user_agent")
     secret = ("get_data", "post_data")
     actions = ("unlock",)
-
-    @admin.action(description="Unlock the address")
-    def unlock(self, request: HttpRequest, queryset: QuerySet[Any]) -> None:
-        rows = self.selected(request, queryset)
-        self.apply(request, rows, "Cleared", lambda actor, row: sign_ins.unlock_address(actor, row.ip_address))
+    unlock = action("Unlock the address", "Cleared", lambda actor, row: sign_ins.unlock_address(actor, row.ip_address))
 
 
 class LoginLinkAdmin(RemovableAdmin):
-    list_display = ("__str__", link("user", "user"), _EXPIRES)
+    list_display = ("__str__", link("user", "user"), EXPIRES)
     list_select_related = ("user",)
     search_fields = ("user__username",)
-    fields: ClassVar[Any] = ("user", _EXPIRES)
+    fields: ClassVar[Any] = ("user", EXPIRES)
     removal_warning = "Deleting a link revokes it: it can no longer sign anyone in."
 
     def remove(self, actor: Actor, row: LoginLink) -> None:
