@@ -1,17 +1,14 @@
 """Forms for what the whole cluster shares. Each carries the index that its editor saw, so none overwrites another."""
 
-from typing import Any
-
 from django import forms
 from django.http import QueryDict
 
 from scheduler_app.control import rebalancing, scheduler_config, worker_pool
 from scheduler_app.control.rights import Actor
-from scheduler_app.fields import DurationField
+from scheduler_app.fields import DurationField, SchedulerConfigFields, switch
 from scheduler_app.models import RebalanceSettings, WorkerPool
 from scheduler_app.spec.config import CORE, MAX_WORKERS
 from scheduler_app.spec.job import JobType
-from scheduler_app.spec.scheduler_config import PreemptionConfig, SchedulerConfig
 
 
 class SharedForm(forms.Form):
@@ -56,39 +53,9 @@ class PoolForm(SharedForm):
         worker_pool.configure(actor, data["size"], data["types"] + self._unoffered, check_index=data["check_index"])
 
 
-def _switch(label: str, help_text: str) -> forms.BooleanField:
-    return forms.BooleanField(label=label, help_text=help_text, required=False)
-
-
-class SettingsForm(SharedForm):
-    """Its fields are named as those of `SchedulerConfig` and `PreemptionConfig`."""
-
-    system_scheduler_enabled = _switch(
-        "System preemption", "A system job evicts others on each node that has no room for it."
-    )
-    sys_batch_scheduler_enabled = _switch(
-        "System batch preemption", "A sysbatch job evicts others on each node that has no room for it."
-    )
-    service_scheduler_enabled = _switch("Service preemption", "A service evicts others when no node has room for it.")
-    batch_scheduler_enabled = _switch("Batch preemption", "A batch job evicts others when no node has room for it.")
-    scheduler_algorithm = forms.ChoiceField(
-        label="Algorithm",
-        help_text="With binpack the busiest nodes fill first, and with spread the emptiest.",
-        choices=[("binpack", "binpack"), ("spread", "spread")],
-    )
-    memory_oversubscription_enabled = _switch(
-        "Memory oversubscription", "A task may use up to its memory_max, while only its memory is booked."
-    )
-    reject_job_registration = _switch(
-        "Reject job registration", "Only administrators can submit, change or start a job. Stopping one still works."
-    )
-    pause_eval_broker = _switch(
-        "Pause all scheduling", "Tasks keep running and jobs are accepted, but nothing is placed, replaced or stopped."
-    )
-
+class SettingsForm(SchedulerConfigFields, SharedForm):
     def __init__(self, stored: scheduler_config.Stored, data: QueryDict | None = None) -> None:
-        values = dict(stored.config) | dict(stored.config.preemption_config)
-        super().__init__(data, initial=values | {"check_index": stored.modify_index})
+        super().__init__(data, initial=self.values_of(stored.config) | {"check_index": stored.modify_index})
 
     def sections(self) -> list[tuple[str, str, list[forms.BoundField]]]:
         who = "Which jobs may evict allocations whose priority is at least 10 below their own"
@@ -96,16 +63,13 @@ class SettingsForm(SharedForm):
         return [("Preemption", who, fields[:4]), ("Placement", "", fields[4:6]), ("In an emergency", "", fields[6:])]
 
     def save(self, actor: Actor) -> None:
-        data: dict[str, Any] = dict(self.cleaned_data)
-        seen = data.pop("check_index")
-        preemption = PreemptionConfig(**{name: data.pop(name) for name in PreemptionConfig.model_fields})
         # While nothing is stored there is nothing to overwrite, and no index would match.
-        check_index = seen if self.initial["check_index"] else None
-        scheduler_config.replace(actor, SchedulerConfig(preemption_config=preemption, **data), check_index=check_index)
+        check_index = self.cleaned_data["check_index"] if self.initial["check_index"] else None
+        scheduler_config.replace(actor, self.config(), check_index=check_index)
 
 
 class RebalanceForm(SharedForm):
-    enabled = _switch("Rebalance", "Moves allocations to where their spread or affinity would clearly be better met.")
+    enabled = switch("Rebalance", "Moves allocations to where their spread or affinity would clearly be better met.")
     interval = DurationField(label="Interval", help_text="The time between rounds, such as 90s or 1h30m.")
 
     def __init__(self, stored: RebalanceSettings, data: QueryDict | None = None) -> None:

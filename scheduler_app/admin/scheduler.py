@@ -23,19 +23,17 @@ from scheduler_app.admin.forms import NamesField
 from scheduler_app.control import rebalancing, scheduler_config, worker_pool
 from scheduler_app.control.errors import ConflictError, RefusedError
 from scheduler_app.control.rights import LOCAL_ADMIN, Actor
-from scheduler_app.fields import DurationField
+from scheduler_app.fields import DurationField, SchedulerConfigFields, switch
 from scheduler_app.forms import ControlForm
 from scheduler_app.models import Evaluation, RebalanceSettings, SchedulerSettings, Worker, WorkerPool
 from scheduler_app.models.worker import Wanted, leased_evaluations
 from scheduler_app.spec.config import MAX_WORKERS, SCHEDULER_TYPES
-from scheduler_app.spec.scheduler_config import PreemptionConfig, SchedulerConfig
 from scheduler_app.spec.units import format_duration
 
 _TYPES = words("types", "enabled schedulers")
 _LATEST = reference("last_evaluation_id", "latest evaluation", Evaluation)
 _TIME = when("time", "time")
 _LAST_ROUND = when("last_run", "last round")
-_EVICTS = "Lets such jobs evict allocations whose priority is at least 10 below their own."
 
 
 def _on_worker(command: Callable[[Actor, str], worker_pool.WorkerState]) -> Command:
@@ -133,27 +131,12 @@ class WorkerPoolAdmin(SingleRowAdmin):
         return f"{pool.size} for {', '.join(pool.types)}"
 
 
-def _switch(label: str, help_text: str) -> forms.BooleanField:
-    return forms.BooleanField(label=label, help_text=help_text, required=False)
-
-
-class SchedulerSettingsForm(CheckedForm):
-    scheduler_algorithm = forms.ChoiceField(label="Algorithm", choices=[("binpack", "binpack"), ("spread", "spread")])
-    system_scheduler_enabled = _switch("System preemption", _EVICTS)
-    sys_batch_scheduler_enabled = _switch("System batch preemption", _EVICTS)
-    service_scheduler_enabled = _switch("Service preemption", _EVICTS)
-    batch_scheduler_enabled = _switch("Batch preemption", _EVICTS)
-    memory_oversubscription_enabled = _switch("Memory oversubscription", "Lets a task use up to its memory_max.")
-    reject_job_registration = _switch("Reject job registration", "Except from administrators.")
-    pause_eval_broker = _switch("Pause all scheduling", "Evaluations wait in the queue.")
-
+class SchedulerSettingsForm(SchedulerConfigFields, CheckedForm):
     def stored_values(self) -> dict[str, Any]:
-        return dict(self.instance.config) | dict(self.instance.config.preemption_config)
+        return self.values_of(self.instance.config)
 
     def replace(self, actor: Actor, check_index: int, **values: Any) -> None:
-        preemption = PreemptionConfig(**{name: values.pop(name) for name in PreemptionConfig.model_fields})
-        config = SchedulerConfig(preemption_config=preemption, **values)
-        scheduler_config.replace(actor, config, check_index=check_index)
+        scheduler_config.replace(actor, self.config(), check_index=check_index)
 
 
 class SchedulerSettingsAdmin(SingleRowAdmin):
@@ -167,7 +150,7 @@ class SchedulerSettingsAdmin(SingleRowAdmin):
 
 
 class RebalanceSettingsForm(CheckedForm):
-    enabled = _switch("Rebalance", 'Only groups whose meta has corral_rebalance = "true" are moved.')
+    enabled = switch("Rebalance", 'Only groups whose meta has corral_rebalance = "true" are moved.')
     interval = DurationField(help_text="The time between rounds, such as 90s or 1h30m.")
 
     def stored_values(self) -> dict[str, Any]:
