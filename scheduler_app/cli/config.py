@@ -284,10 +284,10 @@ def _read(items: Iterable[Item], block: str, config: Config) -> Settings:
             settings[item.key] = settings[item.key] + value if item.key in settings else value
             if item.key == "enabled" and not value:
                 config.disabled[block] = item
-        elif item.key in REFUSED:
-            raise item.error(f"{name} is not supported: {REFUSED[item.key]}")
         elif item.key in ignored:
             config.warnings.append(f"{item.where}: {name} is ignored: {ADVICE.get(item.key, 'it is not supported')}")
+        elif item.key in REFUSED:
+            raise item.error(f"{name} is not supported: {REFUSED[item.key]}")
         else:
             raise item.unknown([*readers, *ignored], f"the {block} block" if block else "a config file")
     return settings

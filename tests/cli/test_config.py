@@ -212,10 +212,11 @@ def test_json_and_repeated_blocks_read_alike(load):
 
 
 def test_a_key_of_nomads_that_has_no_effect_is_warned_about_with_its_line(load):
-    config = load('data_dir = "/opt/nomad"\nserver {\n  bootstrap_expect = 3\n}\nplugin "qemu" {}')
+    config = load('data_dir = "/opt/nomad"\nserver {\n  bootstrap_expect = 3\n}\nplugin "qemu" {}\nrpc {}')
 
     assert [warning.rpartition("/")[2] for warning in config.warnings] == [
         "corral.hcl:1: data_dir is ignored: use --data-dir",
+        "corral.hcl:6: rpc is ignored: it is not supported",
         "corral.hcl:3: server.bootstrap_expect is ignored: it is not supported",
         'corral.hcl:5: plugin "qemu" is ignored: it is not supported',
     ]
@@ -238,6 +239,7 @@ def test_a_key_of_nomads_that_has_no_effect_is_warned_about_with_its_line(load):
         ('server { min_heartbeat_ttl = "1ms" }', "must be from 100ms to 24h0m0s"),
         ('name = "b"', "name is set twice"),
         ("tls { http = true }", "use --tls-cert"),
+        ("tls { rpc = true }", "use --tls-cert"),
         ('client { node_pool = "a b" }', "node_pool must be"),
         ('client { gc_interval = "0s" }', "must be more than 0s"),
         ("client { min_dynamic_port = 40000 }", "is above max_dynamic_port (32000)"),
