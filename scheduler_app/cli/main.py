@@ -49,7 +49,8 @@ def _root(
 
 
 def main() -> None:
-    is_plan = sys.argv[1:2] == ["plan"] or sys.argv[1:3] == ["stack", "plan"]
+    args = _from_command(sys.argv[1:])
+    is_plan = args[:1] == ["plan"] or args[:2] == ["stack", "plan"]
     failure = 255 if is_plan else 1  # For a plan, 1 means that there are changes.
     try:
         app(prog_name="corral")
@@ -57,7 +58,7 @@ def main() -> None:
         sys.exit(finished.code)
     except SystemExit as stopped:
         if stopped.code == 2:
-            for hint in spelling.hints(sys.argv[1:], typer.main.get_command(app)):
+            for hint in spelling.hints(args, typer.main.get_command(app)):
                 print(hint, file=sys.stderr)
         sys.exit(failure if stopped.code in (1, 2) else stopped.code)
     except KeyboardInterrupt:
@@ -66,6 +67,13 @@ def main() -> None:
         if not _report(error):
             raise
         sys.exit(failure)
+
+
+def _from_command(args: list[str]) -> list[str]:
+    """Without a `--ca-cert` in front, which is the only flag that may come before a command."""
+    if args[:1] == ["--ca-cert"]:
+        return args[2:]
+    return args[1:] if args and args[0].startswith("--ca-cert=") else args
 
 
 def _report(error: Exception) -> bool:

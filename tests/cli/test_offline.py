@@ -60,6 +60,8 @@ def test_a_flag_outranks_a_variable_file_and_that_the_environment(offline, tmp_p
     [
         (("validate", "missing.hcl"), 1, "Cannot read missing.hcl"),
         (("plan", "missing.hcl"), 255, "Cannot read missing.hcl"),
+        (("--ca-cert", "missing.pem", "plan", HELLO), 255, "missing.pem"),
+        (("--ca-cert=missing.pem", "stack", "plan", HELLO), 255, "missing.pem"),
         (("run", "broken.hcl"), 1, "broken.hcl:2"),
         (("validate", HELLO, "--var-file", "broken.hcl"), 1, "broken.hcl:2"),
         (("validate", HELLO, "--var", "name"), 1, "NAME=VALUE"),
