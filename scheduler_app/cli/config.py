@@ -3,7 +3,6 @@
 A key of Nomad's that has no effect here gets a warning. Any other unknown key is refused, as it is likely misspelt.
 """
 
-import ipaddress
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -13,9 +12,7 @@ from typing import Any, TypeAlias
 
 from pydantic import ValidationError
 
-from scheduler_app import logs
 from scheduler_app.agent.config import (
-    HOST_NAMESPACES,
     MAX_GPUS,
     AgentConfig,
     ArtifactLimits,
@@ -23,17 +20,18 @@ from scheduler_app.agent.config import (
     DockerConfig,
     HostNetworkConfig,
 )
+from scheduler_app.cli import config_values as values
 from scheduler_app.cli.foreign_keys import ADVICE, IGNORED, REFUSED
 from scheduler_app.cli.inputs import display_name, read_text
 from scheduler_app.spec import hcl1
-from scheduler_app.spec.config import CORE, ServerConfig, check_types
+from scheduler_app.spec.config import ServerConfig
 from scheduler_app.spec.docker import capability
-from scheduler_app.spec.errors import SpecError, did_you_mean
+from scheduler_app.spec.errors import did_you_mean
 from scheduler_app.spec.hcl1 import Item
 from scheduler_app.spec.job import JobType
 from scheduler_app.spec.node import POOL_NAME, HostVolume, Reserved
 from scheduler_app.spec.scheduler_config import INITIAL_CONFIG, SchedulerConfig
-from scheduler_app.spec.units import Nanos, format_duration, parse_duration
+from scheduler_app.spec.units import format_duration
 from scheduler_app.spec.volumes import VOLUME_NAME, VOLUME_NAME_RULE
 
 Settings: TypeAlias = dict[str, Any]
@@ -50,159 +48,61 @@ class Config:
     warnings: list[str] = field(default_factory=list)
 
 
-def _integer(item: Item) -> int:
-    # A number may be in quotes, as in Nomad.
-    if not re.fullmatch(r"-?[0-9]{1,30}", str(item.value)):
-        raise item.error(f"{item.key} must be a whole number")
-    return int(str(item.value))
-
-
-def _whole(item: Item, low: int = 0, high: int = 2**31 - 1) -> int:
-    if not low <= _integer(item) <= high:
-        raise item.error(f"{item.key} must be from {low} to {high}")
-    return _integer(item)
-
-
-def _capacity(item: Item) -> int | None:
-    return _whole(item) or None  # Nomad's 0 means "detect it".
-
-
-def _size(item: Item) -> int:
-    if not (size := re.fullmatch(r"([1-9]\d{0,14}) ?(?:([KMGT])(I?))?B", item.text().upper())):
-        raise item.error(f'{item.key} must be a size such as "500MB" or "2GiB"')
-    return int(int(size[1]) * (1024 if size[3] else 1000) ** " KMGT".index(size[2] or " "))
-
-
-def _percent(item: Item) -> float:
-    if not (re.fullmatch(r"[0-9]+(\.[0-9]+)?", str(item.value)) and 0 < float(str(item.value)) <= 100):
-        raise item.error(f"{item.key} must be a number above 0 and up to 100")
-    return float(str(item.value))
-
-
-def _boolean(item: Item) -> bool:
-    if str(item.value).lower() not in ("true", "false"):
-        raise item.error(f"{item.key} must be true or false")
-    return str(item.value).lower() == "true"
-
-
-def _duration(item: Item, shortest: Nanos = 0) -> Nanos:
-    try:
-        nanos = parse_duration(str(item.value))
-    except ValueError as error:
-        raise item.error(f"{item.key}: {error}") from None
-    if nanos < shortest:
-        raise item.error(f"{item.key} must be {'more than 0s' if shortest else '0s or more'}")
-    return nanos
-
-
-def _matching(item: Item, pattern: str, rule: str) -> str:
-    if not re.fullmatch(pattern, item.text()):
-        raise item.error(f"{item.key} must be {rule}")
-    return item.text()
-
-
-def _ranges(item: Item, low: int, high: int) -> frozenset[int]:
-    numbers: set[int] = set()
-    for part in filter(str.strip, str(item.value).split(",")):
-        match = re.fullmatch(r"\s*([0-9]{1,5})\s*(?:-\s*([0-9]{1,5})\s*)?", part)
-        if not match or not low <= int(match[1]) <= int(match[2] or match[1]) <= high:
-            raise item.error(f'{item.key} must be text such as "2,5,8-11", with numbers from {low} to {high}')
-        numbers.update(range(int(match[1]), int(match[2] or match[1]) + 1))
-    return frozenset(numbers)
-
-
-def _cidr(item: Item) -> str:
-    text = item.text()
-    try:
-        ipaddress.ip_network(text, strict=False)
-    except ValueError:
-        raise item.error(f'cidr must be a network such as "10.0.0.0/8", not "{text}"') from None
-    return text
-
-
-def _scheduler_types(item: Item) -> list[str]:
-    try:
-        check_types(types := list(item.texts()))
-    except SpecError as error:
-        raise item.error(str(error)) from None
-    return types if CORE in types else [CORE, *types]
-
-
-def _namespaces(item: Item) -> list[str]:
-    if not set(item.texts()) <= set(HOST_NAMESPACES):
-        raise item.error(f"{item.key} may hold only {', '.join(HOST_NAMESPACES)}")
-    return item.texts()
-
-
-def _meta(items: Iterable[Item]) -> dict[str, str]:
-    meta = {}
-    for item in items:
-        if not isinstance(item.value, str | int | float):
-            raise item.error(f"meta.{item.key} must be text")
-        meta[item.key] = str(item.value).lower() if isinstance(item.value, bool) else str(item.value)
-    return meta
-
-
-_name = partial(_matching, pattern=".{1,255}", rule="1 to 255 characters long")
-_log_level = partial(_matching, pattern=f"(?i){'|'.join(logs.LEVELS)}", rule=f"one of {', '.join(logs.LEVELS)}")
-_port = partial(_whole, low=1, high=65_535)
-_ports = partial(_ranges, low=1, high=65_535)
-
 # What each block takes. A block within is listed with `Item.block`, or with `Item.labelled` if it needs a name.
 KEYS: dict[str, Readers] = {
     "": {
-        "name": _name,
-        "datacenter": _name,
+        "name": values.name,
+        "datacenter": values.name,
         "server": Item.block,
         "client": Item.block,
         "plugin": Item.labelled,
-        "log_level": _log_level,
-        "log_json": lambda item: "json" if _boolean(item) else "text",
+        "log_level": values.log_level,
+        "log_json": lambda item: "json" if values.boolean(item) else "text",
         "tls": Item.block,
     },
     "tls": {"ca_file": Item.text},
     "server": {
-        "enabled": _boolean,
-        "num_schedulers": _integer,
-        "enabled_schedulers": _scheduler_types,
+        "enabled": values.boolean,
+        "num_schedulers": values.integer,
+        "enabled_schedulers": values.scheduler_types,
         "default_scheduler_config": Item.block,
-        "min_heartbeat_ttl": _duration,
-        "heartbeat_grace": _duration,
-        "sweep_interval": _duration,
-        "eval_lease": _duration,
-        "job_gc_threshold": _duration,
-        "eval_gc_threshold": _duration,
-        "node_gc_threshold": _duration,
-        "log_tails_max_mb": _whole,
+        "min_heartbeat_ttl": values.duration,
+        "heartbeat_grace": values.duration,
+        "sweep_interval": values.duration,
+        "eval_lease": values.duration,
+        "job_gc_threshold": values.duration,
+        "eval_gc_threshold": values.duration,
+        "node_gc_threshold": values.duration,
+        "log_tails_max_mb": values.whole,
     },
     "server.default_scheduler_config": {
-        "scheduler_algorithm": partial(_matching, pattern="binpack|spread", rule='"binpack" or "spread"'),
-        "memory_oversubscription_enabled": _boolean,
-        "reject_job_registration": _boolean,
-        "pause_eval_broker": _boolean,
+        "scheduler_algorithm": partial(values.matching, pattern="binpack|spread", rule='"binpack" or "spread"'),
+        "memory_oversubscription_enabled": values.boolean,
+        "reject_job_registration": values.boolean,
+        "pause_eval_broker": values.boolean,
         "preemption_config": Item.block,
     },
     "server.default_scheduler_config.preemption_config": {
-        f"{job_type}_scheduler_enabled": _boolean for job_type in JobType
+        f"{job_type}_scheduler_enabled": values.boolean for job_type in JobType
     },
     "client": {
-        "enabled": _boolean,
-        "node_pool": partial(_matching, pattern=POOL_NAME, rule='1 to 128 letters, digits, "-" and "_"'),
+        "enabled": values.boolean,
+        "node_pool": partial(values.matching, pattern=POOL_NAME, rule='1 to 128 letters, digits, "-" and "_"'),
         "node_class": Item.text,
-        "cpu_total_compute": _capacity,
-        "memory_total_mb": _capacity,
-        "disk_total_mb": _capacity,
-        "gpus": partial(_whole, high=MAX_GPUS),
+        "cpu_total_compute": values.capacity,
+        "memory_total_mb": values.capacity,
+        "disk_total_mb": values.capacity,
+        "gpus": partial(values.whole, high=MAX_GPUS),
         "gpu": Item.labelled,
         "network_interface": Item.text,
-        "network_speed": _capacity,
-        "min_dynamic_port": _port,
-        "max_dynamic_port": _port,
-        "max_kill_timeout": _duration,
-        "gc_interval": partial(_duration, shortest=1),
-        "gc_max_age": _duration,
-        "gc_disk_usage_threshold": _percent,
-        "gc_inode_usage_threshold": _percent,
+        "network_speed": values.capacity,
+        "min_dynamic_port": values.port,
+        "max_dynamic_port": values.port,
+        "max_kill_timeout": values.duration,
+        "gc_interval": partial(values.duration, shortest=1),
+        "gc_max_age": values.duration,
+        "gc_disk_usage_threshold": values.percent,
+        "gc_inode_usage_threshold": values.percent,
         "meta": Item.block,
         "reserved": Item.block,
         "host_network": Item.labelled,
@@ -210,40 +110,45 @@ KEYS: dict[str, Readers] = {
         "artifact": Item.block,
     },
     "client.artifact": {
-        "http_read_timeout": partial(_duration, shortest=1),
-        "http_max_size": _size,
-        "decompression_size_limit": _size,
-        "decompression_file_count_limit": partial(_whole, low=1),
+        "http_read_timeout": partial(values.duration, shortest=1),
+        "http_max_size": values.size,
+        "decompression_size_limit": values.size,
+        "decompression_file_count_limit": partial(values.whole, low=1),
     },
     "client.reserved": {
-        "cpu": _whole,
-        "cores": partial(_ranges, low=0, high=65_535),
-        "memory": _whole,
-        "disk": _whole,
-        "reserved_ports": _ports,
+        "cpu": values.whole,
+        "cores": partial(values.ranges, low=0, high=65_535),
+        "memory": values.whole,
+        "disk": values.whole,
+        "reserved_ports": values.ports,
     },
-    "client.gpu": {"count": partial(_whole, low=1, high=MAX_GPUS), "memory": partial(_whole, low=1)},
-    "client.host_network": {"cidr": _cidr, "interface": Item.text, "reserved_ports": _ports},
-    "client.host_volume": {"path": partial(_matching, pattern="/.*", rule="an absolute path"), "read_only": _boolean},
+    "client.gpu": {"count": partial(values.whole, low=1, high=MAX_GPUS), "memory": partial(values.whole, low=1)},
+    "client.host_network": {"cidr": values.cidr, "interface": Item.text, "reserved_ports": values.ports},
+    "client.host_volume": {
+        "path": partial(values.matching, pattern="/.*", rule="an absolute path"),
+        "read_only": values.boolean,
+    },
     "plugin.raw_exec": {"config": Item.block},
-    "plugin.raw_exec.config": {"enabled": _boolean},
+    "plugin.raw_exec.config": {"enabled": values.boolean},
     "plugin.docker": {"config": Item.block},
     "plugin.docker.config": {
-        "enabled": _boolean,
-        "endpoint": partial(_matching, pattern="unix:///.+", rule='a socket of this machine, as in "unix:///run/x"'),
-        "infra_image": _name,
-        "allow_privileged": _boolean,
-        "allow_devices": _boolean,
+        "enabled": values.boolean,
+        "endpoint": partial(
+            values.matching, pattern="unix:///.+", rule='a socket of this machine, as in "unix:///run/x"'
+        ),
+        "infra_image": values.name,
+        "allow_privileged": values.boolean,
+        "allow_devices": values.boolean,
         "allow_caps": lambda item: list(map(capability, item.texts())),
-        "allow_host_namespaces": _namespaces,
+        "allow_host_namespaces": values.namespaces,
         "allow_runtimes": Item.texts,
         "auth": Item.block,
         "volumes": Item.block,
     },
-    "plugin.docker.config.auth": {"config": lambda item: Path(_matching(item, "/.*", "an absolute path"))},
+    "plugin.docker.config.auth": {"config": lambda item: Path(values.matching(item, "/.*", "an absolute path"))},
     "plugin.docker.config.volumes": {
-        "enabled": _boolean,
-        "selinuxlabel": partial(_matching, pattern="[zZ]?", rule='"z" or "Z"'),
+        "enabled": values.boolean,
+        "selinuxlabel": partial(values.matching, pattern="[zZ]?", rule='"z" or "Z"'),
     },
 }
 _CLIENT_FIELDS = {"cpu_total_compute": "cpu", "memory_total_mb": "memory_mb", "disk_total_mb": "disk_mb"}
@@ -303,7 +208,7 @@ def _server(items: tuple[Item, ...], config: Config) -> ServerConfig:
     except ValidationError as error:
         item = next(item for item in items if item.key == error.errors()[0]["loc"][0])
         bounds = ServerConfig.model_json_schema()["properties"][item.key]
-        show = format_duration if KEYS["server"][item.key] is _duration else str
+        show = format_duration if KEYS["server"][item.key] is values.duration else str
         raise item.error(f"{item.key} must be from {show(bounds['minimum'])} to {show(bounds['maximum'])}") from None
 
 
@@ -326,7 +231,7 @@ def _client(items: tuple[Item, ...], config: Config) -> Settings:
         raise item.error(f"min_dynamic_port ({lowest}) is above max_dynamic_port ({highest})")
     reserved = _renamed(_read(settings.pop("reserved", ()), "client.reserved", config), _RESERVED_FIELDS)
     networks = tuple(_host_network(block, config) for block in settings.pop("host_network", ()))
-    meta = _meta(settings.pop("meta", ()))
+    meta = values.meta(settings.pop("meta", ()))
     if block := settings.pop("artifact", ()):
         settings["artifact"] = ArtifactLimits(**_renamed(_read(block, "client.artifact", config), _ARTIFACT_FIELDS))
     if blocks := settings.pop("host_volume", ()):
