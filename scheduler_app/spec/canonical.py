@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from scheduler_app.spec.defaults import WrittenJob, fill_defaults
-from scheduler_app.spec.errors import SpecError
 from scheduler_app.spec.job import Job
 from scheduler_app.spec.reading import read, refuse_huge_counts
 from scheduler_app.spec.report import Report
@@ -26,8 +25,7 @@ def load_job(written: Json) -> Submission:
     if isinstance(written, dict):
         report_unsupported(job, report)
         check_job(job, report)
-    if report.problems:
-        raise SpecError(*report.problems)
+    report.raise_problems()
     return Submission(job, report.warnings())
 
 
@@ -35,5 +33,4 @@ def check_again(job: Job) -> None:
     """For a canonical job that the server has altered."""
     report = Report()
     check_job(job, report)
-    if report.problems:
-        raise SpecError(*report.problems)
+    report.raise_problems()

@@ -44,8 +44,7 @@ def dispatched_child(parent: Job, dispatch: Dispatch, now: Nanos, nonce: str) ->
         report.at("IdPrefixTemplate").refuse(f"is {excess:,} bytes too long for the ID of a job")
     if not dispatch.idempotency_token.isprintable() or len(dispatch.idempotency_token) > MAX_NAME_BYTES:
         report.at("idempotency_token").refuse(f"must be at most {MAX_NAME_BYTES} printable characters")
-    if report.problems:
-        raise SpecError(*report.problems)
+    report.raise_problems()
     return child
 
 

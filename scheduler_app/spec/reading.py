@@ -89,8 +89,7 @@ def refuse_huge_counts(written: object) -> None:
     for group in groups[:MAX_MEMBERS] if isinstance(groups, list | tuple) else ():
         if _is_whole(count := _member(group, "count")) and count > MAX_COUNT:
             report.inside("group", _name_of(group)).require("count", count, 0, MAX_COUNT)
-    if report.problems:
-        raise SpecError(*report.problems)
+    report.raise_problems()
 
 
 def _member(written: object, *spellings: str) -> Any:

@@ -43,6 +43,11 @@ class Report:
         elif most is not None and value > most:
             self.at(name).refuse(f"must be at most {most:,}")
 
+    def raise_problems(self) -> None:
+        """Raises SpecError, if anything was refused."""
+        if self.problems:
+            raise SpecError(*self.problems)
+
     def warnings(self) -> tuple[str, ...]:
         """One line for each field and consequence, however many groups and tasks it applies to."""
         lines = []

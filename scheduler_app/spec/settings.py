@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from scheduler_app.spec import log_policies
 from scheduler_app.spec.devices import WHOLE
-from scheduler_app.spec.errors import SpecError, did_you_mean, quoted
+from scheduler_app.spec.errors import did_you_mean, quoted
 from scheduler_app.spec.job import Group, Job, JobType
 from scheduler_app.spec.limits import MAX_DURATION
 from scheduler_app.spec.report import Report
@@ -147,8 +147,7 @@ def check_operator_meta(meta: Mapping[str, str], owner: Owner) -> None:
             report.at("meta").refuse("corral_max_instances and corral_slots_per_instance go together")
         for name, problem in log_policies.problems(meta, log_policies.BUILT_IN | dict(meta)):
             report.at(name).refuse(problem)
-    if report.problems:
-        raise SpecError(*report.problems)
+    report.raise_problems()
 
 
 def _values(meta: Mapping[str, str]) -> dict[str, Any]:

@@ -91,8 +91,7 @@ def load_stack(written: Json, seal: Sealer) -> LoadedStack:
     stack = read(WrittenStack, written, report, "stack")
     # A mistyped `requires` that was merely ignored would deploy things in the wrong order.
     report.problems += [warning.replace(", and is ignored", "") for warning in report.warnings()]
-    if report.problems:
-        raise SpecError(*report.problems)
+    report.raise_problems()
     loader = _Loader(stack.namespace, seal, report)
     _check_name(stack.name, report.at("name"))
     for name in ("retry_every", "repair_every"):
@@ -101,8 +100,7 @@ def load_stack(written: Json, seal: Sealer) -> LoadedStack:
     resources = sorted(loader.resources(stack), key=lambda resource: resource.key)
     if not report.problems:
         _check_graph(resources, report)
-    if report.problems:
-        raise SpecError(*report.problems)
+    report.raise_problems()
     definition = Definition(
         **stack.model_dump(include={"name", "namespace", "auto_release", "settle"}, by_alias=False),
         timers=Timers(retry_every=stack.retry_every, repair_every=stack.repair_every),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from scheduler_app.spec import log_policies
-from scheduler_app.spec.errors import SpecError, did_you_mean, quoted
+from scheduler_app.spec.errors import did_you_mean, quoted
 from scheduler_app.spec.job import Constraint, DeviceRequest, Group, Job
 from scheduler_app.spec.report import Report
 from scheduler_app.spec.validate_placement import check_comparisons
@@ -33,8 +33,7 @@ def check_log_policies(job: Job, pool_meta: Mapping[str, str]) -> None:
     for group in job.task_groups:
         for name, problem in log_policies.problems(group.meta, merged[group.name]):
             report.inside("group", group.name).at(name).refuse(problem)
-    if report.problems:
-        raise SpecError(*report.problems)
+    report.raise_problems()
 
 
 def _check_request(request: DeviceRequest, report: Report) -> None:
