@@ -25,6 +25,7 @@ from scheduler_app.spec.job import JobType
 from scheduler_app.spec.node import NodeStatus
 from scheduler_app.spec.shortfall import Shortfall
 from scheduler_app.spec.units import DAY, MINUTE, Nanos
+from scheduler_app.spec.wording import counted
 
 SHOWN = 4  # Of each kind, unless it is asked for alone.
 SHOWN_ALONE = 200
@@ -241,7 +242,7 @@ def _of_job(job: Job, word: str, tone: str, summary: str, details: tuple[str, ..
 
 def _of_copy(copy: Copy, count: int) -> Concern:
     stack, key, failed = copy.resource.stack, copy.resource.key, copy.outcome == Outcome.FAILED
-    where = f" on {count:,} node{'s' * (count != 1)}" if copy.node_id else ""
+    where = f" on {counted(count, 'node')}" if copy.node_id else ""
     fields = ", ".join(each.field for each in copy.differences)
     return Concern(
         key=f"{copy.resource_id}-{copy.outcome}",

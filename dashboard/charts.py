@@ -8,6 +8,7 @@ from math import ceil
 
 from scheduler_app.control.metrics import LATENCY_BOUNDS, Counters
 from scheduler_app.spec.units import MILLISECOND, MINUTE, SECOND, Nanos
+from scheduler_app.spec.wording import counted
 
 INTERVALS = 60
 _MAX_STEPS = 4
@@ -40,7 +41,7 @@ def throughput(history: History, length: Nanos) -> Chart:
         "placement": sum(counters.placements for _, counters in history),
         "eviction": sum(counters.evictions for _, counters in history),
     }
-    summary = ", ".join(f"{total:,} {noun}{'' if total == 1 else 's'}" for noun, total in totals.items())
+    summary = ", ".join(counted(total, noun) for noun, total in totals.items())
     measure = f"Evaluations finished in each {'minute' if length == MINUTE else _duration(length)}"
     return Chart("Throughput", measure, summary, *_draw(values, 1, "{:,}".format))
 

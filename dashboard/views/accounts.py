@@ -19,6 +19,7 @@ from scheduler_app.control import sign_ins, users
 from scheduler_app.control.errors import DeniedError
 from scheduler_app.control.rights import Actor
 from scheduler_app.control.writing import write
+from scheduler_app.spec.wording import counted
 
 
 class SignIn(LoginView):
@@ -33,8 +34,7 @@ class SignIn(LoginView):
         if until is None:
             return super().form_invalid(form)
         seconds = max(1, math.ceil((until - timezone.now()).total_seconds()))
-        minutes = math.ceil(seconds / 60)
-        wait = f"{minutes} minute{'s' * (minutes != 1)}"
+        wait = counted(math.ceil(seconds / 60), "minute")
         form.errors.clear()
         form.add_error(None, f"Too many failed sign-ins. Try again in {wait}, or ask an administrator to unlock you.")
         response = super().form_invalid(form)

@@ -5,7 +5,6 @@ from urllib.parse import urlencode
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.template.defaultfilters import pluralize
 from django.urls import reverse
 
 from dashboard.commands import DrainForm
@@ -14,6 +13,7 @@ from scheduler_app.control import drains, forecasts
 from scheduler_app.control.forecasts import Fate
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.models import Node
+from scheduler_app.spec.wording import counted
 
 MOST_SHOWN = 300
 
@@ -64,6 +64,6 @@ def drain(request: HttpRequest, actor: Actor) -> HttpResponse:
     with refusal_as_message(request):
         data = DrainForm(request.POST).read()
         drains.start_together(actor, ids, data["deadline"], ignore_system_jobs=data["ignore_system_jobs"])
-        messages.success(request, f"Started to drain {len(ids)} node{pluralize(len(ids))}.")
+        messages.success(request, f"Started to drain {counted(len(ids), 'node')}.")
         return redirect("dashboard:node", ids[0]) if len(ids) == 1 else redirect("dashboard:nodes")
     return redirect(f"{reverse('dashboard:what_if')}?{urlencode({'node': ids}, doseq=True)}")

@@ -9,8 +9,9 @@ from scheduler_app.cli.client import Client, patiently
 from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.jobs import Json
 from scheduler_app.cli.nodes import find_nodes
-from scheduler_app.cli.terminal import counted, err, out, warn
+from scheduler_app.cli.terminal import err, out, warn
 from scheduler_app.spec.units import Nanos, format_duration, parse_duration
+from scheduler_app.spec.wording import counted
 
 _DEFAULT_DEADLINE = "1h"
 _AT_ONCE, _NEVER = -1, 0

@@ -6,7 +6,8 @@ from scheduler_app.cli import jobs
 from scheduler_app.cli.client import Client
 from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.jobs import Json
-from scheduler_app.cli.terminal import Writer, counted, err, out
+from scheduler_app.cli.terminal import Writer, err, out
+from scheduler_app.spec.wording import counted
 
 _MOST_TOLD = 10
 _MOST_LISTED = 50

@@ -8,9 +8,10 @@ from scheduler_app.cli.client import Client, NotFoundError, patiently
 from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.jobs import Json
 from scheduler_app.cli.source import JobSource
-from scheduler_app.cli.terminal import Writer, counted, err, out
+from scheduler_app.cli.terminal import Writer, err, out
 from scheduler_app.cli.wait import Wait
 from scheduler_app.spec.shortfall import Shortfall
+from scheduler_app.spec.wording import counted
 
 _NOT_PLACED = 2
 _MOST_PLACEMENTS_SHOWN = 10

@@ -2,7 +2,8 @@
 
 from scheduler_app.cli.client import Client, DeniedError
 from scheduler_app.cli.jobs import Json
-from scheduler_app.cli.terminal import counted, warn
+from scheduler_app.cli.terminal import warn
+from scheduler_app.spec.wording import counted
 
 
 def warn_of_shared_pool(client: Client, pool: str) -> None:

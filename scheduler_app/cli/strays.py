@@ -3,7 +3,8 @@
 from scheduler_app.cli.client import Client
 from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.jobs import Json
-from scheduler_app.cli.terminal import counted, out
+from scheduler_app.cli.terminal import out
+from scheduler_app.spec.wording import counted
 
 
 def show(client: Client) -> None:

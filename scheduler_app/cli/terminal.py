@@ -66,10 +66,6 @@ def warn(message: str) -> None:
     err.labelled("Warning", "yellow", message)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def amount(number: float) -> str:
     """To a thousandth, which is how finely GPUs are shared."""
     return f"{number:,.3f}".rstrip("0").rstrip(".")

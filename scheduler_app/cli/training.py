@@ -4,7 +4,8 @@ from scheduler_app.cli import jobs
 from scheduler_app.cli.client import Client
 from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.jobs import Json
-from scheduler_app.cli.terminal import ago, amount, counted, out
+from scheduler_app.cli.terminal import ago, amount, out
+from scheduler_app.spec.wording import counted
 
 
 def list_queues(client: Client) -> None:

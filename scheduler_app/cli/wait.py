@@ -8,7 +8,8 @@ from scheduler_app.cli import deployments, evictions, jobs, output, simulated
 from scheduler_app.cli.client import Client, patiently
 from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.jobs import Json
-from scheduler_app.cli.terminal import counted, err
+from scheduler_app.cli.terminal import err
+from scheduler_app.spec.wording import counted
 
 _STEADY_SECONDS = 2  # A service that crashes at once is "running" for a moment too.
 _ASK_WHY_SECONDS = 2

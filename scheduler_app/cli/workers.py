@@ -3,7 +3,8 @@
 from scheduler_app.cli.client import Client, DeniedError
 from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.jobs import Json
-from scheduler_app.cli.terminal import counted, out, warn
+from scheduler_app.cli.terminal import out, warn
+from scheduler_app.spec.wording import counted
 
 _WORKERS, _POOL, _CONFIG = "agent/schedulers", "agent/schedulers/config", "operator/scheduler/configuration"
 _CORE = "_core"  # The API accepts it among the types, and it changes nothing.

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from scheduler_app.spec.devices import count_devices
 from scheduler_app.spec.wire import Wire
+from scheduler_app.spec.wording import counted
 
 
 class Cause(StrEnum):
@@ -72,7 +73,7 @@ class RuledOut(Wire):
     def explain(self) -> str:
         one, several, rest = _CLAUSES[self.cause]
         clause = f"{one if self.count == 1 else several} {rest.format(self.detail)}"
-        return f"{_plural(self.count, 'node')} {clause}: {_some(self.names, self.count)}."
+        return f"{counted(self.count, 'node')} {clause}: {_some(self.names, self.count)}."
 
 
 class Gap(Wire):
@@ -84,7 +85,7 @@ class Gap(Wire):
 
     def amount(self, number: int) -> str:
         if self.dimension is Cause.CORES:
-            return _plural(number, "core")
+            return counted(number, "core")
         if self.dimension is Cause.DEVICES:
             return count_devices(number)
         return f"{number:,} {_UNITS[self.dimension]}"
@@ -95,7 +96,7 @@ class Gap(Wire):
         return f"{self.amount(number)} of {'CPU' if self.dimension is Cause.CPU else self.dimension}"
 
     def need(self) -> str:
-        cores = f", counting its {_plural(self.cores, 'core')}" if self.cores else ""
+        cores = f", counting its {counted(self.cores, 'core')}" if self.cores else ""
         return self.named_amount(self.needed) + cores
 
 
@@ -238,14 +239,10 @@ class Shortfall(Wire):
         return "Waiting for other work to end will not help: the job must ask for less, or another node must take it."
 
 
-def _plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def _listed(items: list[str], conjunction: str = "and") -> str:
     return f"{', '.join(items[:-1])} {conjunction} {items[-1]}" if len(items) > 1 else "".join(items)
 
 
 def _some(names: tuple[str, ...], count: int, conjunction: str = "and") -> str:
     others = count - len(names)
-    return _listed([*names, _plural(others, "other")] if others else list(names), conjunction)
+    return _listed([*names, counted(others, "other")] if others else list(names), conjunction)
