@@ -11,7 +11,7 @@ from scheduler_app.models import JobVersion
 from scheduler_app.spec.canonical import load_job
 from scheduler_app.spec.changes import restarted
 from scheduler_app.spec.errors import SpecError, quoted
-from scheduler_app.spec.jobfile import outline_job_file, parse_job_file
+from scheduler_app.spec.jobfile import as_submitted, outline_job_file, parse_job_file
 from scheduler_app.spec.wire import Json
 
 _FILENAME = "job"
@@ -61,12 +61,7 @@ class Draft:
         return sorted((Problem(text, outline.line_of(text)) for text in texts), key=lambda each: each.line or 0)
 
     def submission(self) -> Json:
-        return {
-            "Source": self.source,
-            "Format": "json" if self.source.lstrip().startswith("{") else "hcl2",
-            "VariableFlags": self._flags(),
-            "Variables": self.variable_file,
-        }
+        return as_submitted(self.source, self._flags(), [self.variable_file])
 
     def _var_files(self) -> list[str]:
         return [self.variable_file] if self.variable_file.strip() else []

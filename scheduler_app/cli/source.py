@@ -13,7 +13,7 @@ from scheduler_app.spec.hcl import parse_document
 from scheduler_app.spec.hcl.nodes import errors_of
 from scheduler_app.spec.hcl.source import read_json
 from scheduler_app.spec.hcl.syntax import parse
-from scheduler_app.spec.jobfile import parse_job_file
+from scheduler_app.spec.jobfile import as_submitted, is_json, parse_job_file
 from scheduler_app.spec.wire import Json
 
 _VARIABLE_PREFIX = "NOMAD_VAR_"
@@ -46,7 +46,7 @@ def read_document(path: Path, flags: list[str], variable_files: list[Path]) -> D
     filename, text = display_name(path), read_text(path)
     files = [(display_name(file), read_text(file)) for file in variable_files]
     variables = pairs(flags, "--var")
-    if not _is_json(text):
+    if not is_json(text):
         in_files = {name for file in files for name in _names_set(*file)}
         variables = _from_environment(filename, text, but=in_files) | variables
     return Document(filename, text, variables, [content for _, content in files])
@@ -58,13 +58,7 @@ def read_job(path: Path, flags: list[str], variable_files: list[Path], namespace
     job = parse_job_file(text, filename=filename, variables=variables, var_files=contents, on_disk=True)
     if namespace not in ("", "*") and not job.get("Namespace"):
         job["Namespace"] = namespace
-    submission = {
-        "Source": text,
-        "Format": "json" if _is_json(text) else "hcl2",
-        "VariableFlags": variables,
-        "Variables": "\n".join(contents),
-    }
-    return JobSource(filename, job, submission)
+    return JobSource(filename, job, as_submitted(text, variables, contents))
 
 
 def validate(source: JobSource, *, as_json: bool) -> None:
@@ -81,10 +75,6 @@ def validate(source: JobSource, *, as_json: bool) -> None:
         warn(warning)
     if not as_json:
         out.line(f'{source.filename} is a valid {loaded.job.type} job, "{loaded.job.id}".', "green")
-
-
-def _is_json(text: str) -> bool:
-    return text.lstrip().startswith(("{", "["))
 
 
 def _names_set(filename: str, text: str) -> set[str]:

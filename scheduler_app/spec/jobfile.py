@@ -31,7 +31,7 @@ def parse_job_file(
 
     text = read_source(source, filename)
     with errors_of(filename):
-        if not _is_json(text):
+        if not is_json(text):
             body = parse_document(source, filename, variables=variables, var_files=var_files, on_disk=on_disk)
             return decode_job(body, filename)
         document = read_json(text)
@@ -52,10 +52,20 @@ def outline_job_file(source: str, *, variables: Mapping[str, str], var_files: It
     from scheduler_app.spec.hcl.source import read_source
     from scheduler_app.spec.locating import outline_of_hcl, outline_of_json
 
-    if _is_json(text := read_source(source, "job")):
+    if is_json(text := read_source(source, "job")):
         return outline_of_json(text)
     return outline_of_hcl(parse_document(source, "job", variables=variables, var_files=var_files))
 
 
-def _is_json(text: str) -> bool:
+def as_submitted(source: str, variables: Mapping[str, str], var_files: Iterable[str]) -> Json:
+    """Nomad's `Submission`: what a job was written from, which the server keeps beside it."""
+    return {
+        "Source": source,
+        "Format": "json" if is_json(source) else "hcl2",
+        "VariableFlags": dict(variables),
+        "Variables": "\n".join(var_files),
+    }
+
+
+def is_json(text: str) -> bool:
     return text.lstrip().startswith(("{", "["))

@@ -17,7 +17,7 @@ from scheduler_app.spec.hcl.source import read_json, read_source
 from scheduler_app.spec.hcl.values import to_map
 from scheduler_app.spec.job_blocks import decode_one
 from scheduler_app.spec.job_schema import DURATION, FLAG, MAP, TEXT, TEXTS, Key, Nested, Schema
-from scheduler_app.spec.jobfile import parse_job_file
+from scheduler_app.spec.jobfile import is_json, parse_job_file
 from scheduler_app.spec.limits import MAX_PROBLEMS, STACK_ROOM
 from scheduler_app.spec.stack_loading import MAX_CONTENT_BYTES, LoadedStack, load_stack
 from scheduler_app.spec.wire import Json
@@ -82,7 +82,7 @@ def parse_stack_file(
 ) -> StackFile:
     """`read_file` gets each `source` joined to the directory of `filename`. Raises SpecError."""
     text = read_source(source, filename)
-    if text.lstrip().startswith(("{", "[")):
+    if is_json(text):
         if variables or any(var_files):
             raise SpecError(f"{filename}: a stack in JSON has no input variables, but was given some")
         return StackFile(filename, _from_json(text, filename))
