@@ -3,9 +3,7 @@
 import asyncio
 import itertools
 import logging
-import threading
 from collections.abc import AsyncIterator, Callable, Iterable
-from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ from typing import Any
 import pynvml
 
 from scheduler_app.agent.config import DeclaredGpus
+from scheduler_app.agent.threads import on_own_thread
 from scheduler_app.spec.devices import Device, DeviceGroup
 from scheduler_app.spec.units import MIB
 
@@ -106,7 +105,7 @@ class _Detector:
 
     async def _ask(self) -> tuple[list[_Gpu], str]:
         """The GPUs, or why NVML names none."""
-        self._survey = survey = self._survey or _in_background(_survey)
+        self._survey = survey = self._survey or on_own_thread(_survey)
         await asyncio.wait([survey], timeout=PATIENCE)
         if not survey.done():
             return [], "NVML does not answer"
@@ -120,20 +119,6 @@ class _Detector:
         for problem in sorted(problems - self._problems - {""}):
             logger.warning("%s.", problem)
         self._problems = problems
-
-
-def _in_background(work: Callable[[], list[_Gpu]]) -> asyncio.Future[list[_Gpu]]:
-    """Unlike `asyncio.to_thread`, a call that hangs does not keep the agent from exiting."""
-    result: Future[list[_Gpu]] = Future()
-
-    def run() -> None:
-        try:
-            result.set_result(work())
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return asyncio.wrap_future(result)
 
 
 def _survey() -> list[_Gpu]:

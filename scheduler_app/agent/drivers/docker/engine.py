@@ -1,17 +1,15 @@
 """Finds a container engine, and talks to it through the SDK."""
 
-import asyncio
 import logging
 import os
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from scheduler_app.agent.config import DockerConfig
+from scheduler_app.agent.threads import on_own_thread
 
 logger = logging.getLogger(__name__)
 
@@ -46,18 +44,7 @@ class Engine:
             raise EngineError(f"the engine at {self.socket} failed: {error}") from None
 
     async def call(self, work: Callable[[Client], _T], timeout: float = 120) -> _T:
-        """On a thread of its own: a slow engine must hold up neither the agent's pool nor its exit."""
-        result: Future[_T] = Future()
-        result.set_running_or_notify_cancel()
-
-        def run() -> None:
-            try:
-                result.set_result(self.call_now(work, timeout))
-            except Exception as error:
-                result.set_exception(error)
-
-        threading.Thread(target=run, daemon=True).start()
-        return await asyncio.wrap_future(result)
+        return await on_own_thread(lambda: self.call_now(work, timeout))
 
 
 def sockets(config: DockerConfig) -> list[str]:
