@@ -217,12 +217,21 @@ class TaskRunner:
         return self._allocation.scope(base.plus(variables), self.task).plus(variables)
 
     def _launch(self, scope: Scope) -> Launch:
-        allocation, task = self._allocation, self.task
-        cores = allocation.assignment.grant.cores.get(self.name, ())
-        config = scope.expand_all(task.config)
-        place = allocation.group, allocation.assignment, self._host.spec, scope, self._tell, lambda: not self.unwanted
+        allocation = self._allocation
         return Launch(
-            task, config, scope.variables, allocation.paths, cores, self._kill_policy(), self._patterns(), *place
+            task=self.task,
+            config=scope.expand_all(self.task.config),
+            env=scope.variables,
+            paths=allocation.paths,
+            cores=allocation.assignment.grant.cores.get(self.name, ()),
+            kill=self._kill_policy(),
+            patterns=self._patterns(),
+            group=allocation.group,
+            assignment=allocation.assignment,
+            node=self._host.spec,
+            scope=scope,
+            tell=self._tell,
+            wanted=lambda: not self.unwanted,
         )
 
     def _tell(self, kind: str, message: str) -> None:

@@ -30,7 +30,7 @@ class KillPolicy:
     timeout: Nanos
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Launch:
     task: Task
     config: Json  # The task's, interpolated.
@@ -45,6 +45,17 @@ class Launch:
     scope: Scope
     tell: Callable[[str, str], None]  # Reports an event, by its type and message.
     wanted: Callable[[], bool]  # A slow start may be given up once this is false.
+
+    @property
+    def cpu_mhz(self) -> int:
+        return len(self.cores) * self.node.mhz_per_core or self.task.resources.cpu
+
+    @property
+    def memory_limit_mb(self) -> int | None:
+        """Where it is killed. None means nowhere."""
+        asked = self.task.resources
+        most = asked.memory_max_mb if self.assignment.grant.oversubscribed and asked.memory_max_mb else asked.memory_mb
+        return most if most > 0 else None
 
 
 @dataclass(frozen=True)

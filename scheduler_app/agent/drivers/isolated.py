@@ -83,7 +83,8 @@ class Exec:
         make_executable(launch, Path("/"))
         for device in await _devices(launch):
             view += ["--dev-bind-try", device, device]
-        sandbox = {"bwrap": self._bwrap + view, "cgroups": self._cgroups.plan(_limits(launch)) if self._cgroups else {}}
+        limits = Limits(launch.cpu_mhz, launch.task.resources.memory_mb, launch.memory_limit_mb)
+        sandbox = {"bwrap": self._bwrap + view, "cgroups": self._cgroups.plan(limits) if self._cgroups else {}}
         return await IsolatedRun.start_task(launch, _orders(launch, command_line(launch)) | {"sandbox": sandbox})
 
     async def attach(self, task_state: Path) -> Run | None:
@@ -160,11 +161,3 @@ def _orders(launch: Launch, argv: Sequence[str]) -> Json:
     if account and account.pw_uid == 0:
         raise StartError("The exec driver runs no task as root, which could leave its isolation")
     return common_orders(launch) | {"argv": list(argv), "cwd": str(Path("/", work_dir(launch)))}
-
-
-def _limits(launch: Launch) -> Limits:
-    asked, grant = launch.task.resources, launch.assignment.grant
-    most = asked.memory_max_mb if grant.oversubscribed and asked.memory_max_mb else asked.memory_mb
-    return Limits(
-        asked.cpu or len(launch.cores) * launch.node.mhz_per_core, asked.memory_mb, most if most > 0 else None
-    )

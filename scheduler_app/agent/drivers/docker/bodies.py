@@ -128,10 +128,8 @@ def _network(launch: Launch, configs: Sequence[ContainerConfig], ports: Iterable
 
 
 def _limits(launch: Launch, config: ContainerConfig) -> Json:
-    asked, core_mhz = launch.task.resources, launch.node.mhz_per_core
-    mhz = len(launch.cores) * core_mhz or asked.cpu
-    ceiling = (asked.memory_max_mb if launch.assignment.grant.oversubscribed else 0) or asked.memory_mb
-    ceiling = 0 if ceiling < 0 else max(ceiling, config.memory_hard_limit)
+    asked, mhz, core_mhz = launch.task.resources, launch.cpu_mhz, launch.node.mhz_per_core
+    ceiling = max(launch.memory_limit_mb, config.memory_hard_limit) if launch.memory_limit_mb else 0
     ulimits = {name: text.split(":") for name, text in config.ulimit.items()}
     return {
         "CpuShares": min(max(mhz, 2), 2**18),  # The kernel's bounds.
