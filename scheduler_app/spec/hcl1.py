@@ -17,8 +17,8 @@ Value: TypeAlias = "str | int | float | bool | list[Value] | tuple[Item, ...] | 
 
 _WORDS = {"true": True, "false": False, "null": None}
 _TOKEN = re.compile(
-    r"""(?P<space>(?:\s+|(?:\#|//)[^\n]*|/\*.*?\*/)++)
-      | (?P<text>"(?:[^"\\\n]|\\[^\n])*+")
+    r"""(?P<space>(?>\s+|(?:\#|//)[^\n]*|/\*.*?\*/)++)
+      | (?P<text>"(?>[^"\\\n]|\\[^\n])*+")
       | (?P<number>-?[0-9]{1,30}(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?(?![\w.]))
       | (?P<word>\w[\w.-]*)
       | (?P<mark>[{}\[\]=:,])

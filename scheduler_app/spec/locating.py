@@ -12,7 +12,7 @@ from scheduler_app.spec.reading import FILE_NAMES
 _SCOPE = re.compile(r'(?:, )?(group|task|volume) "(.*?)"(?=[,: ])')
 _PATH = re.compile(r'(?:(?:job)? and \d+ more)?(?:: )?([^\s:]+): (?:"(.*?)")?')
 _STEP = re.compile(r"\[(\d+)\]|([^.\[]+)")
-_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[{}\[\]\n]|[^\s,:{}\[\]]+')
+_JSON_TOKEN = re.compile(r'"(?>[^"\\]++|\\.)*+"|[{}\[\]\n]|[^\s,:{}\[\]]+')
 _INHERITED = ("update", "migrate", "reschedule", "restart", "meta", "vault")
 
 

@@ -21,7 +21,7 @@ _ABSENT = """byKey byMeta datacenters executeTemplate explode explodeMap exporte
 _SPRIG_LEFT_OUT = ("env", "expandenv", "getHostByName")  # They would read the node, not the task.
 _BUDGET = gotpl.ExecutionBudget(max_output_chars=MAX_RENDERED_BYTES, max_template_depth=100)
 _TIME_METHODS = ("Format", "Unix", "UTC", "Year", "Month", "Day", "Hour", "Minute", "Second")
-_SCRATCH = re.compile(r"""("(?:[^"\\]|\\.)*+"?|`[^`]*+`?)|(?<![\w.$])scratch(?=\.)""")
+_SCRATCH = re.compile(r"""("(?>[^"\\]|\\.)*+"?|`[^`]*+`?)|(?<![\w.$])scratch(?=\.)""")
 _UNDEFINED = re.compile(r"""function ['"](\w+)['"] (is )?not defined""")
 # Of the library's messages, these parts hold only words of the template. The rest may quote a value.
 _HARMLESS = re.compile(
