@@ -9,7 +9,7 @@ from scheduler_app.cli.client import Client, patiently
 from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.jobs import Json
 from scheduler_app.cli.nodes import find_nodes
-from scheduler_app.cli.terminal import err, out, warn
+from scheduler_app.cli.terminal import out, warn, watching
 from scheduler_app.spec.units import Nanos, format_duration, parse_duration
 from scheduler_app.spec.wording import counted
 
@@ -40,12 +40,8 @@ def start(client: Client, names: list[str], deadline: str | None, *, keep_system
         out.line(f"`corral nodes` shows a node as draining until it is empty, and {undo} ends the drain.")
         return
     for node in nodes:
-        try:
+        with watching(f"The drain goes on; {undo} ends it."):
             allocations = _until_empty(client, node, keep_system)
-        except KeyboardInterrupt:
-            err.line()
-            err.line(f"No longer watching. The drain goes on; {undo} ends it.")
-            raise
         out.line(f"{node['Name']} is drained. It takes no work until {undo}.", "green")
         _warn_of_unreplaced([each for each in allocations if each["ModifyIndex"] >= index])
 

@@ -8,7 +8,7 @@ from scheduler_app.cli.client import Client, NotFoundError, patiently
 from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.jobs import Json
 from scheduler_app.cli.source import JobSource
-from scheduler_app.cli.terminal import Writer, err, out
+from scheduler_app.cli.terminal import Writer, err, out, watching
 from scheduler_app.cli.wait import Wait
 from scheduler_app.spec.shortfall import Shortfall
 from scheduler_app.spec.wording import counted
@@ -39,7 +39,7 @@ def follow(client: Client, job: Json, evaluation_id: str, *, wait: bool, ran_bef
             raise CliError("There is nothing to wait for.")
         return 0
     explainer = jobs.Explainer(client, job["ID"], job["Namespace"])
-    try:
+    with watching(f"The job goes on; {jobs.command('stop', job)} ends it."):
         evaluation = _decided(client, job, evaluation_id, explainer)
         _tell_changes(evaluation, writer)
         placed = _tell_placements(client, evaluation, writer)
@@ -53,10 +53,6 @@ def follow(client: Client, job: Json, evaluation_id: str, *, wait: bool, ran_bef
             if waiting.reverted:
                 _follow_revert(client, job)
             return code
-    except KeyboardInterrupt:
-        err.line()
-        err.line(f"No longer watching. The job goes on; {jobs.command('stop', job)} ends it.")
-        raise
     return _tell_outcome(client, job, evaluation)
 
 

@@ -2,7 +2,8 @@
 
 import re
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -64,6 +65,17 @@ err = Writer(stderr=True)
 
 def warn(message: str) -> None:
     err.labelled("Warning", "yellow", message)
+
+
+@contextmanager
+def watching(what_goes_on: str) -> Iterator[None]:
+    """Ctrl-C ends only the waiting, so say what becomes of the work."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        err.line()
+        err.line(f"No longer watching. {what_goes_on}")
+        raise
 
 
 def amount(number: float) -> str:

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Context, Option, Typer
 
-from scheduler_app.cli.commands.cluster import ServerDirectory
+from scheduler_app.cli.commands.common import ServerDirectory
 
 _BACKUPS = "Backups"
 app, strays_app = Typer(), Typer()

@@ -3,16 +3,13 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option, Typer
 
-from scheduler_app.cli.commands.common import LARGEST, CaCert, Finished
+from scheduler_app.cli.commands.common import LARGEST, CaCert, Finished, ServerDirectory
 from scheduler_app.cli.errors import CliError
 
 _CLUSTER, _AT_SCALE = "Cluster", "On PostgreSQL and Redis"
 app, workers_app = Typer(), Typer()
 app.add_typer(workers_app, name="workers", rich_help_panel=_CLUSTER)
 
-ServerDirectory = Annotated[
-    Path | None, Option(help="The server's data. Default: $CORRAL_DATA_DIR, else ~/.local/share/corral.")
-]
 Bind = Annotated[str, Option(help="The address to listen on.")]
 Port = Annotated[int, Option(min=0, max=65_535, help="0 takes any free port.")]
 NoBootstrap = Annotated[bool, Option("--no-bootstrap", help="Make no admin user and no first token.")]

@@ -11,6 +11,9 @@ WholeJobId = Annotated[str, Argument(help="The job's whole ID.")]
 Namespace = Annotated[str, Option(envvar=["CORRAL_NAMESPACE", "NOMAD_NAMESPACE"], help="Default: default.")]
 Variables = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Set an input variable of the file.")]
 VariableFiles = Annotated[list[Path] | None, Option(metavar="FILE", help="Read variables from an HCL or JSON file.")]
+ServerDirectory = Annotated[
+    Path | None, Option(help="The server's data. Default: $CORRAL_DATA_DIR, else ~/.local/share/corral.")
+]
 
 
 def _trust(ca_file: Path | None) -> None:

@@ -10,7 +10,7 @@ from scheduler_app.cli.errors import CliError
 from scheduler_app.cli.jobs import Json
 from scheduler_app.cli.stacks import common
 from scheduler_app.cli.stacks.common import MOST_NAMED, command
-from scheduler_app.cli.terminal import err, out
+from scheduler_app.cli.terminal import out, watching
 
 _SETTLED = ("deployed", "orphaned")
 _MOST_FOLLOWED = 40  # A larger stack is told in counts.
@@ -25,12 +25,8 @@ def follow(client: Client, stack: Json, accepted: Json, *, wait: bool) -> int:
         else:
             out.line(f"{command('status', stack)} shows its progress, and so does {common.link(client, stack)}")
         return 0
-    try:
+    with watching(f"The stack goes on; {command('pause', stack)} holds it."):
         stack = _until_idle(client, stack, accepted["Version"])
-    except KeyboardInterrupt:
-        err.line()
-        err.line(f"No longer watching. The stack goes on; {command('pause', stack)} holds it.")
-        raise
     if not stack["Deployed"]:
         raise CliError("\n".join([*_troubles(stack), *advice(stack)]))
     out.line(f'Stack "{stack["Name"]}" is deployed at version {stack["Version"]}: {common.tally(stack)}.', "green")
