@@ -177,6 +177,12 @@ def badge(status: str) -> str:
 
 
 @register.filter
+def namespace_tag(namespace: str) -> str:
+    """To follow a name. The usual namespace goes without saying."""
+    return "" if namespace in ("", "default") else format_html(' <span class="tag">{}</span>', namespace)
+
+
+@register.filter
 def tone(status: str) -> str:
     return _TONES.get(status, "plain")
 
