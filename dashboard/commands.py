@@ -17,7 +17,7 @@ _META = "meta."
 
 
 class DialogForm(forms.Form):
-    """Its dialog has closed by the time that it is checked, so each problem names its field."""
+    """Its problems are not shown beside its fields, as when its dialog has closed, so each names its field."""
 
     def read(self) -> dict[str, Any]:
         if not self.is_valid():

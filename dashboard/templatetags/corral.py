@@ -2,26 +2,24 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from urllib.parse import urlencode
 
 from django import template
 from django.conf import settings
 from django.contrib.humanize.templatetags.humanize import intcomma
-from django.http import HttpRequest
 from django.template.loader import render_to_string
 from django.utils.html import format_html
 
-from dashboard import diffs, pages, rollouts
+from dashboard import diffs, pages, rollouts, waits
 from dashboard.holdups import holdups
 from dashboard.job_rows import ENDED
 from dashboard.pages import Context, actor_of
 from dashboard.topics import HOLDUPS
 from dashboard.topology import Measure
 from dashboard.victims import EVICTED, EVICTING
-from scheduler_app.control.rights import Actor, Right
+from scheduler_app.control.rights import Right
 from scheduler_app.control.status import QUEUED
 from scheduler_app.models import Allocation
 from scheduler_app.scheduling.stacks import State, Urgency
@@ -36,6 +34,7 @@ register.filter("job_url", pages.job_url)
 register.filter("stack_url", pages.stack_url)
 register.filter("difference_lines", diffs.difference_lines)
 register.filter("patch_lines", diffs.patch_lines)
+register.filter("awaits", waits.of_allocation)
 register.filter("duration", brief_duration)
 register.filter("gpus", count_devices)
 
@@ -72,61 +71,10 @@ _CHANGES = {
 }
 
 
-@dataclass(frozen=True)
-class Section:
-    name: str  # Of its route.
-    label: str
-    paths: tuple[str, ...]  # The pages under /ui/ that belong to it.
-    is_open_to: Callable[[Actor], bool] = lambda _: True
-
-
-def _with(right: Right) -> Callable[[Actor], bool]:
-    return lambda actor: actor.may(right)
-
-
-def _sees_queues(actor: Actor) -> bool:
-    return actor.may(Right.READ_NODES) or bool(actor.namespaces(Right.READ_JOB))
-
-
-_SECTIONS = {
-    "": (Section("overview", "Overview", ("",)),),
-    "Work": (
-        Section("jobs", "Jobs", ("jobs", "allocations", "submit")),
-        Section("stacks", "Stacks", ("stacks",)),
-        Section("queue", "Queue", ("queue",), _sees_queues),
-        Section("variables", "Variables", ("variables",)),
-    ),
-    "Fleet": (
-        Section("nodes", "Nodes", ("nodes",), _with(Right.READ_NODES)),
-        Section("topology", "Topology", ("topology",), _with(Right.READ_NODES)),
-    ),
-    "Scheduler": (
-        Section("evaluations", "Evaluations", ("evaluations",)),
-        Section("workers", "Workers", ("workers",), _with(Right.READ_AGENT)),
-        Section("settings", "Settings", ("settings",), _with(Right.READ_OPERATOR)),
-    ),
-    "Security": (
-        Section("users", "Access", ("access",), _with(Right.MANAGE)),
-        Section("audit", "Audit", ("audit",), _with(Right.MANAGE)),
-    ),
-}
-
-
 @register.simple_tag(takes_context=True)
 def may(context: Context, right: str, scope: str = "") -> bool:
     """`{% may "SUBMIT_JOB" job.namespace as allowed %}`"""
     return actor_of(context["request"]).may(Right[right], scope)
-
-
-@register.simple_tag
-def sections(request: HttpRequest) -> list[Context]:
-    actor, here = actor_of(request), request.path.removeprefix("/ui/").partition("/")[0]
-    return [
-        {"group": group, "route": f"dashboard:{each.name}", "current": here in each.paths, "section": each}
-        for group, members in _SECTIONS.items()
-        for each in members
-        if each.is_open_to(actor)
-    ]
 
 
 @register.simple_tag(takes_context=True)

@@ -9,6 +9,7 @@ from django.shortcuts import redirect, render
 from django_htmx.http import HttpResponseClientRedirect
 
 from dashboard import victims
+from dashboard.commands import DialogForm
 from dashboard.diffs import diff_lines
 from dashboard.drafts import Draft, Problem, problems_of
 from dashboard.pages import Context, form_page, is_htmx, job_url, page, warn
@@ -24,7 +25,7 @@ _PLACEMENTS_LISTED = 10
 _CHANGED_MEANWHILE = "The job has changed since you opened or planned it. Plan again to see what running would do now."
 
 
-class DraftForm(forms.Form):
+class DraftForm(DialogForm):
     source = forms.CharField(label="Job file", strip=False)
     namespace = forms.CharField(label="Namespace")
     variables = forms.CharField(label="Variables", strip=False, required=False)
@@ -34,10 +35,8 @@ class DraftForm(forms.Form):
     basis_index = forms.IntegerField(required=False)
 
     def draft(self) -> Draft:
-        if not self.is_valid():
-            raise SpecError(*(f"{field.label}: {error}" for field in self for error in field.errors))
-        names = ("source", "namespace", "variables", "variable_file")
-        return Draft(**{name: self.cleaned_data[name].replace("\r\n", "\n") for name in names})
+        data, names = self.read(), ("source", "namespace", "variables", "variable_file")
+        return Draft(**{name: data[name].replace("\r\n", "\n") for name in names})
 
 
 @form_page
