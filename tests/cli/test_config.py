@@ -131,7 +131,7 @@ def test_nomads_keys_reach_the_server_and_the_node(load):
 
 def test_every_setting_has_a_key_and_every_key_is_documented(load):
     not_from_the_file = {"data_dir", "address", "token", "ca_file", "hidden"}
-    manual = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
 
     assert KEYS["server"].keys() == {"enabled", *ServerConfig.model_fields}
     assert load(EVERYTHING).node.keys() == {field.name for field in fields(AgentConfig)} - not_from_the_file
