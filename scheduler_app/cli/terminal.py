@@ -2,7 +2,8 @@
 
 import re
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -66,8 +67,15 @@ def warn(message: str) -> None:
     err.labelled("Warning", "yellow", message)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+@contextmanager
+def watching(what_goes_on: str) -> Iterator[None]:
+    """Ctrl-C ends only the waiting, so say what becomes of the work."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        err.line()
+        err.line(f"No longer watching. {what_goes_on}")
+        raise
 
 
 def amount(number: float) -> str:
