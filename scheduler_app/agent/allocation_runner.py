@@ -16,13 +16,14 @@ from scheduler_app.agent.drivers.base import Driver
 from scheduler_app.agent.drivers.docker import ledger
 from scheduler_app.agent.drivers.processes import task_user
 from scheduler_app.agent.environment import Scope, task_scope
-from scheduler_app.agent.layout import AllocationPaths, write_atomically
+from scheduler_app.agent.layout import AllocationPaths
 from scheduler_app.agent.outbox import Outbox
 from scheduler_app.agent.records import JOB_FILE, Record, TaskRecord, Trial
 from scheduler_app.agent.services import Services
 from scheduler_app.agent.task_runner import TaskRunner
 from scheduler_app.agent.templates.renderer import Renderer
 from scheduler_app.agent.templates.subscriptions import Subscriptions
+from scheduler_app.disk import write_atomically
 from scheduler_app.spec.allocation import ClientStatus, DesiredStatus
 from scheduler_app.spec.job import Group, Job, Task
 from scheduler_app.spec.node import NodeSpec

@@ -14,8 +14,8 @@ from pydantic import ValidationError
 
 from scheduler_app import __version__
 from scheduler_app.agent.config import AgentConfig, AgentError
-from scheduler_app.agent.layout import write_atomically
 from scheduler_app.agent.networks import detect_networks
+from scheduler_app.disk import write_atomically
 from scheduler_app.spec.node import Frozen, NodeSpec
 from scheduler_app.spec.units import MIB
 

@@ -11,7 +11,8 @@ from pathlib import Path
 from pydantic import Field, ValidationError
 
 from scheduler_app.agent.config import AgentError
-from scheduler_app.agent.layout import make_directory, write_atomically
+from scheduler_app.agent.layout import make_directory
+from scheduler_app.disk import write_atomically
 from scheduler_app.spec.node import Frozen
 
 # An agent killed between fork and exec leaves its lock with the child for a moment.

@@ -93,23 +93,6 @@ def make_directory(path: Path, mode: int) -> None:
         path.chmod(mode)  # Whatever the umask is.
 
 
-def write_atomically(path: Path, text: str, *, durable: bool = False) -> None:
-    """A reader finds the old text or the new. `durable` makes that hold after a power cut too."""
-    draft = path.with_suffix(".draft")
-    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.write(text.encode())
-        if durable:
-            file.flush()
-            os.fsync(file.fileno())
-    draft.replace(path)
-    if durable:
-        directory = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(directory)
-        finally:
-            os.close(directory)
-
-
 def remove_tree(root: Path) -> None:
     """Also removes the read-only directories that some tools leave behind."""
     shutil.rmtree(root, ignore_errors=True)

@@ -86,7 +86,8 @@ class LocalNode:
 
     def add_driver(self, name: str, attributes: Mapping[str, str]) -> None:
         update = {"drivers": (*self.spec.drivers, name), "attributes": {**self.spec.attributes, **attributes}}
-        self.spec = self._host.spec = self.spec.model_copy(update=update)
+        self.spec = self.spec.model_copy(update=update)
+        self._host.spec = self._host.spec.model_copy(update=update)
 
     async def keep_house(self) -> NoReturn:
         while True:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from scheduler_app.agent.layout import write_atomically
 from scheduler_app.agent.volumes import Entry, Store, VolumeError, volume_path, wrong_kind
+from scheduler_app.disk import write_atomically
 from scheduler_app.spec.errors import quoted
 from scheduler_app.spec.node import Frozen, HostVolume
 from scheduler_app.spec.protocol import MISSING, REMOVED, Difference, Order, OrderResult

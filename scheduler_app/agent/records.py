@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from scheduler_app.agent.layout import AllocationPaths, write_atomically
+from scheduler_app.agent.layout import AllocationPaths
 from scheduler_app.agent.outbox import next_sequence
 from scheduler_app.agent.restarts import Window
+from scheduler_app.disk import write_atomically
 from scheduler_app.spec.allocation import ClientStatus, TaskState
 from scheduler_app.spec.log_policies import Match
 from scheduler_app.spec.protocol import AllocationReport, Assignment, Verdict

@@ -19,7 +19,6 @@ from scheduler_app.live.threads import in_thread
 from scheduler_app.racing import first_of
 from scheduler_app.spec import protocol
 from scheduler_app.spec.errors import SpecError
-from scheduler_app.spec.units import SECOND
 from scheduler_app.spec.watches import Watch
 
 logger = logging.getLogger(__name__)
@@ -114,17 +113,14 @@ async def _serve(socket: Socket, admission: nodes.Admission) -> None:
     await in_thread(nodes.register, admission, hello.node)
     await socket.send(protocol.Welcome(heartbeat_interval=settings.CORRAL.min_heartbeat_ttl // 2).model_dump_json())
     with fleet.connected(admission.node_id, wants_work=hello.wants_work) as session:
-        await first_of(
-            _listen(socket, session), _speak(socket, session), session.replaced.wait(), session.dropped.wait()
-        )
-    if session.replaced.is_set():
+        await first_of(_listen(socket, session), _speak(socket, session), session.dropped.wait())
+    if session.replaced:
         raise RefusedError("another agent has connected as this node; was its data directory copied?")
 
 
 async def _listen(socket: Socket, session: Session) -> None:
     while True:
-        async with asyncio.timeout(2 * settings.CORRAL.heartbeat_period / SECOND):
-            message = await socket.receive(protocol.FROM_AGENT)
+        message = await socket.receive(protocol.FROM_AGENT)
         fleet.heard_from(session)
         if isinstance(message, protocol.Heartbeat) and message.used:
             fleet.report_use(session, message.used)

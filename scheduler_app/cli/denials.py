@@ -18,6 +18,7 @@ _NEEDS = {
     "GET client/fs/logs": 'the capability "read-logs" in the namespace "{namespace}"',
     "GET client/allocation/.*/exec$": 'the capability "alloc-exec" in the namespace "{namespace}", '
     'and "alloc-node-exec" for a raw_exec task',
+    "PUT stray": 'the capability "alloc-lifecycle" in the namespace of the stray',
     "GET queues": 'the capability "read-job" in some namespace, or `node {{ policy = "read" }}`',
     "GET node|PUT nodes/drain/plan": '`node {{ policy = "read" }}`',
     "PUT node": '`node {{ policy = "write" }}`',

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from scheduler_app.spec.units import SECOND, Nanos, brief_duration
+from scheduler_app.spec.wording import counted
 
 EXAMPLES = 3  # How many allocations a reason names.
 
@@ -16,7 +17,7 @@ class Reason:
 
 
 def allocations(count: int) -> str:
-    return "1 allocation" if count == 1 else f"{count:,} allocations"
+    return counted(count, "allocation")
 
 
 def roughly(duration: Nanos) -> str:

@@ -69,11 +69,11 @@ def has_view() -> bool:
 def cluster_view() -> ViewAt:
     """The cluster as of this snapshot, patched from the last view that this process made."""
     global _latest
+    earlier = _latest  # The one that this waits for may be from a later commit than the snapshot.
     with _patching:
-        known = _latest  # Read before the index, or it could be from a later commit than the snapshot.
         cluster = read_cluster()
-        can_patch = known is not None and cluster.rebuild_index <= known.index <= cluster.index
-        current = ViewAt(cluster.index, _patched(known) if known and can_patch else rebuilt_view())
+        usable = [each for each in (_latest, earlier) if each and cluster.rebuild_index <= each.index <= cluster.index]
+        current = ViewAt(cluster.index, _patched(usable[0]) if usable else rebuilt_view())
         if not has_touched_nodes():  # Or else it may show what is yet to be rolled back.
             _latest = current
     return current

@@ -12,7 +12,7 @@ from scheduler_app.control.secrets import seal, unseal
 from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Namespace, Variable
 from scheduler_app.models.base import starts_with
-from scheduler_app.spec.errors import SpecError, quoted
+from scheduler_app.spec.errors import quoted
 from scheduler_app.spec.report import Report
 from scheduler_app.spec.variables import check_variable
 
@@ -91,8 +91,7 @@ def store(change: Change, actor: Actor, namespace: str, path: str, items: Mappin
     check_variable(path, items, report)
     if not Namespace.objects.filter(name=namespace).exists():
         report.at("namespace").refuse(f"{quoted(namespace)} does not exist")
-    if report.problems:
-        raise SpecError(*report.problems)
+    report.raise_problems()
     content = {"sealed": seal(orjson.dumps(dict(items), option=orjson.OPT_SORT_KEYS))}
     variable, created = Variable.objects.update_or_create(
         namespace=namespace, path=path, defaults=content | change.modified, create_defaults=content | change.created

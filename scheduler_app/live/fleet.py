@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 
+from django.conf import settings
+
 from scheduler_app import bus
 from scheduler_app.control import agents, nodes
 from scheduler_app.control.database import TRANSIENT
@@ -38,8 +40,9 @@ class Session:
     """One connection of one agent. What it is sent never piles up, however slowly it reads."""
 
     node_id: str
-    replaced: asyncio.Event = field(default_factory=asyncio.Event)
-    dropped: asyncio.Event = field(default_factory=asyncio.Event)  # Unlike a replaced one, its agent may dial again.
+    dropped: asyncio.Event = field(default_factory=asyncio.Event)
+    replaced: bool = False  # It was dropped for a newer one, so its agent must not dial again.
+    heard_at: float = field(default_factory=time.monotonic)
     _work: agents.Work | None = None
     _acks: dict[str, int] = field(default_factory=dict)
     _stream_requests: list[str] = field(default_factory=list)
@@ -109,16 +112,18 @@ class Fleet:
     async def run(self) -> None:
         hub.on(OPEN_STREAM, self._forward_stream_request)
         hub.on(_CONNECTED, self._on_connected)
-        steps = (self._store_heartbeats, self._store_reports, self._store_results, self._send_work, self._hand_over)
+        storing = (self._store_heartbeats, self._store_reports, self._store_results)
+        steps = (*storing, self._send_work, self._hand_over, self._drop_silent, self.watches.answer_stale)
         with self.watches.listening():
-            await first_of(*map(_forever, (*steps, self.watches.answer_stale)))
+            await first_of(*map(_forever, steps))
 
     @contextmanager
     def connected(self, node_id: str, *, wants_work: bool) -> Iterator[Session]:
         """A new connection of a node replaces its old one."""
         session = Session(node_id)
         if old := self.sessions.get(node_id):
-            old.replaced.set()
+            old.replaced = True
+            old.dropped.set()
         self.sessions[node_id] = session
         publisher.send({"type": _CONNECTED, "node": node_id, "server": members.id})
         try:
@@ -134,6 +139,7 @@ class Fleet:
 
     def heard_from(self, session: Session) -> None:
         self._heard.add(session.node_id)
+        session.heard_at = time.monotonic()
 
     def report_use(self, session: Session, used: MachineUse) -> None:
         self._used[session.node_id] = used
@@ -168,6 +174,15 @@ class Fleet:
         await asyncio.sleep(_RETRY_S)  # After an outage of all, or a stall of this loop, a moment settles it.
         if suspected and members.is_cut_off():
             for session in self.sessions.values():
+                session.dropped.set()
+
+    async def _drop_silent(self) -> None:
+        """One round for all, because a timer for each message is much of what a large idle fleet costs."""
+        period_s = settings.CORRAL.heartbeat_period / SECOND
+        await asyncio.sleep(period_s / 2)
+        silent_since = time.monotonic() - 2 * period_s
+        for session in self.sessions.values():
+            if session.heard_at < silent_since:
                 session.dropped.set()
 
     async def _store_heartbeats(self) -> None:

@@ -5,10 +5,11 @@ import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 
+from scheduler_app.disk import write_atomically
 from scheduler_app.server import backup_file
 from scheduler_app.server.backup_file import Header
 from scheduler_app.server.commands import django_in
-from scheduler_app.server.home import Home, ServerError, on_postgres, write_private
+from scheduler_app.server.home import Home, ServerError, on_postgres
 from scheduler_app.spec.units import SECOND
 
 
@@ -32,7 +33,7 @@ def extract_key(path: Path, key_file: Path) -> str:
     header = backup_file.verify(path)
     if key_file.exists():
         raise ServerError(f"{key_file} exists, and was not overwritten")
-    write_private(key_file, header.secret_key)
+    write_atomically(key_file, header.secret_key, durable=True)
     return f"Wrote the backup's secret key to {key_file}, for use as CORRAL_SECRET_KEY. Nothing was restored."
 
 
@@ -69,9 +70,9 @@ def _to_sqlite(home: Home, path: Path, header: Header, aside: str, *, force: boo
         shutil.rmtree(draft.path, ignore_errors=True)
         try:
             draft.create()
-            write_private(draft.key_file, header.secret_key)
+            write_atomically(draft.key_file, header.secret_key, durable=True)
             if header.admin_token:
-                write_private(draft.token_file, header.admin_token)
+                write_atomically(draft.token_file, header.admin_token, durable=True)
             with django_in(draft):
                 from django.db import connection
 
@@ -94,5 +95,5 @@ def _to_postgres(home: Home, path: Path, header: Header, aside: str, *, force: b
             backup_tables.build(path, header)
             if header.admin_token and not home.token():
                 home.create()
-                write_private(home.token_file, header.admin_token)
+                write_atomically(home.token_file, header.admin_token, durable=True)
     return f"the schema {aside}" if replaced else ""

@@ -13,7 +13,8 @@ import orjson
 from pydantic import BaseModel, Field, ValidationError
 
 from scheduler_app import __version__
-from scheduler_app.server.home import ServerError, sync_directory
+from scheduler_app.disk import sync_directory
+from scheduler_app.server.home import ServerError
 from scheduler_app.spec.units import Nanos
 
 FORMAT = 1

@@ -10,12 +10,14 @@ from pathlib import Path
 
 import psutil
 
+from scheduler_app.agent.config import AgentError
 from scheduler_app.agent.identity import DirectoryInUseError, claim, is_agent_directory
-from scheduler_app.agent.main import AgentError, stop_tasks
+from scheduler_app.agent.main import stop_tasks
 from scheduler_app.server.environment import enter_cluster_mode
 from scheduler_app.server.home import Home, ServerError
 from scheduler_app.server.loading import loading
 from scheduler_app.server.options import UpOptions
+from scheduler_app.spec.wording import counted
 
 _STOP_TIMEOUT_S = 30
 
@@ -84,7 +86,7 @@ def _down_agent(data_dir: Path) -> str:
         raise ServerError(f"the agent of {data_dir} is running, and would restart its tasks: {advice}") from None
     if not stopped:
         return f"No task of the agent in {data_dir} was running."
-    return f"Stopped {stopped} task{'s' * (stopped != 1)} of the agent in {data_dir}."
+    return f"Stopped {counted(stopped, 'task')} of the agent in {data_dir}."
 
 
 def _down_server(home: Home) -> str:
@@ -100,7 +102,7 @@ def _down_server(home: Home) -> str:
     server = f"No server was running in {home.path}." if pid is None else "Stopped the server."
     if not stopped:
         return server
-    return f"{server} Stopped {stopped} local task{'s' * (stopped != 1)}, which the next `corral up` starts again."
+    return f"{server} Stopped {counted(stopped, 'local task')}, which the next `corral up` starts again."
 
 
 def login_link(home: Home) -> str:

@@ -11,6 +11,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from scheduler_app.disk import sync_directory, write_atomically
+
 DEFAULT_ADDRESS = "http://127.0.0.1:4646"
 _RESTORED, _REPLACED = "restore.ready", "replaced"
 
@@ -84,8 +86,8 @@ class Home:
         return _read(self.path / "public-url") or self.address()
 
     def record_addresses(self, address: str, public_url: str) -> None:
-        write_private(self.address_file, address)
-        write_private(self.path / "public-url", public_url)
+        write_atomically(self.address_file, address, durable=True)
+        write_atomically(self.path / "public-url", public_url, durable=True)
 
     def record_database(self) -> None:
         if on_postgres():
@@ -105,7 +107,7 @@ class Home:
         """Signs sessions. Made on first use."""
         if not self.key_file.exists():
             self.create()
-            write_private(self.key_file, secrets.token_urlsafe(48))
+            write_atomically(self.key_file, secrets.token_urlsafe(48), durable=True)
         return _read(self.key_file)
 
     @contextmanager
@@ -169,25 +171,6 @@ class Home:
 
 def on_postgres() -> bool:
     return bool(os.environ.get("CORRAL_DATABASE_URL"))
-
-
-def write_private(path: Path, text: str) -> None:
-    """Replace a file, all at once and durably, with one that only its owner can read."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
-
-
-def sync_directory(path: Path) -> None:
-    """Makes a rename durable."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _move(names: Iterable[str], source: Path, target: Path) -> None:

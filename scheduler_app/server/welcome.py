@@ -11,9 +11,10 @@ from scheduler_app import __version__
 from scheduler_app.agent.main import running_tasks
 from scheduler_app.control import access, users
 from scheduler_app.control.rights import LOCAL_ADMIN
+from scheduler_app.disk import write_atomically
 from scheduler_app.models import Cluster
 from scheduler_app.models.base import new_id
-from scheduler_app.server.home import Home, write_private
+from scheduler_app.server.home import Home
 
 LOGIN_LINK_PATH = "/ui/login/"
 _DEMO_NOTE = "This is a demo: its nodes are simulated, and run nothing. Ctrl-C stops it and deletes its data."
@@ -25,7 +26,8 @@ def bootstrap(home: Home) -> bool:
         return False
     users.ensure_admin(LOCAL_ADMIN)
     secret = new_id()
-    write_private(home.token_file, secret)  # First, so that a crash cannot leave a token that nobody knows.
+    # First, so that a crash cannot leave a token that nobody knows.
+    write_atomically(home.token_file, secret, durable=True)
     access.bootstrap(secret)
     return True
 

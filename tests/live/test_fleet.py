@@ -28,3 +28,15 @@ async def test_a_report_that_met_a_database_outage_is_stored_after_it_without_be
 
     assert attempts == [[("node", report)]] * 3
     assert [json.loads(each)["sequences"] for each in sent] == [{"task": 7}]
+
+
+async def test_an_agent_that_has_been_silent_for_two_periods_is_dropped(settings):
+    settings.CORRAL = settings.CORRAL.model_copy(update={"min_heartbeat_ttl": 10**8, "heartbeat_grace": 0})
+    fleet = module.Fleet()
+
+    with fleet.connected("a", wants_work=False) as silent, fleet.connected("b", wants_work=False) as heard:
+        silent.heard_at -= 1
+        heard.heard_at += 600
+        await fleet._drop_silent()
+
+    assert (silent.dropped.is_set(), silent.replaced, heard.dropped.is_set()) == (True, False, False)

@@ -44,7 +44,7 @@ async def is_sent_away():
     ours = fleet.Fleet()
     with ours.connected("node", wants_work=False) as session:
         await ours._hand_over()
-    assert not session.replaced.is_set()  # That would end the agent.
+    assert not session.replaced  # That would end the agent.
     return session.dropped.is_set()
 
 

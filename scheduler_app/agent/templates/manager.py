@@ -15,10 +15,10 @@ from scheduler_app.agent.confined import PlaceError, TaskFiles, owner_for
 from scheduler_app.agent.drivers.base import StartError
 from scheduler_app.agent.drivers.processes import task_user
 from scheduler_app.agent.environment import Scope
-from scheduler_app.agent.layout import write_atomically
 from scheduler_app.agent.templates.env_file import parse_env
 from scheduler_app.agent.templates.reactions import react
 from scheduler_app.agent.templates.renderer import Rendering
+from scheduler_app.disk import write_atomically
 from scheduler_app.spec.errors import quoted
 from scheduler_app.spec.task_files import DIRECTORIES, Template
 from scheduler_app.spec.units import SECOND, Nanos

@@ -12,8 +12,9 @@ from pydantic import BaseModel, ValidationError
 
 from scheduler_app.agent.drivers.docker.engine import Engine, EngineError
 from scheduler_app.agent.drivers.docker.pins import unpin
-from scheduler_app.agent.layout import AllocationPaths, path_name, write_atomically
+from scheduler_app.agent.layout import AllocationPaths, path_name
 from scheduler_app.agent.process_table import ProcessTable
+from scheduler_app.disk import write_atomically
 from scheduler_app.spec.wire import Json
 
 logger = logging.getLogger(__name__)
