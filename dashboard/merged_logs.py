@@ -109,8 +109,10 @@ class Merge:
             with hub.watching([bus.job_topic(self._wanted.namespace, self._wanted.job)], self._woken.set):
                 async with asyncio.TaskGroup() as group:
                     await self._supervise(group)
-        except* (RefusedError, OSError) as errors:
-            raise errors.exceptions[0] from None
+        except ExceptionGroup as errors:  # Before Python 3.11.4, `except*` would put what it raises in a group again.
+            if all(isinstance(each, RefusedError | OSError) for each in errors.exceptions):
+                raise errors.exceptions[0] from None
+            raise
 
     async def _supervise(self, group: asyncio.TaskGroup) -> None:
         told = None

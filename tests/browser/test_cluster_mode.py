@@ -103,7 +103,6 @@ def test_any_server_serves_a_node_which_outlives_its_own(server, page):
 def test_a_nodes_old_connection_yields_to_its_new_one_on_another_server(server):
     headers = {protocol.NODE_ID_HEADER: str(uuid.uuid4()), protocol.NODE_SECRET_HEADER: "s" * 32}
     node = NodeSpec(name="twice", node_pool="other", cpu=100, memory_mb=100, disk_mb=100)
-    eventually(lambda: set(members(server).values()) == {"alive"})
 
     @contextmanager
     def join(process):
@@ -113,10 +112,11 @@ def test_a_nodes_old_connection_yields_to_its_new_one_on_another_server(server):
             assert isinstance(protocol.FROM_SERVER.validate_json(socket.recv(60)), protocol.Welcome)
             yield socket
 
-    with join(server.servers[0]) as old, join(server.servers[1]):
+    with join(server.servers[0]) as old:
 
         def is_closed():
-            with suppress(ConnectionClosed):
+            # Each time anew, because a server that has just been suspended may still miss a message.
+            with join(server.servers[1]), suppress(ConnectionClosed):
                 old.send(protocol.Heartbeat().model_dump_json())  # So that it is not closed for silence.
             return old.close_code
 

@@ -259,6 +259,7 @@ def test_a_paused_broker_accepts_jobs_and_delivers_nothing(cluster, django_captu
     web = cluster.run(service())
     cluster.wait(3)
     assert (cluster.evaluations(web)[0].status, set(listed(cluster).values())) == ("pending", {IDLE})
+    cluster.doorbells.clear()
     with django_capture_on_commit_callbacks(execute=True):
         scheduler_config.pause_broker(cluster.admin, False)
     cluster.schedule()
