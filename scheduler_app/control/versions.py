@@ -5,7 +5,7 @@ from django.db.models import Exists, OuterRef
 from scheduler_app.bus import Table
 from scheduler_app.control import rollouts
 from scheduler_app.control.errors import ConflictError, NotFoundError
-from scheduler_app.control.prepared import put
+from scheduler_app.control.prepared import by_key, put
 from scheduler_app.control.rights import Actor
 from scheduler_app.control.status import unfinished
 from scheduler_app.control.writing import Change
@@ -31,8 +31,7 @@ def add(change: Change, actor: Actor, job: Job, wanted: spec.Job, source: Json |
     job.rebalances = not wanted.stop and any(settings_of(wanted, group).rebalance for group in wanted.task_groups)
     if job.current is None or job.current.spec.schedule != wanted.schedule:  # Or else a launch that is due stays so.
         job.next_launch = next_launch(wanted.schedule, change.now)
-    if job.pk is None:
-        put(job)
+    put(job)
     version = JobVersion(
         job=job,
         number=number,
@@ -43,7 +42,7 @@ def add(change: Change, actor: Actor, job: Job, wanted: spec.Job, source: Json |
         create_time=change.now,
     )
     job.current = put(version)
-    put(job)
+    by_key(Job, job.pk).update(current_id=version.pk)
     change.touch_job(job)
     if number and wanted.type.runs_to_completion:
         ended = job.allocations.filter(ENDED_IN_SLOT)

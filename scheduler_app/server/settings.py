@@ -114,7 +114,10 @@ if _database_url := os.environ.get("CORRAL_DATABASE_URL"):
         _given: Any = DATABASES["default"].get("OPTIONS", {})
         DATABASES["default"]["OPTIONS"] = _LIBPQ | _given | {"application_name": "corral"}
 else:
-    _PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "cache_size=-65536", "wal_autocheckpoint=10000")
+    _PRAGMAS = (
+        *("journal_mode=WAL", "synchronous=FULL", "cache_size=-65536", "wal_autocheckpoint=10000"),
+        "temp_store=MEMORY",  # Or most savepoints would make a file in /var/tmp.
+    )
     DATABASES = {
         "default": {
             "ENGINE": "django.db.backends.sqlite3",
