@@ -14,6 +14,7 @@ from scheduler_app.api.deferred import Receive, Scope, Send
 from scheduler_app.api.http import presented_secret
 from scheduler_app.control import task_commands
 from scheduler_app.control.credentials import Grant, token_actor
+from scheduler_app.control.database import TRANSIENT, OutageError, outage_in
 from scheduler_app.control.errors import DeniedError, RefusedError
 from scheduler_app.control.rights import Actor
 from scheduler_app.live import streams
@@ -60,9 +61,11 @@ async def serve(scope: Scope, receive: Receive, send: Send) -> None:
     try:
         actor, allocation, request = await in_thread(_authorize, handshake)
     except RefusedError as error:
-        headers = [(b"content-type", b"text/plain; charset=utf-8")]
-        await send({"type": "websocket.http.response.start", "status": error.status, "headers": headers})
-        return await send({"type": "websocket.http.response.body", "body": str(error).encode()})
+        return await _refuse(send, error)
+    except TRANSIENT as error:
+        if outage := outage_in(error):
+            return await _refuse(send, outage)
+        raise
     inputs: asyncio.Queue[ExecInput] = asyncio.Queue(1)
     code, reason = _NORMAL_CLOSURE, ""
     with suppress(OSError, RuntimeError):  # The client has left.
@@ -78,6 +81,12 @@ async def serve(scope: Scope, receive: Receive, send: Send) -> None:
             code, reason = _FAILURE, str(error).encode()[:_LONGEST_REASON].decode(errors="ignore")
         await send({"type": "websocket.close", "code": code, "reason": reason})
     return None
+
+
+async def _refuse(send: Send, error: RefusedError | OutageError) -> None:
+    headers = [(b"content-type", b"text/plain; charset=utf-8")]
+    await send({"type": "websocket.http.response.start", "status": error.status, "headers": headers})
+    await send({"type": "websocket.http.response.body", "body": str(error).encode()})
 
 
 def _authorize(handshake: Handshake) -> tuple[Actor, Allocation, ExecRequest]:

@@ -1,9 +1,11 @@
 import logging
+from unittest.mock import AsyncMock
 
 import psycopg
 import pytest
 from django.db import IntegrityError, OperationalError, connection
 
+from scheduler_app.api import exec_socket
 from scheduler_app.control import database
 from scheduler_app.models import NodePool
 from scheduler_app.server.outages import Reminder
@@ -26,6 +28,17 @@ def test_every_way_in_says_that_the_database_is_away(cluster, admin_client, path
         reply = admin_client.get(path)
 
     assert (reply.status_code, "cannot reach its database" in reply.text) == (503, True)
+
+
+async def test_so_does_the_handshake_of_an_exec(monkeypatch):
+    monkeypatch.setattr(exec_socket, "token_actor", away)
+    scope = {"path": "/v1/client/allocation/a/exec", "query_string": b"", "headers": [(b"host", b"localhost")]}
+    send = AsyncMock()
+
+    await exec_socket.serve(scope, AsyncMock(), send)
+
+    start, body = (call.args[0] for call in send.call_args_list)
+    assert (start["status"], b"cannot reach its database" in body["body"]) == (503, True)
 
 
 def test_the_log_tells_of_each_kind_of_outage_once_and_of_other_errors_always():

@@ -129,7 +129,7 @@ def test_a_backup_taken_under_load_restores_with_every_task_untouched(tmp_path):
         assert [each.read_text() for each in server.data_dir.glob("before_restore_*/secret.key")] == ["lost"]
 
 
-def test_an_embedded_install_moves_to_postgresql(tmp_path):
+def test_an_embedded_install_moves_to_postgresql_and_back(tmp_path):
     file = tmp_path / "backup"
     with Server(tmp_path / "old", "--no-agent") as old:
         settings = configure(old)
@@ -153,6 +153,12 @@ def test_an_embedded_install_moves_to_postgresql(tmp_path):
             run_on(new, new.node("node"), "next")  # Its rows take their keys from the sequences.
             assert started_once_and_runs(pids)
             assert "other connections" in fails(restore("--force"))
+            succeeds(corral("backup", tmp_path / "second", "--data-dir", new.data_dir, **new.variables))
+
+    succeeds(corral("restore", tmp_path / "second", "--data-dir", tmp_path / "back" / "data"))
+    with Server(tmp_path / "back", "--no-agent") as back:
+        assert settings_of(back) == settings
+        assert [job["ID"] for job in back.get("jobs")] == ["next", "web"]
 
 
 @pytest.mark.skipif(not SOAKING, reason="it migrates four databases")
