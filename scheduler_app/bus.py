@@ -1,4 +1,4 @@
-"""What is said after a commit. Every message is only a nudge: it is safe to lose one or to repeat it."""
+"""What is said about a commit. Every message is only a nudge: it is safe to lose one or to repeat it."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
