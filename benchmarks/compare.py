@@ -8,6 +8,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import psutil
+
 from benchmarks import workloads
 from benchmarks.history import corral_with_history
 from benchmarks.nomad import nomad
@@ -56,6 +58,12 @@ def measure(case: Case, start: Start, parent: Path | None) -> tuple[float, float
     return seconds, system.peak_mib
 
 
+def _is_in_memory(directory: Path) -> bool:
+    types = {Path(each.mountpoint): each.fstype for each in psutil.disk_partitions(all=True)}
+    place = directory.resolve()
+    return next(types[each] for each in (place, *place.parents) if each in types) == "tmpfs"
+
+
 def main() -> None:
     cases = CASES | ON_REQUEST
     parser = argparse.ArgumentParser(description=__doc__)
@@ -66,14 +74,19 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.names) - cases.keys():
         parser.error(f"no such workload: {', '.join(sorted(unknown))}")
+    if _is_in_memory(options.dir or Path(tempfile.gettempdir())):
+        parser.error("an fsync costs nothing on tmpfs: name a directory on a disk with --dir")
 
     rows = []
     for name in options.names or CASES:
         print(name, flush=True)
         case = cases[name]
         starts = [case.ours, nomad] if case.with_nomad and not options.alone else [case.ours]
-        runs = [[measure(case, start, options.dir) for start in starts] for _ in range(options.runs)]
-        medians = [[statistics.median(each) for each in zip(*side, strict=True)] for side in zip(*runs, strict=True)]
+        sides: dict[Start, list[tuple[float, float]]] = {start: [] for start in starts}
+        for run in range(options.runs):
+            for start in reversed(starts) if run % 2 else starts:
+                sides[start].append(measure(case, start, options.dir))
+        medians = [[statistics.median(each) for each in zip(*side, strict=True)] for side in sides.values()]
         cells = [f"{seconds:.3g} s, {mib:.0f} MiB" for seconds, mib in medians]
         cells += [f"{medians[1][0] / medians[0][0]:.2f}"] if len(medians) > 1 else ["", ""]
         rows.append(f"| {name} | {' | '.join(cells)} |")

@@ -47,14 +47,16 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, nargs="+", default=[500, 1_000, 2_500, 5_000])
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
-    print("resources  first deploy  upload  release    read  attempts")
+    print("resources  first deploy  upload  release    read")
     with tempfile.TemporaryDirectory() as directory, Server(Path(directory), "--no-agent", config="") as server:
         for size in options.sizes:
             first = sum(deploy(server, size, "first")[1:3])
             *times, attempts = zip(*(deploy(server, size, str(n)) for n in range(options.runs)), strict=True)
+            if set(attempts) != {1}:
+                raise SystemExit(f"the changes made {attempts} attempts, rather than one each")
             upload, release, read = map(statistics.median, times)
             print(
-                f"{size:9,} {first:11.1f} s {upload:5.2f} s {release:6.2f} s {read:5.2f} s {max(attempts):9}",
+                f"{size:9,} {first:11.1f} s {upload:5.2f} s {release:6.2f} s {read:5.2f} s",
                 flush=True,
             )
 

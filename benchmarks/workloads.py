@@ -26,13 +26,12 @@ def bulk(
 ) -> float:
     """`size` jobs of `count` allocations."""
     names = [f"bulk-{number}" for number in range(size)]
-    placed: Stubs = []
     with _timed() as seconds:
         for name in names:
             system.submit(jobs.job(name, type, count=count, **_ASK, **fields))
         for name in names:
-            placed += map(_essentials, system.await_list(f"job/{name}/allocations", count))
-    _check(system, fleet, placed, size * count)
+            system.await_list(f"job/{name}/allocations", count)
+    _check(system, fleet, names, size * count)
     return seconds[0]
 
 
@@ -66,8 +65,8 @@ def small_jobs(system: System, fleet: Fleet, size: int) -> float:
 
     with _timed() as seconds, ThreadPoolExecutor(CLIENTS) as clients:
         list(clients.map(client, range(CLIENTS)))
-        placed = system.await_list("allocations", size)
-    _check(system, fleet, placed, size)
+        system.await_list("allocations", size)
+    _check(system, fleet, [f"small-{number}" for number in range(size)], size)
     return seconds[0]
 
 
@@ -79,10 +78,12 @@ def spread(system: System, fleet: Fleet, size: int) -> float:
     }
     with _timed() as seconds:
         system.submit(jobs.service("spread", count=size, **_ASK, **preferences))
-        placed = system.await_list("job/spread/allocations", size)
-    _check(system, fleet, placed, size)
-    racks = {system.get(f"node/{node}")["Meta"]["rack"] for node in {each["NodeID"] for each in placed}}
-    _require(system, len(racks) == min(size, fleet.racks), f"used {len(racks)} of {fleet.racks} racks")
+        system.await_list("job/spread/allocations", size)
+    placed = _check(system, fleet, ["spread"], size)
+    racks = Counter(system.get(f"node/{each['NodeID']}")["Meta"]["rack"] for each in placed)
+    preferred, others = racks.pop("r0", 0), sorted(racks.values())
+    even = len(others) == fleet.racks - 1 and others[-1] <= 2 * others[0] and preferred <= 2 * others[-1]
+    _require(system, even and preferred >= others[-1], f"put {preferred} in the preferred rack, and then {others}")
     return seconds[0]
 
 
@@ -95,8 +96,8 @@ def preempt(system: System, fleet: Fleet, size: int) -> float:
         system.await_list(f"job/{name}/allocations", fleet.nodes)
     with _timed() as seconds:
         system.submit(jobs.system("urgent", Priority=90, **_ASK))
-        placed = system.await_list("job/urgent/allocations", fleet.nodes)
-    _check(system, fleet, placed, fleet.nodes, names_repeat=True)
+        system.await_list("job/urgent/allocations", fleet.nodes)
+    placed = _check(system, fleet, ["urgent"], fleet.nodes, names_repeat=True)
     fillers = (each for name in names for each in system.get(f"job/{name}/allocations"))
     evicted = Counter(each["NodeID"] for each in fillers if each["DesiredStatus"] == "evict")
     _require(system, evicted == Counter(each["NodeID"] for each in placed), "did not evict exactly one on each node")
@@ -119,13 +120,13 @@ def dry_run(system: System, fleet: Fleet, size: int, times: int = 11) -> float:
 
 def latency(system: System, fleet: Fleet, size: int) -> float:
     """The median time from a submit until its allocation is visible, over `size` services in turn."""
-    samples, placed = [], []
-    for number in range(size):
+    samples, names = [], [f"quick-{number}" for number in range(size)]
+    for name in names:
         with _timed() as seconds:
-            system.submit(jobs.service(f"quick-{number}", **_ASK))
-            placed += system.await_list(f"job/quick-{number}/allocations", 1)
+            system.submit(jobs.service(name, **_ASK))
+            system.await_list(f"job/{name}/allocations", 1)
         samples += seconds
-    _check(system, fleet, placed, size)
+    _check(system, fleet, names, size)
     return statistics.median(samples)
 
 
@@ -155,8 +156,9 @@ def _essentials(stub: dict[str, Any]) -> dict[str, Any]:
     return {key: stub[key] for key in ("Name", "NodeID", "DesiredStatus")}
 
 
-def _check(system: System, fleet: Fleet, placed: Stubs, expected: int, *, names_repeat: bool = False) -> None:
-    """Each allocation exists once, on a ready node that has room for it."""
+def _check(system: System, fleet: Fleet, job_ids: list[str], expected: int, *, names_repeat: bool = False) -> Stubs:
+    """Reads the allocations afresh. Each must exist once, on a ready node that has room for it."""
+    placed = [_essentials(each) for job in job_ids for each in system.get(f"job/{job}/allocations")]
     ready = {node["ID"] for node in system.get("nodes") if node["Status"] == "ready"}
     _require(system, len(ready) == fleet.nodes, f"has {len(ready)} ready nodes, not {fleet.nodes}")
     good = [each for each in placed if each["DesiredStatus"] == "run" and each["NodeID"] in ready]
@@ -165,6 +167,7 @@ def _check(system: System, fleet: Fleet, placed: Stubs, expected: int, *, names_
     fullest = max(Counter(each["NodeID"] for each in placed).values())
     fits = fullest * CPU <= fleet.cpu and fullest * MEMORY_MB <= fleet.memory_mb
     _require(system, fits, f"put {fullest} allocations on one node, which is more than fit")
+    return placed
 
 
 def _require(system: System, holds: bool, failure: str) -> None:
