@@ -129,7 +129,7 @@ def _open_nodes(ids: Collection[str]) -> QuerySet[Node, tuple[str, int, int, int
 def _rooms(placements: Sequence[Placement]) -> dict[str, NodeRoom]:
     """Of the nodes that still take work."""
     found = _open_nodes({placement.node_id for placement in placements})
-    rooms = {key: NodeRoom(True, cpu, memory_mb, disk_mb) for key, cpu, memory_mb, disk_mb in found}
+    rooms = {key: NodeRoom(cpu, memory_mb, disk_mb) for key, cpu, memory_mb, disk_mb in found}
     # Parsing a node's description is slow, and only bandwidth and devices need it.
     described = {each.node_id for each in placements if each.grant.bandwidth or each.grant.devices}
     for node in described_nodes(described & rooms.keys()) if described else ():

@@ -56,7 +56,10 @@ _COLUMNS = (
 class ViewAt:
     index: int
     view: ClusterView
+    earlier: Sequence["ViewAt"] = ()  # Newest first, for readers whose snapshot began a moment ago.
 
+
+_EARLIER_VIEWS = 3
 
 _latest: ViewAt | None = None
 _patching = threading.Lock()  # Views are immutable. This only keeps threads from each reading the same changes.
@@ -69,13 +72,22 @@ def has_view() -> bool:
 def cluster_view() -> ViewAt:
     """The cluster as of this snapshot, patched from the last view that this process made."""
     global _latest
-    earlier = _latest  # The one that this waits for may be from a later commit than the snapshot.
     with _patching:
         cluster = read_cluster()
-        usable = [each for each in (_latest, earlier) if each and cluster.rebuild_index <= each.index <= cluster.index]
-        current = ViewAt(cluster.index, _patched(usable[0]) if usable else rebuilt_view())
-        if not has_touched_nodes():  # Or else it may show what is yet to be rolled back.
-            _latest = current
+        kept = (_latest, *_latest.earlier) if _latest else ()
+        known = next((each for each in kept if cluster.rebuild_index <= each.index <= cluster.index), None)
+        if not kept or kept[0].index <= cluster.index:
+            earlier = [replace(each, earlier=()) for each in kept if each.index < cluster.index]
+            current = ViewAt(cluster.index, _patched(known) if known else rebuilt_view(), earlier[:_EARLIER_VIEWS])
+            if not has_touched_nodes():  # Or else it may show what is yet to be rolled back.
+                _latest = current
+            return current
+    # This snapshot is older than the latest view, so nobody need wait for it.
+    if known:
+        return ViewAt(cluster.index, _patched(known))
+    current = ViewAt(cluster.index, rebuilt_view())
+    if not has_touched_nodes():
+        _latest = current  # The database itself may have gone back.
     return current
 
 

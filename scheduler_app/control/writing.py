@@ -1,4 +1,4 @@
-"""The one write path: lock the cluster row, change things, take an index, commit, and only then tell others."""
+"""The one write path: lock the cluster row, change things, take an index, commit, and then tell others."""
 
 import time
 from collections.abc import Collection, Iterable, Iterator

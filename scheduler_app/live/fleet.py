@@ -128,7 +128,7 @@ class Fleet:
         publisher.send({"type": _CONNECTED, "node": node_id, "server": members.id})
         try:
             with ExitStack() as stack:
-                stack.enter_context(self.watches.subscribed(session.subscriber))
+                stack.enter_context(self.watches.while_connected(session.subscriber))
                 if wants_work:
                     stack.enter_context(hub.watching([bus.work_topic(node_id)], lambda: self._mark_stale(session)))
                     self._mark_stale(session)

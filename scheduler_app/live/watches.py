@@ -56,7 +56,7 @@ class Watches:
             yield
 
     @contextmanager
-    def subscribed(self, subscriber: Subscriber) -> Iterator[None]:
+    def while_connected(self, subscriber: Subscriber) -> Iterator[None]:
         try:
             yield
         finally:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from scheduler_app.scheduling.plan import Placement, Plan, Stop
+from scheduler_app.scheduling.plan import Placement, Plan
 from scheduler_app.scheduling.state import Usage
 from scheduler_app.spec.allocation import Grant
 from scheduler_app.spec.devices import WHOLE
@@ -13,7 +13,6 @@ from scheduler_app.spec.node import NodeSpec
 
 @dataclass(frozen=True, slots=True)
 class NodeRoom:
-    open: bool  # Ready and eligible.
     cpu: int  # Usable capacity, as are the others.
     memory_mb: int
     disk_mb: int
@@ -29,8 +28,8 @@ def bandwidth_of(spec: NodeSpec) -> dict[str, int]:
 def admit(plan: Plan, nodes: Mapping[str, NodeRoom], usage: Mapping[str, Usage], booked: Collection[str]) -> Plan:
     """The part of the plan that may commit; the plan itself if that is all of it.
 
-    `nodes` and `usage` are fresh, for the nodes that gain an allocation. `booked` names those allocations stopped or
-    evicted by the plan that still hold their grant.
+    `nodes` and `usage` are fresh, for the nodes that gain an allocation and still take work. `booked` names those
+    allocations stopped or evicted by the plan that still hold their grant.
     """
     rejected = _rejected_nodes(plan, nodes, usage, frozenset(booked))
     if not rejected:
@@ -52,7 +51,7 @@ def _rejected_nodes(
     for placement in plan.placements:
         gains[placement.node_id].append(placement)
     freed: defaultdict[str, dict[str, Grant]] = defaultdict(dict)
-    for stop in (*plan.stops, *_stops_of(plan.placements)):
+    for stop in plan.all_stops:
         if stop.allocation.id in booked:
             freed[stop.allocation.node_id][stop.allocation.id] = stop.allocation.grant
     for victim in (eviction.tenant for eviction in plan.evictions):
@@ -68,18 +67,14 @@ def _rejected_nodes(
             continue
         rejected.add(node_id)
         # What these placements would have replaced stays, and its node may have counted on the room.
-        for old in (stop.allocation for stop in _stops_of(gains[node_id])):
+        for old in (each.stops.allocation for each in gains[node_id] if each.stops):
             if freed[old.node_id].pop(old.id, None) and old.node_id in gains and old.node_id not in rejected:
                 unchecked.add(old.node_id)
     return rejected
 
 
-def _stops_of(placements: Collection[Placement]) -> list[Stop]:
-    return [placement.stops for placement in placements if placement.stops]
-
-
 def _fits(node: NodeRoom | None, usage: Usage, gained: Collection[Grant], freed: Collection[Grant]) -> bool:
-    if node is None or not node.open:
+    if node is None:
         return False
     cpu, memory_mb, disk_mb = usage.cpu, usage.memory_mb, usage.disk_mb
     for sign, grants in ((-1, freed), (1, gained)):

@@ -42,8 +42,8 @@ class ClusterView:
         """As if the plan had committed."""
         rows, room = self.inventory.rows, cache(self.room)
         touched = {placement.node_id for placement in plan.placements}
-        for stop in (*plan.stops, *(placement.stops for placement in plan.placements)):
-            if stop and stop.allocation.booked and stop.allocation.node_id in rows:
+        for stop in plan.all_stops:
+            if stop.allocation.booked and stop.allocation.node_id in rows:
                 room(rows[stop.allocation.node_id]).release(stop.allocation.grant)
                 touched.add(stop.allocation.node_id)
         for eviction in plan.evictions:

@@ -25,7 +25,7 @@ class Link:
         """Never blocks. If the other side is stuck, the oldest messages are dropped: they are only nudges."""
         line = orjson.dumps(message) + b"\n"
         with self._changed:
-            if self._sending:
+            if self._sending or self._closed:
                 self._outbox.append(line)
                 return
             with suppress(OSError):

@@ -54,3 +54,16 @@ def test_the_usage_of_a_node_is_read_from_an_index_alone(cluster):
 
     assert "INDEX alloc_pinned" in plans
     assert "COVERING INDEX alloc_usage" in plans
+
+
+def test_a_reader_whose_snapshot_is_older_than_the_latest_view_patches_an_earlier_one(cluster, monkeypatch):
+    cluster.join()
+    before, then = snapshots.cluster_view(), snapshots.read_cluster()
+    cluster.join("later")
+    latest = snapshots.cluster_view()
+    monkeypatch.setattr(snapshots, "read_cluster", lambda: then)
+    monkeypatch.setattr(snapshots, "_stamped", lambda since: [])
+    monkeypatch.delattr(snapshots, "rebuilt_view")
+
+    assert snapshots.cluster_view().view is before.view
+    assert snapshots._latest is latest

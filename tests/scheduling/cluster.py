@@ -145,10 +145,9 @@ class Cluster:
 
     def admit(self, plan):
         rooms = {
-            n.id: NodeRoom(
-                n.open, n.spec.usable_cpu, n.spec.usable_memory_mb, n.spec.usable_disk_mb, bandwidth_of(n.spec)
-            )
+            n.id: NodeRoom(n.spec.usable_cpu, n.spec.usable_memory_mb, n.spec.usable_disk_mb, bandwidth_of(n.spec))
             for n in self.nodes.values()
+            if n.open
         }
         return admit(plan, rooms, self.usage(), {a.id for a in self.allocations.values() if a.booked})
 

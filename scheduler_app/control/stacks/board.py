@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
-from django.db.models import Q
+from django.db.models import QuerySet
 
 from scheduler_app.control import database, evaluations
+from scheduler_app.control.prepared import prepared
 from scheduler_app.control.stacks import results
 from scheduler_app.control.stacks.results import Result
 from scheduler_app.control.writing import Change
@@ -33,12 +34,12 @@ class Board:
     ) -> None:
         """With `only` some resources, by key, or some of their `copies`, it can be neither walked nor advanced."""
         self.stack = stack
-        rows = stack.resources.defer("document", "sealed").order_by("key")
-        rows = rows if only is None else rows.filter(key__in=only)
-        self.resources = {resource.key: resource for resource in rows}
+        self.resources = {row.key: row for row in (_resources(stack.pk) if only is None else _some(stack.pk, only))}
+        for resource in self.resources.values():
+            resource.stack = stack
         self.copies: defaultdict[str, dict[str, Copy]] = defaultdict(dict)  # By key and node.
         by_pk = {resource.pk: resource for resource in self.resources.values()}
-        for copy in Copy.objects.filter(Q(resource__in=rows.values("pk")) if copies is None else Q(pk__in=copies)):
+        for copy in _copies_of(by_pk) if copies is None else _copies(copies):
             copy.resource = by_pk[copy.resource_id]
             self.copies[copy.resource.key][copy.node_id] = copy
         self.running = {(each.key, each.node_id): each for each in stack.attempts.filter(RUNNING).defer("order")}
@@ -215,6 +216,28 @@ class Board:
             for key in resource.requires if resource.on_change == "restart" and not resource.removed else ():
                 dependents[key] += self.copies[resource.key].values()
         return dependents
+
+
+def _light(stack: int) -> QuerySet[StackResource]:
+    return StackResource.objects.filter(stack=stack).defer("document", "sealed").order_by("key")
+
+
+_resources = prepared(_light)
+
+
+@prepared
+def _some(stack: int, keys: Collection[str]) -> QuerySet[StackResource]:
+    return _light(stack).filter(key__in=keys)
+
+
+@prepared
+def _copies_of(resources: Collection[int]) -> QuerySet[Copy]:
+    return Copy.objects.filter(resource__in=resources)
+
+
+@prepared
+def _copies(keys: Collection[int]) -> QuerySet[Copy]:
+    return Copy.objects.filter(pk__in=keys)
 
 
 def _is_left_alone(job: Copy) -> bool:
