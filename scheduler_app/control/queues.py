@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+import orjson
+from django.db.models import Exists, OuterRef, Q, QuerySet, TextField
+from django.db.models.functions import Cast
 
 from scheduler_app.bus import Table
 from scheduler_app.control import snapshots
@@ -21,7 +23,7 @@ from scheduler_app.scheduling.queue import Entry, FairShareQueue, PriorityQueue,
 from scheduler_app.scheduling.state import Tenant
 from scheduler_app.scheduling.view import ClusterView
 from scheduler_app.spec import job as spec
-from scheduler_app.spec.allocation import WHOLE_GANG
+from scheduler_app.spec.allocation import WHOLE_GANG, Grant
 from scheduler_app.spec.devices import count_devices
 from scheduler_app.spec.settings import PoolSettings, namespace_weight, pool_settings
 from scheduler_app.spec.units import Nanos
@@ -138,7 +140,7 @@ class PoolQueue:
         units: defaultdict[tuple[Work, int, bool, int], list[Tenant]] = defaultdict(list)
         for job, group, key, node_id, index, gang, started, backfilled, *grant in _booked({job for job, _ in works}):
             if work := works.get((job, group)):
-                tenant = Tenant(key, node_id, job, group, work.priority, 0, read_grant(*grant))
+                tenant = Tenant(key, node_id, job, group, work.priority, 0, _grant(*grant))
                 units[work, started, backfilled, WHOLE_GANG if gang else index].append(tenant)
         return [Unit(work, started, tuple(each), backfilled) for (work, started, backfilled, _), each in units.items()]
 
@@ -154,7 +156,14 @@ def _queueing_jobs(pool: str) -> QuerySet[Job, Any]:
 @prepared
 def _booked(jobs: Collection[int]) -> QuerySet[Allocation, Any]:
     unit = ("job", "group", "id", "node", "index", "gang", "create_index", "backfilled")
-    return Allocation.objects.filter(BOOKED, job__in=jobs).values_list(*unit, "cpu", "memory_mb", "disk_mb", "pinned")
+    grant = ("cpu", "memory_mb", "disk_mb", Cast("pinned", TextField()))
+    return Allocation.objects.filter(BOOKED, job__in=jobs).values_list(*unit, *grant)
+
+
+@lru_cache(maxsize=8_192)
+def _grant(cpu: int, memory_mb: int, disk_mb: int, pinned: str | None) -> Grant:
+    """Every pass reads all that runs, and little of that has changed since the last."""
+    return read_grant(cpu, memory_mb, disk_mb, orjson.loads(pinned or "null"))
 
 
 def entries(pool: str) -> QuerySet[QueueEntry]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum, StrEnum
+from functools import cache
 from graphlib import TopologicalSorter
 from typing import NamedTuple
 
@@ -55,6 +56,11 @@ class Progress(NamedTuple):
     queued: Urgency | None = None
     running: Urgency | None = None
     stale: bool = False  # What is running is for an intent that is no longer wanted.
+
+
+@cache
+def stored_progress(outcome: str, queued: int | None, running: int | None, stale: bool) -> Progress:
+    return Progress(Outcome(outcome), Urgency(queued) if queued else None, Urgency(running) if running else None, stale)
 
 
 _SETTLED = Progress(Outcome.DEPLOYED)

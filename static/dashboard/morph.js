@@ -5,7 +5,7 @@
 export function morph(current, fresh) {
   if (current.nodeType !== Node.ELEMENT_NODE) {
     if (current.nodeValue !== fresh.nodeValue) current.nodeValue = fresh.nodeValue;
-  } else if (!current.matches("[data-keep], dialog[open]")) {
+  } else if (!current.isEqualNode(fresh) && !current.matches("[data-keep], dialog[open]")) {
     morphAttributes(current, fresh);
     morphChildren(current, fresh);
   }

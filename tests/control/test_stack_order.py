@@ -234,6 +234,8 @@ def test_a_paused_stack_takes_releases_and_starts_nothing(shop):
     assert (shop.order(), shop.detail("variable.b")) == (None, "the stack is paused")
 
     shop.do(commands.pause, False)
+    assert shop.status.busy
+    commands.advance_due()
 
     assert (shop.drain(), shop.status.deployed) == (["a"], True)
 

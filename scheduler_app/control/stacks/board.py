@@ -194,9 +194,9 @@ class Board:
         self.stack.save()
 
     def progress_of(self, copy: Copy) -> Progress:
-        queued, attempt = None if copy.urgency is None else Urgency(copy.urgency), self.attempt_at(copy)
-        running = Urgency(attempt.urgency) if attempt else None
-        return Progress(Outcome(copy.outcome), queued, running, bool(attempt and attempt.stale))
+        attempt = self.attempt_at(copy)
+        running, stale = (attempt.urgency, attempt.stale) if attempt else (None, False)
+        return rules.stored_progress(copy.outcome, copy.urgency, running, stale)
 
     def _pass_on_change(self, change: Change, source: Copy, urgency: Urgency) -> None:
         source.changed = False

@@ -153,10 +153,9 @@ def pause(actor: Actor, namespace: str, name: str, paused: bool = True) -> Stack
         stack.paused = paused
         change.touch_stack(stack)
         change.audit(actor, "pause stack" if paused else "resume stack", stack)
-        if paused:  # That moves nothing on, so a large stack need not be loaded.
-            stack.save()
-        else:
-            engine.advance(change, Board(stack))
+        if not paused:
+            engine.advance_soon(stack)
+        stack.save()
     return stack
 
 

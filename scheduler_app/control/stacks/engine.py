@@ -61,7 +61,13 @@ def advance(change: Change, *boards: Board, free_lanes: Collection[str] = ()) ->
     for board in lanes.dispatch(change, boards, free_lanes):
         board.save(change, at_once=board in unfinished or (board not in boards and board.stack.due_at == 0))
     if unfinished:
-        transaction.on_commit(partial(bus.ring, bus.ADVANCE_STACKS))
+        _ring()
+
+
+def advance_soon(stack: Stack) -> None:
+    """Leaves the pass to a worker, so that the reply need not wait for a large stack to load. The caller saves it."""
+    stack.due_at = 0
+    _ring()
 
 
 def record_results(reports: Iterable[tuple[str, OrderResult]]) -> None:
@@ -99,6 +105,10 @@ def spread(change: Change, board: Board, resources: Iterable[StackResource], urg
             board.request(change, board.add(resource, node_id), urgency)
         for node_id in copies.keys() - wanted:
             board.drop(copies[node_id])
+
+
+def _ring() -> None:
+    transaction.on_commit(partial(bus.ring, bus.ADVANCE_STACKS))
 
 
 def _pass(change: Change, board: Board) -> bool:

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 from django.db.models import Count, Exists, Max, Min, OuterRef, Q, QuerySet
@@ -12,7 +11,7 @@ from scheduler_app.control.database import snapshot
 from scheduler_app.models import Attempt, Copy, Node, Stack, StackResource, StackVersion
 from scheduler_app.models.stack import RUNNING
 from scheduler_app.scheduling import stacks as rules
-from scheduler_app.scheduling.stacks import GONE, Holdup, Outcome, Progress, State, Urgency
+from scheduler_app.scheduling.stacks import GONE, Holdup, Outcome, Progress, State
 from scheduler_app.spec.node import NodeStatus
 
 
@@ -81,7 +80,7 @@ def outlines(stacks: Sequence[Stack]) -> list[Outline]:
     kinds = copies.values_list("resource", "outcome", "urgency", "running", "stale", "lane_paused")
     for resource, outcome, urgency, doing, stale, lane_paused, example in kinds.annotate(Min("pk")):
         examples[resource].append(example)
-        progress[resource].append(_progress(outcome, urgency, doing, stale))
+        progress[resource].append(rules.stored_progress(outcome, urgency, doing, stale))
         if urgency is not None and not lane_paused:
             queued.add(resource)
 
@@ -131,11 +130,6 @@ def _counted() -> QuerySet[Copy]:
     """A node that is down holds nothing up."""
     ready = Node.objects.filter(id=OuterRef("node_id"), status=NodeStatus.READY)
     return Copy.objects.filter(Q(node_id="") | Exists(ready))
-
-
-@cache
-def _progress(outcome: str, queued: int | None, running: int | None, stale: bool) -> Progress:
-    return Progress(Outcome(outcome), Urgency(queued) if queued else None, Urgency(running) if running else None, stale)
 
 
 def _newest(stacks: Sequence[Stack]) -> dict[int, int]:
