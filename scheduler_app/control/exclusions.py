@@ -7,6 +7,7 @@ from django.db.models import QuerySet
 from scheduler_app.bus import Table
 from scheduler_app.control import evaluations
 from scheduler_app.control.errors import NotFoundError
+from scheduler_app.control.prepared import prepared
 from scheduler_app.control.rights import Actor, Right
 from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Allocation, Exclusion, Job
@@ -21,6 +22,11 @@ _EXCLUDED = "alloc is stopped since its run has excluded this node"
 
 def of_job(job: Job) -> QuerySet[Exclusion]:
     return job.exclusions.select_related("node").order_by("group", "index", "create_index")
+
+
+@prepared
+def made_after(job: int, index: int) -> QuerySet[Exclusion]:
+    return Exclusion.objects.filter(job=job, create_index__gt=index)
 
 
 def clear(actor: Actor, job: Job, node_id: str = "") -> int:

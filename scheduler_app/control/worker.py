@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from scheduler_app.bus import Table
-from scheduler_app.control import admissions, evaluations, leases, metrics, planning, plans, snapshots
+from scheduler_app.control import admissions, evaluations, exclusions, leases, metrics, planning, plans, snapshots
 from scheduler_app.control.database import snapshot
 from scheduler_app.control.writing import Change, write
 from scheduler_app.models import Evaluation, RebalanceSettings
@@ -152,6 +152,8 @@ def _commit_if_fresh(change: Change, work: Work, plan: Plan, versions: dict[str,
         return False
     # A plan is stale if its job has changed, or if it lacked room that an earlier plan did not take after all.
     if versions[evaluation.id] != evaluation.job.current_id or (not as_planned and (plan.unplaced or plan.evictions)):
+        return False
+    if plan.placements and exclusions.made_after(evaluation.job_id, work.snapshot_index).exists():
         return False
     with _contained(work), write():
         return _commit_one(change, work, plan)

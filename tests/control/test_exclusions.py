@@ -2,12 +2,13 @@
 
 import pytest
 
-from scheduler_app.control import exclusions, jobs, leases, pools, snapshots
+from scheduler_app.control import allocations, exclusions, jobs, leases, pools, snapshots
 from scheduler_app.control.errors import DeniedError
 from scheduler_app.models import Evaluation, Job
 from scheduler_app.models.evaluation import OPEN
 from scheduler_app.scheduling import succession
 from scheduler_app.spec.errors import SpecError
+from scheduler_app.spec.log_policies import Match
 from tests.control.training import (
     CANCELLING,
     DELAY,
@@ -121,6 +122,23 @@ def test_an_excluded_node_is_shunned_by_that_run_alone(cluster):
     (replacement,) = cluster.booked(job)
     assert (replacement.node.name != bad, len(replacement.reschedule_events)) == (True, 1)
     assert cluster.by_node(cluster.run(training("other"))) == {bad: 1}
+
+
+def test_a_plan_made_before_the_line_was_seen_is_made_again(cluster):
+    join(cluster, n1=4, n2=4)
+    job = cluster.run(training(slots=1, **EXCLUDING))
+    cluster.run(training("neighbour", slots=1))
+    (first,) = cluster.booked(job)
+    cluster.report(first, "running")
+    policy = {"policy": "ecc_error", "action": "exclude_node", "task": "main", "line": ECC, "time": 0}
+    allocations.stop(cluster.admin, first.id)
+    stale = cluster.plan()
+    assert [each.node_id for each in stale[0].plan.placements] == [first.node_id]
+
+    cluster.report(first, "failed", log_matches=(Match(**policy, fatal=True),), schedule=False)
+    cluster.commit(stale)
+
+    assert [each.node_id != first.node_id for each in cluster.booked(job)] == [True]
 
 
 def test_a_sibling_run_may_use_the_node(cluster):
